@@ -1,0 +1,1 @@
+"""Tables that ship in the wheel as `onnxtools.data`."""

@@ -1,0 +1,7 @@
+"""`python -m onnxtools`."""
+
+import sys
+
+from onnxtools.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Questions about a model. Everything here returns data and never prints."""

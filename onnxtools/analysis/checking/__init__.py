@@ -1,0 +1,1 @@
+"""Validity, runtime fit and weight checks."""

@@ -1,0 +1,60 @@
+"""How commands talk to the user: results on stdout; warnings, errors and progress on stderr."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+from onnxtools.formats.loader import load
+from onnxtools.model import Model
+from onnxtools.render.text import escape
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    remaining = iter(lines)
+    while batch := list(islice(remaining, 4096)):
+        sys.stdout.write("\n".join(batch) + "\n")
+
+
+def note(message: str) -> None:
+    sys.stdout.flush()
+    print(escape(message), file=sys.stderr)
+
+
+def warn(warnings: Iterable[str], path: str | None = None) -> None:
+    for warning in warnings:
+        note(f"warning: {path}: {warning}" if path else f"warning: {warning}")
+
+
+def report_error(error: object) -> None:
+    note(f"error: {error}")
+
+
+def open_model(path: str) -> Model:
+    """Load a model and show the loader's warnings."""
+    model = load(path)
+    warn(model.warnings, path)
+    return model
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, int, int | None], None]]:
+    """Give `update(step, done, total)`, which draws a bar if stderr is a terminal. A total of None is unknown."""
+    if not sys.stderr.isatty():
+        yield lambda step, done, total: None
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+
+        def update(step: str, done: int, total: int | None) -> None:
+            label = escape(step)
+            if bar.tasks and bar.tasks[0].description != label:
+                bar.remove_task(bar.task_ids[0])
+            task = bar.task_ids[0] if bar.tasks else bar.add_task(label, total=total)
+            bar.update(task, completed=done, total=total)
+
+        yield update

@@ -1,0 +1,1 @@
+"""Making and changing models. Everything here returns data and never prints."""

@@ -1,0 +1,315 @@
+"""Read-only records of a model, the same for every file format. Tensor bytes stay on disk until they are asked for.
+
+Graphs, nodes and tensors compare and hash by identity, since names may be empty or repeated.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from onnxtools.dtypes import DType
+from onnxtools.errors import WeightsError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Dim = int | str | None
+"""A size, a name, or None for an unknown size. Two unknown sizes are not known to be equal."""
+
+NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+@dataclass(frozen=True, slots=True)
+class ValueType:
+    """The type of a value.
+
+    Tensors have a `dtype` and a `shape`, which is None for an unknown rank and () for a scalar. Sequences and
+    optionals have an `element`. A map has its keys' `dtype` and its values' `element`. Opaque types have a `name`.
+    """
+
+    kind: Literal["tensor", "sparse_tensor", "sequence", "map", "optional", "opaque"]
+    dtype: DType | None = None
+    shape: tuple[Dim, ...] | None = None
+    element: ValueType | None = None
+    name: str = ""
+    _stored_shape: tuple[Dim, ...] | None = field(default=None, repr=False, compare=False)
+    """The shape before -1, "" and "?" became None."""
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    name: str
+    type: ValueType | None
+
+
+class Payload(Protocol):
+    """Where a tensor's elements are kept."""
+
+    @property
+    def nbytes(self) -> int | None:
+        """The size that the file states, if it states one."""
+
+    def read(self, tensor: Tensor) -> Iterator[bytes]:
+        """The elements in the layout of `raw_data`, in pieces of bounded size; for strings, one piece for each."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tensor:
+    """An initializer or a tensor attribute. Methods that read elements raise `WeightsError` if they can't."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    _payload: Payload | None = field(repr=False)
+    location: str | None = None
+    """The external file that holds the elements, relative to the model's folder."""
+    sparse: tuple[Tensor, Tensor] | None = None
+    """The values and indices of a sparse tensor. `shape` is then the dense shape."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int | None:
+        """The packed size of what is stored. None only for an unknown type whose size the file doesn't state."""
+        if self.sparse:
+            values, indices = (part.nbytes for part in self.sparse)
+            return None if values is None or indices is None else values + indices
+        if self.dtype.bits is None and self._payload is not None:
+            return self._payload.nbytes
+        return self.dtype.nbytes(self.size)
+
+    def iter_bytes(self) -> Iterator[bytes]:
+        """A dense tensor in the layout of `raw_data`, in pieces of bounded size; for strings, one piece for each."""
+        if self._payload is None:
+            raise WeightsError(f"tensor {self.name!r} is sparse and has no dense bytes. Read its values and indices.")
+        unit, expected = ("strings", self.size) if self.dtype.kind == "string" else ("bytes", self.nbytes)
+        found = 0
+        for piece in self._payload.read(self):
+            found += 1 if unit == "strings" else len(piece)
+            if expected is not None and found > expected:
+                break
+            yield piece
+        if expected is not None and found != expected:
+            raise WeightsError(
+                f"tensor {self.name!r} holds {'more than ' + str(expected) if found > expected else found} {unit}, "
+                f"but {self.dtype} {list(self.shape)} takes {expected}. The model is damaged: export it again."
+            )
+
+    def iter_chunks(self, elements: int = 1 << 20) -> Iterator[NDArray[Any]]:
+        """The dense elements in row-major order, as flat arrays of that many elements each, the last one shorter."""
+        from onnxtools import arrays
+
+        if self.sparse:
+            values, indices = self.sparse
+            return arrays.densify(self.name, values.numpy(), indices.numpy(), self.shape, elements)
+        return arrays.decode(self.name, self.iter_bytes(), self.dtype, self.size, elements)
+
+    def numpy(self) -> NDArray[Any]:
+        """The whole tensor, dense. Narrow types use `ml_dtypes`, and strings are `str` objects."""
+        from onnxtools import arrays
+
+        return arrays.join(self.name, self.iter_chunks(), self.dtype, self.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    """A node's attribute.
+
+    `kind` is the lower-case name of ONNX's `AttributeType`: "float", "int", "string" (the value is bytes), "tensor",
+    "sparse_tensor", "graph", "type_proto", one of those with an "s" (the value is a tuple), or "undefined".
+    In a function's body, `reference` may name an attribute of the call instead, and the value is None.
+    """
+
+    name: str
+    kind: str
+    value: Any
+    reference: str = ""
+
+    @property
+    def graphs(self) -> tuple[Graph, ...]:
+        return self._items("graph")
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self._items("tensor") or self._items("sparse_tensor")
+
+    def _items(self, kind: str) -> tuple[Any, ...]:
+        if self.value is None or not self.kind.startswith(kind):
+            return ()
+        return (self.value,) if self.kind == kind else tuple(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class OrtNode:
+    """What only an ORT file records about a node."""
+
+    index: int
+    since_version: int
+    execution_provider: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    """An operator call. The default domain is always "". An empty input or output name is an omitted optional."""
+
+    op_type: str
+    domain: str
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Attribute]
+    metadata: Mapping[str, str]
+    overload: str = ""
+    ort: OrtNode | None = None
+
+    @property
+    def operator(self) -> str:
+        """The operator's name with its domain, if it has one: "Conv", "com.microsoft.FusedConv"."""
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        """The value of an attribute."""
+        found = self.attributes.get(attribute)
+        return default if found is None or found.value is None else found.value
+
+    def iter_subgraphs(self) -> Iterator[Graph]:
+        for attribute in self.attributes.values():
+            yield from attribute.graphs
+
+
+@dataclass(frozen=True, slots=True)
+class RuntimeOptimization:
+    """A rewrite that an ORT file saves for the runtime to apply when it loads the model."""
+
+    optimizer: str
+    action: str
+    node_indices: tuple[int, ...]
+    produces: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Graph:
+    """A graph. Nodes are in the file's order, which need not be an execution order."""
+
+    name: str
+    nodes: tuple[Node, ...]
+    declared_inputs: tuple[Value, ...]
+    """Every input that the file lists, also those that an initializer gives a default."""
+    outputs: tuple[Value, ...]
+    initializers: tuple[Tensor, ...]
+    """The dense initializers, then the sparse ones."""
+    value_info: tuple[Value, ...]
+    """Stored types, which may be stale. For an ORT file, its `node_args`."""
+    runtime_optimizations: tuple[RuntimeOptimization, ...] = ()
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """The inputs that a caller must feed."""
+        defaults = {tensor.name for tensor in self.initializers}
+        return tuple(value for value in self.declared_inputs if value.name not in defaults)
+
+    def iter_graphs(self) -> Iterator[Graph]:
+        """This graph, then every graph nested in it."""
+        yield self
+        for node in self.nodes:
+            if node.attributes:
+                for subgraph in node.iter_subgraphs():
+                    yield from subgraph.iter_graphs()
+
+    def iter_nodes(self) -> Iterator[Node]:
+        """Every node, each followed by the nodes of its subgraphs."""
+        for node in self.nodes:
+            yield node
+            if node.attributes:
+                for subgraph in node.iter_subgraphs():
+                    yield from subgraph.iter_nodes()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Function:
+    """A function that the model defines. A node calls it by domain, name and overload."""
+
+    name: str
+    domain: str
+    overload: str
+    body: Graph
+    attributes: Mapping[str, Attribute | None]
+    """Each attribute's default, or None."""
+    opsets: Mapping[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class ExternalFile:
+    """A file of weights. A "refused" location is absolute or leads out of the model's folder, and is never read."""
+
+    location: str
+    path: Path | None
+    nbytes: int
+    """The size that the model's tensors need it to have."""
+    status: Literal["ok", "missing", "short", "refused"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Model:
+    path: str
+    """As the caller gave it, or "-" for standard input."""
+    format: Literal["onnx", "ort"]
+    file_size: int
+    ir_version: int
+    opset_import: tuple[tuple[str | None, int], ...]
+    """Domains and versions as they are stored. The domain is None where the file leaves it out."""
+    producer_name: str
+    producer_version: str
+    domain: str
+    model_version: int
+    doc_string: str
+    metadata: Mapping[str, str]
+    graph: Graph
+    functions: tuple[Function, ...] = ()
+    external_files: tuple[ExternalFile, ...] = ()
+    ort_format_version: str | None = None
+    warnings: tuple[str, ...] = ()
+    _origin: object = field(default=None, repr=False)
+    """What `formats` needs to give the file's own protobuf back."""
+
+    @property
+    def opsets(self) -> dict[str, int]:
+        """The version of each imported domain. The default domain is "", and a model before IR 3 has opset 1."""
+        return opset_versions(self.opset_import) or ({"": 1} if self.ir_version < 3 else {})
+
+    def iter_graphs(self) -> Iterator[Graph]:
+        """The main graph, the bodies of the functions, and every graph nested in those."""
+        yield from self.graph.iter_graphs()
+        for function in self.functions:
+            yield from function.body.iter_graphs()
+
+    def iter_tensors(self) -> Iterator[Tensor]:
+        """Every initializer and tensor attribute, wherever it is."""
+        for graph in self.iter_graphs():
+            yield from graph.initializers
+            for node in graph.nodes:
+                for attribute in node.attributes.values():
+                    yield from attribute.tensors
+        for function in self.functions:
+            for default in filter(None, function.attributes.values()):
+                yield from default.tensors
+
+
+def canonical_domain(domain: str | None) -> str:
+    return "" if domain is None or domain == "ai.onnx" else domain
+
+
+def opset_versions(imports: tuple[tuple[str | None, int], ...]) -> dict[str, int]:
+    """The highest version wins where a domain is imported twice, as onnx.proto says of `opset_import`."""
+    versions: dict[str, int] = {}
+    for stored, version in imports:
+        domain = canonical_domain(stored)
+        versions[domain] = max(version, versions.get(domain, version))
+    return versions

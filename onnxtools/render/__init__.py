@@ -1,0 +1,1 @@
+"""Text, JSON, CSV, HTML and graph forms of the results."""

@@ -1,0 +1,64 @@
+"""The small pieces that every text output shares."""
+
+import re
+from collections.abc import Sequence
+
+from onnxtools.model import Dim, ValueType
+
+# C0 and C1 controls, the line and paragraph separators, and the marks that reorder text.
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def escape(text: str) -> str:
+    """Make a name from a model safe to print on one line of a terminal."""
+    if text.isprintable():
+        return text
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def shorten(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def byte_size(count: int) -> str:
+    """As in "812 B" and "86.1 MiB"."""
+    power = min(max(count.bit_length() - 1, 0) // 10, 5)
+    if power == 0:
+        return f"{count} B"
+    whole, tenth = divmod((count * 10 + (1 << 10 * power - 1)) >> 10 * power, 10)
+    return f"{whole}.{tenth} {'KMGTP'[power - 1]}iB"
+
+
+def shape_text(shape: Sequence[Dim] | None) -> str:
+    """As in "[batch, 3, ?]". A scalar is "[]"."""
+    if shape is None:
+        return "[unknown rank]"
+    return f"[{', '.join('?' if dim is None else escape(str(dim)) for dim in shape)}]"
+
+
+def type_name(value_type: ValueType | None) -> str:
+    """A type without its shape, as in "float32" and "sequence<map<int64, float32>>"."""
+    if value_type is None:
+        return "unknown"
+    match value_type.kind:
+        case "tensor":
+            return str(value_type.dtype)
+        case "sparse_tensor":
+            return f"sparse<{value_type.dtype}>"
+        case "map":
+            return f"map<{value_type.dtype}, {type_name(value_type.element)}>"
+        case "opaque":
+            return f"opaque<{value_type.name}>"
+    return f"{value_type.kind}<{type_name(value_type.element)}>"
+
+
+def type_text(value_type: ValueType | None) -> str:
+    """A type with a tensor's shape, safe to print, as in "float32 [batch, 3]"."""
+    name = escape(type_name(value_type))
+    if value_type is None or value_type.kind not in ("tensor", "sparse_tensor"):
+        return name
+    return f"{name} {shape_text(value_type.shape)}"

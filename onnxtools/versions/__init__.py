@@ -1,0 +1,1 @@
+"""ONNX and ONNX Runtime release tables, and their refresh."""
