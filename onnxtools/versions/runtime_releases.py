@@ -1,0 +1,46 @@
+"""The newest IR and opset versions that each ONNX Runtime release loads."""
+
+import csv
+from dataclasses import dataclass
+from functools import cache
+
+from onnxtools import bundled
+
+
+@dataclass(frozen=True, slots=True)
+class RuntimeRelease:
+    release: str
+    """Major and minor, as in "1.18"."""
+    max_ir: int
+    max_opset: int
+    max_ml_opset: int
+    ort_format: int | None
+    """The ORT format version that it writes, or None before there was one."""
+
+
+@cache
+def runtime_releases() -> tuple[RuntimeRelease, ...]:
+    """Oldest first."""
+    return tuple(
+        RuntimeRelease(
+            row["release"],
+            int(row["max_ir"]),
+            int(row["max_opset"]),
+            int(row["max_ml_opset"]),
+            int(row["ort_format"]) if row["ort_format"] else None,
+        )
+        for row in csv.DictReader(bundled.read_text("onnxruntime-releases.csv").splitlines())
+    )
+
+
+def oldest_runtime(ir_version: int, opset: int, ml_opset: int = 0, ort_format: int = 0) -> RuntimeRelease | None:
+    """The first release whose limits admit these versions. It may still lack a kernel that a model needs."""
+    for each in runtime_releases():
+        if (
+            each.max_ir >= ir_version
+            and each.max_opset >= opset
+            and each.max_ml_opset >= ml_opset
+            and (each.ort_format or 0) >= ort_format
+        ):
+            return each
+    return None
