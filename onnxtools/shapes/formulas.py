@@ -1,0 +1,386 @@
+"""Integer formulas in the free dims: polynomials over names, quotients, maxima and minima.
+
+A formula is kept in a normal form, so equal polynomials compare equal, and whatever has no name left in it is a plain
+`int`. Each name stands for an integer of 0 or more. sympy can do all this, but importing it takes longer than the whole
+pass over a typical model.
+"""
+
+from __future__ import annotations
+
+import keyword
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+Bounds = tuple[float, float]
+
+
+class Atom:
+    """A factor that polynomial arithmetic can't look into."""
+
+    __slots__ = ("bounds", "kind", "name", "names", "operands", "text")
+
+    def __init__(
+        self, kind: Literal["name", "//", "max", "min"], operands: tuple[Size, ...] = (), name: str = ""
+    ) -> None:
+        self.kind, self.operands, self.name = kind, operands, name
+        self.names: frozenset[str] = frozenset([name]) if kind == "name" else frozenset().union(*map(names, operands))
+        self.bounds: Bounds = _atom_bounds(kind, operands)
+        self.text: str = identifier(name) if kind == "name" else _operation_text(kind, operands)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self.text == other.text and self.names == other.names
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+
+Monomial = tuple[tuple[Atom, int], ...]
+"""Atoms with their powers, sorted. The empty monomial is 1."""
+
+Terms = dict[Monomial, int]
+
+
+class Formula:
+    """An integer that depends on free dims. `+ - * // % **` mix it with ints, and `str` gives a Python expression.
+
+    `==` compares forms: True means equal for all dims, and False means only that they are not known to be.
+    """
+
+    __slots__ = ("_hash", "_text", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self._hash: int | None = None
+        self._text: str | None = None
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom, if the formula is nothing else."""
+        if len(self.terms) == 1:
+            ((monomial, coefficient),) = self.terms.items()
+            if coefficient == 1 and len(monomial) == 1 and monomial[0][1] == 1:
+                return monomial[0][0]
+        return None
+
+    @property
+    def label(self) -> str:
+        """A lone dim's name as the model spells it, or else the expression."""
+        atom = self.atom
+        return atom.name if atom and atom.kind == "name" else str(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Formula) and self.terms == other.terms)
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
+
+    def __str__(self) -> str:
+        if self._text is None:
+            self._text = _polynomial_text(self.terms)
+        return self._text
+
+    __repr__ = __str__
+
+    def __add__(self, other: Size) -> Size:
+        terms = dict(self.terms)
+        for monomial, coefficient in _terms(other).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+        return _size(terms)
+
+    __radd__ = __add__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int):
+            return self if other == 1 else _size({key: value * other for key, value in self.terms.items()})
+        terms: Terms = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                monomial = _times(left, right)
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return _size(terms)
+
+    __rmul__ = __mul__
+
+    def __pow__(self, exponent: int) -> Size:
+        if exponent < 0:
+            raise ValueError("a formula has no negative powers")
+        result: Size = 1
+        for _ in range(exponent):
+            result = result * self
+        return result
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _divide_by_number(self, other) if isinstance(other, int) else _divide(self, other)
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return _divide(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: int) -> Size:
+        return other - other // self * self
+
+
+Size = int | Formula
+
+
+def symbol(name: str) -> Formula:
+    return _formula(Atom("name", name=name))
+
+
+def identifier(name: str) -> str:
+    """How a formula spells a dim. A name that Python can't read as a variable gets underscores."""
+    text = name
+    if not text.isidentifier() or unicodedata.normalize("NFKC", text) != text:
+        text = re.sub(r"\W|^(?=\d)|^$", "_", text, flags=re.ASCII)
+    return text + "_" if keyword.iskeyword(text) or text in ("max", "min", "__debug__") else text
+
+
+def names(size: Size) -> frozenset[str]:
+    """The dims that a size depends on, as the model spells them."""
+    return frozenset().union(*(atom.names for monomial in _terms(size) for atom, _ in monomial))
+
+
+def substitute(size: Size, dims: Mapping[str, Size]) -> Size:
+    """Replace dims by numbers or formulas. The result is an int once none is left."""
+    result: Size = 0
+    for monomial, coefficient in _terms(size).items():
+        term: Size = coefficient
+        for atom, power in monomial:
+            term = term * _substitute_atom(atom, dims) ** power
+        result = result + term
+    return result
+
+
+def maximum(*sizes: Size) -> Size:
+    return _extreme("max", sizes)
+
+
+def minimum(*sizes: Size) -> Size:
+    return _extreme("min", sizes)
+
+
+def at_least(a: Size, b: Size) -> bool:
+    """Whether a >= b is proven for all dims. False also where it can't be told."""
+    return _never_negative(a - b, 3)
+
+
+def bounds(size: Size) -> Bounds:
+    """A lower and an upper bound over all dims: ints, or infinities."""
+    low: float = 0
+    high: float = 0
+    for monomial, coefficient in _terms(size).items():
+        term: Bounds = (coefficient, coefficient)
+        for atom, power in monomial:
+            for _ in range(power):
+                corners = [_bound_product(a, b) for a in term for b in atom.bounds]
+                term = (min(corners), max(corners))
+        low = -math.inf if -math.inf in (low, term[0]) else low + term[0]
+        high = math.inf if math.inf in (high, term[1]) else high + term[1]
+    return low, high
+
+
+def _bound_product(a: float, b: float) -> float:
+    if a == 0 or b == 0:
+        return 0
+    if isinstance(a, int) and isinstance(b, int):
+        return a * b
+    return math.inf if (a > 0) == (b > 0) else -math.inf
+
+
+def _atom_bounds(kind: str, operands: tuple[Size, ...]) -> Bounds:
+    if kind == "name":
+        return 0, math.inf
+    lows, highs = zip(*map(bounds, operands), strict=True)
+    if kind != "//":
+        pick = max if kind == "max" else min
+        return pick(lows), pick(highs)
+    if isinstance(operands[1], int):
+        low, high = (each // operands[1] if isinstance(each, int) else each for each in (lows[0], highs[0]))
+        return low, high
+    return (0, highs[0]) if min(lows) >= 0 else (-math.inf, math.inf)
+
+
+def _never_negative(size: Size, depth: int) -> bool:
+    if isinstance(size, int):
+        return size >= 0
+    if bounds(size)[0] >= 0:
+        return True
+    for monomial, coefficient in size.terms.items() if depth else ():
+        if len(monomial) != 1 or monomial[0][1] != 1 or monomial[0][0].kind == "name":
+            continue
+        atom = monomial[0][0]
+        rest = size - _formula(atom) * coefficient
+        if atom.kind != "//":
+            # max(a, b) is at least each operand, and at most whichever it equals.
+            proven = any if (atom.kind == "max") == (coefficient > 0) else all
+            return proven(_never_negative(rest + each * coefficient, depth - 1) for each in atom.operands[:4]) and (
+                proven is any or len(atom.operands) <= 4
+            )
+        dividend, divisor = atom.operands
+        if isinstance(divisor, int):
+            # d * (n // d) lies between n - d + 1 and n, and an integer above -1 is not negative.
+            least = (dividend - (divisor - 1 if coefficient > 0 else 0)) * coefficient
+            return _never_negative(rest * divisor + least + divisor - 1, depth - 1)
+    return False
+
+
+def _extreme(kind: Literal["max", "min"], sizes: Iterable[Size]) -> Size:
+    def covers(a: Size, b: Size) -> bool:
+        return at_least(a, b) if kind == "max" else at_least(b, a)
+
+    kept: list[Size] = []
+    for size in dict.fromkeys(sizes):
+        atom = None if isinstance(size, int) else size.atom
+        for each in atom.operands if atom and atom.kind == kind else (size,):
+            if not any(covers(other, each) for other in kept):
+                kept = [other for other in kept if not covers(each, other)] + [each]
+    if not kept:
+        raise ValueError(f"{kind} of nothing")
+    return kept[0] if len(kept) == 1 else _formula(Atom(kind, tuple(sorted(kept, key=str))))
+
+
+def _substitute_atom(atom: Atom, dims: Mapping[str, Size]) -> Size:
+    if atom.names.isdisjoint(dims):
+        return _formula(atom)
+    if atom.kind == "name":
+        return dims[atom.name]
+    operands = [substitute(each, dims) for each in atom.operands]
+    return operands[0] // operands[1] if atom.kind == "//" else _extreme(atom.kind, operands)
+
+
+def _divide_by_number(dividend: Formula, divisor: int) -> Size:
+    if divisor < 0:
+        return -dividend // -divisor
+    # Multiples of the divisor leave the quotient, and so does all of the constant but its remainder.
+    whole = _size({key: value // divisor for key, value in dividend.terms.items() if not key or value % divisor == 0})
+    rest = dividend - whole * divisor
+    if isinstance(rest, int):
+        return whole
+    common = math.gcd(divisor, *(value for key, value in rest.terms.items() if key))
+    terms, divisor = {key: value // common for key, value in rest.terms.items()}, divisor // common
+    for monomial, coefficient in terms.items():
+        inner = Formula({monomial: coefficient}).atom
+        if inner and inner.kind == "//" and isinstance(inner.operands[1], int):
+            # (n // a + k) // b is (n + a*k) // (a*b), which keeps a chain of strided layers flat.
+            others = _size({key: value for key, value in terms.items() if key != monomial})
+            return whole + (inner.operands[0] + others * inner.operands[1]) // (inner.operands[1] * divisor)
+    quotient = Atom("//", (_size(terms), divisor))
+    low, high = quotient.bounds
+    return whole + (int(low) if low == high else _formula(quotient))
+
+
+def _divide(dividend: Size, divisor: Formula) -> Size:
+    exact = _exact_quotient(dividend, divisor)
+    if exact is not None:
+        return exact
+    common, number = _common_factor([*_terms(dividend).items(), *divisor.terms.items()])
+    if common or number > 1:
+        return _size(_without(_terms(dividend), common, number)) // _size(_without(divisor.terms, common, number))
+    return _formula(Atom("//", (dividend, divisor)))
+
+
+def _exact_quotient(dividend: Size, divisor: Formula) -> Size | None:
+    """Long division, in graded lexicographic order."""
+    atoms = sorted({atom for each in (dividend, divisor) for key in _terms(each) for atom, _ in key}, key=_atom_order)
+
+    def leading(terms: Terms) -> tuple[Monomial, int]:
+        return max(terms.items(), key=lambda term: (_degree(term[0]), [dict(term[0]).get(atom, 0) for atom in atoms]))
+
+    head, number = leading(divisor.terms)
+    quotient: Size = 0
+    for _ in range(64):
+        if dividend == 0:
+            return quotient
+        monomial, coefficient = leading(_terms(dividend))
+        if coefficient % number or any(dict(monomial).get(atom, 0) < power for atom, power in head):
+            break
+        step = _size(_without({monomial: coefficient}, head, number))
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return None
+
+
+def _common_factor(terms: list[tuple[Monomial, int]]) -> tuple[Monomial, int]:
+    powers = [dict(monomial) for monomial, _ in terms]
+    shared = ((atom, min(each.get(atom, 0) for each in powers)) for atom in powers[0])
+    return tuple((atom, power) for atom, power in shared if power), math.gcd(*(value for _, value in terms))
+
+
+def _without(terms: Terms, factor: Monomial, number: int) -> Terms:
+    inverse = tuple((atom, -power) for atom, power in factor)
+    return {_times(monomial, inverse): coefficient // number for monomial, coefficient in terms.items()}
+
+
+def _times(left: Monomial, right: Monomial) -> Monomial:
+    if not left or not right:
+        return left or right
+    powers = dict(left)
+    for atom, power in right:
+        powers[atom] = powers.get(atom, 0) + power
+    return tuple((atom, powers[atom]) for atom in sorted(powers, key=_atom_order) if powers[atom])
+
+
+def _atom_order(atom: Atom) -> tuple[bool, str, str]:
+    return atom.kind != "name", atom.text, atom.name
+
+
+def _degree(monomial: Monomial) -> int:
+    return sum(power for _, power in monomial)
+
+
+def _terms(size: Size) -> Terms:
+    return size.terms if isinstance(size, Formula) else {(): size}
+
+
+def _size(terms: Terms) -> Size:
+    kept = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
+    return Formula(kept) if any(kept) else kept.get((), 0)
+
+
+def _formula(atom: Atom) -> Formula:
+    return Formula({((atom, 1),): 1})
+
+
+def _operation_text(kind: str, operands: tuple[Size, ...]) -> str:
+    if kind != "//":
+        return f"{kind}({', '.join(map(str, operands))})"
+    return "//".join(text if re.fullmatch(r"\w+", text) else f"({text})" for text in map(str, operands))
+
+
+def _polynomial_text(terms: Terms) -> str:
+    """Terms by rising degree and the constant last, after the dims that all of them hold to the same power."""
+    shared = tuple(factor for factor in next(iter(terms)) if all(factor in monomial for monomial in terms))
+    if shared and len(terms) > 1:
+        return f"{_term_text(shared, 1, alone=False)}*({_polynomial_text(_without(terms, shared, 1))})"
+    ordered = sorted(terms, key=lambda key: (terms[key] < 0, not key, _degree(key), [_atom_order(a) for a, _ in key]))
+    text = ""
+    for monomial in ordered:
+        negative = terms[monomial] < 0
+        sign = (" - " if negative else " + ") if text else "-" * negative
+        text += sign + _term_text(monomial, abs(terms[monomial]), alone=sign != "-")
+    return text
+
+
+def _term_text(monomial: Monomial, coefficient: int, *, alone: bool) -> str:
+    """`alone` says that no operator next to the term binds as tightly as `//`."""
+    factors = [str(coefficient)] if coefficient != 1 or not monomial else []
+    bare = alone and not factors and _degree(monomial) == 1
+    for atom, power in monomial:
+        text = f"({atom.text})" if atom.kind == "//" and not bare else atom.text
+        factors.append(text if power == 1 else f"{text}**{power}")
+    return "*".join(factors)

@@ -1,0 +1,95 @@
+"""The result of the shape pass: the facts of every node, nested as the model's graphs are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from onnxtools.errors import OnnxToolsError
+from onnxtools.model import Graph, Model, Node
+from onnxtools.shapes.facts import Cause, Extent, Fact, node_label
+
+
+class ShapeError(OnnxToolsError):
+    """The dims or input shapes that were asked for don't fit the model."""
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """A node that can't run on the shapes that reach it."""
+
+    node: Node
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{node_label(self.node)}: {self.reason}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Nested:
+    """What a node runs inside itself."""
+
+    graphs: Mapping[str, GraphShapes]
+    """By attribute name ("then_branch", "else_branch", "body"). A function call has the one key "function"."""
+    taken: str | None = None
+    """The key of the branch that an If takes, if that is known."""
+    trips: Extent = None
+    """How often a body runs: 1 for a function call."""
+    cause: Cause | None = None
+    """Why `trips` is unknown, or why a function was not expanded, in which case `graphs` is empty."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class NodeShapes:
+    """A node's facts, by position. An omitted input or output is None."""
+
+    node: Node
+    """In a function's body, a copy of the node with its attribute references resolved, if it has any."""
+    inputs: tuple[Fact | None, ...]
+    outputs: tuple[Fact | None, ...]
+    known: bool = True
+    """False for an operator that has no rule here, no schema in onnx and no function in the model."""
+    nested: Nested | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class GraphShapes:
+    graph: Graph
+    nodes: tuple[NodeShapes, ...]
+    """Every node, in the file's order if that is an execution order. Nodes on or after a cycle come last."""
+    facts: Mapping[str, Fact]
+    """This graph's own inputs, initializers and node outputs, without the values that it reads from outer graphs."""
+    outputs: tuple[Fact, ...]
+    conflicts: tuple[Conflict, ...]
+    """Those of this graph's nodes, and of the nested graphs that are sure to run when it does."""
+
+    def iter_graphs(self) -> Iterator[GraphShapes]:
+        """This graph, then every graph nested in it. A function's body comes once for each call."""
+        yield self
+        for each in self.nodes:
+            if each.nested:
+                for inner in each.nested.graphs.values():
+                    yield from inner.iter_graphs()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ModelShapes:
+    model: Model
+    graph: GraphShapes
+    dims: Mapping[str, int]
+    """The named dims that are bound, whether by name or through an input's shape."""
+    free_dims: tuple[str, ...]
+    """The named dims of the inputs that are still free."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def conflicts(self) -> tuple[Conflict, ...]:
+        return self.graph.conflicts
+
+    def raise_conflict(self) -> None:
+        """Raise `ShapeError` for the first conflict, if there is one."""
+        if self.conflicts:
+            raise ShapeError(
+                f"{self.model.path}: the graph can't take these shapes. {self.conflicts[0]}. "
+                "Give other input shapes, or change the node."
+            )
