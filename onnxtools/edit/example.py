@@ -1,7 +1,6 @@
 """`create`: writing the example model, with its weight file and test data."""
 
 import os
-import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,15 +8,13 @@ from pathlib import Path
 import onnx
 from onnx import numpy_helper
 
-from onnxtools import extras
 from onnxtools.edit.example_model import example_model, example_run
+from onnxtools.edit.example_ort import to_ort
 from onnxtools.edit.example_seal import BLANK, is_sealed, seal
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.atomic import replacing
-from onnxtools.versions.runtime_releases import runtime_releases
 
 _DATA_SET = "test_data_set_0"
-_OLDEST_RUNTIME_OPSET = 7
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +52,7 @@ def create(
     data_file = target.with_name(f"{target.name}.data") if external_data else None
     data_set = None if test_data is None else _data_set_folder(Path(test_data))
     files = [(data_file, _move_weights(model, data_file.name))] if data_file else []
-    files.append((target, _to_ort(model, target) if is_ort else model.SerializeToString()))
+    files.append((target, to_ort(model, target) if is_ort else model.SerializeToString()))
     if data_set:
         files += _test_files(data_set, seed)
     _write(files, force)
@@ -85,30 +82,6 @@ def _test_files(folder: Path, seed: int) -> list[tuple[Path, bytes]]:
         tensor.doc_string = BLANK
         files.append((folder / f"{stem}.pb", tensor.SerializeToString()))
     return files
-
-
-def _to_ort(model: onnx.ModelProto, target: Path) -> bytes:
-    runtime = extras.require("onnxruntime", f"{target}: writing ORT format")
-    options = runtime.SessionOptions()
-    # Optimizing would fuse the five nodes, and tie the file to this machine's processor.
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    with tempfile.TemporaryDirectory() as scratch:
-        options.optimized_model_filepath = os.path.join(scratch, "model.ort")
-        try:
-            runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # onnxruntime's errors have no base of their own.
-            raise OnnxToolsError(f"{target}: {_refusal(model, runtime.__version__, error)}") from error
-        return Path(options.optimized_model_filepath).read_bytes()
-
-
-def _refusal(model: onnx.ModelProto, version: str, error: Exception) -> str:
-    opset = model.opset_import[0].version
-    refused = f"onnxruntime {version} can't load opset {opset} with IR version {model.ir_version}"
-    known = next((each for each in runtime_releases() if version.startswith(f"{each.release}.")), None)
-    if known and not (_OLDEST_RUNTIME_OPSET <= opset <= known.max_opset and model.ir_version <= known.max_ir):
-        return f"{refused}. It takes opsets {_OLDEST_RUNTIME_OPSET} to {known.max_opset}, and IR up to {known.max_ir}."
-    return f"{refused} ({' '.join(str(error).split())}). Choose another opset, or write an .onnx file."
 
 
 def _write(files: list[tuple[Path, bytes]], force: bool) -> None:

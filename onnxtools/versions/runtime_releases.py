@@ -6,6 +6,9 @@ from functools import cache
 
 from onnxtools import bundled
 
+OLDEST_SUPPORTED_OPSET = 7
+"""ONNX Runtime opens older models too, but has kernels for few of their operators."""
+
 
 @dataclass(frozen=True, slots=True)
 class RuntimeRelease:
