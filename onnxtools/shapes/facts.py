@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
 
 from onnxtools.dtypes import DType
 from onnxtools.model import Node, ValueType
@@ -15,10 +15,21 @@ Extent = Size | None
 
 Shape = tuple[Extent, ...]
 
-Element = bool | int | float | Formula | None
+
+@dataclass(frozen=True, slots=True)
+class Ratio:
+    """A float that was computed from free dims, as in `height * 0.5`."""
+
+    numerator: Size
+    denominator: Size
+
+
+Element = bool | int | float | Formula | Ratio | None
 """One element of a small tensor, None where it is unknown."""
 
 Kind = Literal["tensor", "sparse_tensor", "sequence", "map", "optional", "opaque", "unknown"]
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +60,8 @@ class Fact:
     """Why the shape is not wholly known. It is set on every tensor for which `resolved` is false."""
     value_cause: Cause | None = None
     """Why elements are unknown that were computed from unknown shapes or unreadable weights."""
+    ramp: tuple[Size, Size] | None = None
+    """The first element and the step, for an evenly spaced tensor of any size: a range, or one repeated number."""
 
     @property
     def resolved(self) -> bool:
@@ -75,8 +88,40 @@ class Fact:
         """The type as a model would store it, with each formula as a dim's name. None if nothing is known."""
         if self.kind == "unknown":
             return None
-        shape = self.shape and tuple(each.label if isinstance(each, Formula) else each for each in self.shape)
-        return ValueType(self.kind, self.dtype, shape, self.element and self.element.type)
+        dims = tuple(each.label if isinstance(each, Formula) else each for each in self.shape or ())
+        element = None if self.element is None else self.element.type
+        return ValueType(self.kind, self.dtype, None if self.shape is None else dims, element)
+
+
+UNKNOWN = Fact(kind="unknown")
+
+
+def join(a: Fact, b: Fact) -> Fact:
+    """What holds for a value that may be either. The caller gives it a cause if neither has one."""
+    if a is b or a == b:
+        return a
+    cause = a.cause or b.cause
+    if a.kind != b.kind:
+        if "optional" in (a.kind, b.kind) and "unknown" not in (a.kind, b.kind):
+            return join(*(x if x.kind == "optional" else Fact(kind="optional", element=x, items=(x,)) for x in (a, b)))
+        return Fact(kind="unknown", cause=cause)
+    shape = _common(a.shape, b.shape)
+    value = _common(a.value, b.value) if a.shape == b.shape else None
+    items = None
+    if a.items is not None and b.items is not None and len(a.items) == len(b.items):
+        items = tuple(map(join, a.items, b.items))
+    if a.items == () or b.items == ():
+        element = b.element if a.items == () else a.element
+    else:
+        element = join(a.element, b.element) if a.element and b.element else None
+    dtype = a.dtype if a.dtype == b.dtype else None
+    return Fact(dtype, shape, value, a.kind, element, items, cause, a.value_cause or b.value_cause)
+
+
+def _common(a: tuple[Item, ...] | None, b: tuple[Item, ...] | None) -> tuple[Item | None, ...] | None:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(x if x == y else None for x, y in zip(a, b, strict=True))
 
 
 def product(extents: Iterable[Extent]) -> Extent:
@@ -112,3 +157,20 @@ def shape_text(shape: Shape | None) -> str:
     if shape is None:
         return "[...]"
     return "[" + ", ".join("?" if each is None else str(each) for each in shape) + "]"
+
+
+def is_complete(fact: Fact) -> bool:
+    """Whether the shape of every tensor in the value is known."""
+    if fact.items is not None:
+        return all(map(is_complete, fact.items))
+    return fact.shape is not None and None not in fact.shape
+
+
+def explained(fact: Fact, cause: Cause) -> Fact:
+    """The fact with that cause, if it needs one and has none."""
+    return fact if fact.cause or is_complete(fact) else replace(fact, cause=cause)
+
+
+def is_constant(fact: Fact) -> bool:
+    """Whether every element is a known number."""
+    return fact.value is not None and all(isinstance(element, int | float) for element in fact.value)

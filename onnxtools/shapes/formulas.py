@@ -1,12 +1,13 @@
 """Integer formulas in the free dims: polynomials over names, quotients, maxima and minima.
 
 A formula is kept in a normal form, so equal polynomials compare equal, and whatever has no name left in it is a plain
-`int`. Each name stands for an integer of 0 or more. sympy can do all this, but importing it takes longer than the whole
-pass over a typical model.
+`int`. A name stands for an integer of 1 or more, but the length of a cache may also be 0. sympy can do all this, but
+importing it takes longer than the whole pass over a typical model.
 """
 
 from __future__ import annotations
 
+import functools
 import keyword
 import math
 import re
@@ -15,6 +16,8 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 Bounds = tuple[float, float]
+
+_MAY_BE_EMPTY = re.compile("past|cache|kv|prev|mem|hist", re.IGNORECASE)
 
 
 class Atom:
@@ -27,7 +30,7 @@ class Atom:
     ) -> None:
         self.kind, self.operands, self.name = kind, operands, name
         self.names: frozenset[str] = frozenset([name]) if kind == "name" else frozenset().union(*map(names, operands))
-        self.bounds: Bounds = _atom_bounds(kind, operands)
+        self.bounds: Bounds = _atom_bounds(kind, operands, name)
         self.text: str = identifier(name) if kind == "name" else _operation_text(kind, operands)
 
     def __eq__(self, other: object) -> bool:
@@ -70,6 +73,14 @@ class Formula:
         """A lone dim's name as the model spells it, or else the expression."""
         atom = self.atom
         return atom.name if atom and atom.kind == "name" else str(self)
+
+    @property
+    def constant(self) -> int:
+        return self.terms.get((), 0)
+
+    @property
+    def degree(self) -> int:
+        return max(map(_degree, self.terms))
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Formula) and self.terms == other.terms)
@@ -177,7 +188,7 @@ def minimum(*sizes: Size) -> Size:
 
 def at_least(a: Size, b: Size) -> bool:
     """Whether a >= b is proven for all dims. False also where it can't be told."""
-    return _never_negative(a - b, 3)
+    return _never_negative(a - b, 5)
 
 
 def bounds(size: Size) -> Bounds:
@@ -203,9 +214,9 @@ def _bound_product(a: float, b: float) -> float:
     return math.inf if (a > 0) == (b > 0) else -math.inf
 
 
-def _atom_bounds(kind: str, operands: tuple[Size, ...]) -> Bounds:
+def _atom_bounds(kind: str, operands: tuple[Size, ...], name: str) -> Bounds:
     if kind == "name":
-        return 0, math.inf
+        return (0 if _MAY_BE_EMPTY.search(name) else 1), math.inf
     lows, highs = zip(*map(bounds, operands), strict=True)
     if kind != "//":
         pick = max if kind == "max" else min
@@ -216,28 +227,42 @@ def _atom_bounds(kind: str, operands: tuple[Size, ...]) -> Bounds:
     return (0, highs[0]) if min(lows) >= 0 else (-math.inf, math.inf)
 
 
+@functools.lru_cache(maxsize=4096)
 def _never_negative(size: Size, depth: int) -> bool:
     if isinstance(size, int):
         return size >= 0
-    if bounds(size)[0] >= 0:
-        return True
-    for monomial, coefficient in size.terms.items() if depth else ():
-        if len(monomial) != 1 or monomial[0][1] != 1 or monomial[0][0].kind == "name":
-            continue
-        atom = monomial[0][0]
-        rest = size - _formula(atom) * coefficient
-        if atom.kind != "//":
-            # max(a, b) is at least each operand, and at most whichever it equals.
-            proven = any if (atom.kind == "max") == (coefficient > 0) else all
-            return proven(_never_negative(rest + each * coefficient, depth - 1) for each in atom.operands[:4]) and (
-                proven is any or len(atom.operands) <= 4
-            )
-        dividend, divisor = atom.operands
-        if isinstance(divisor, int):
-            # d * (n // d) lies between n - d + 1 and n, and an integer above -1 is not negative.
-            least = (dividend - (divisor - 1 if coefficient > 0 else 0)) * coefficient
-            return _never_negative(rest * divisor + least + divisor - 1, depth - 1)
-    return False
+    low, high = bounds(size)
+    if low >= 0 or high < 0 or not depth:
+        return low >= 0
+    linear = [(key[0][0], value) for key, value in size.terms.items() if _degree(key) == 1 and key[0][0].operands]
+    if not linear:
+        return low == -math.inf and _positive_from_least(size)
+    # max(a, b) is at least each operand, and at most whichever it equals. The case split has to come first.
+    atom, coefficient = min(linear, key=lambda term: (term[0].kind == "//", (term[0].kind == "max") == (term[1] > 0)))
+    rest = size - _formula(atom) * coefficient
+    if atom.kind != "//":
+        proven = any if (atom.kind == "max") == (coefficient > 0) else all
+        cases = (_never_negative(rest + each * coefficient, depth - 1) for each in atom.operands)
+        return len(atom.operands) <= 3 and proven(cases)
+    dividend, divisor = atom.operands
+    if not isinstance(divisor, int):
+        return False
+    # d * (n // d) lies between n - d + 1 and n, and an integer above -1 is not negative.
+    least = (dividend - (divisor - 1 if coefficient > 0 else 0)) * coefficient
+    return _never_negative(rest * divisor + least + divisor - 1, depth - 1)
+
+
+def _positive_from_least(size: Formula) -> bool:
+    """Whether no coefficient is negative once each atom is counted from its lower bound, as in `a*b - a`."""
+    shifted: Size = 0
+    for monomial, coefficient in size.terms.items():
+        if _degree(monomial) > 6 or any(atom.bounds[0] == -math.inf for atom, _ in monomial):
+            return False
+        term: Size = coefficient
+        for atom, power in monomial:
+            term = term * (_formula(atom) + int(atom.bounds[0])) ** power
+        shifted = shifted + term
+    return min(_terms(shifted).values()) >= 0
 
 
 def _extreme(kind: Literal["max", "min"], sizes: Iterable[Size]) -> Size:

@@ -37,6 +37,8 @@ class Nested:
     """How often a body runs: 1 for a function call."""
     cause: Cause | None = None
     """Why `trips` is unknown, or why a function was not expanded, in which case `graphs` is empty."""
+    unrolled: tuple[GraphShapes, ...] | None = None
+    """The body on each trip, for a Loop that was followed trip by trip because "body" left something unknown."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

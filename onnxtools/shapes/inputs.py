@@ -1,0 +1,217 @@
+"""The facts of a model's inputs, from their declared types and the dims and shapes that the caller gives."""
+
+import ast
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from onnxtools.model import Dim, Model, Value, ValueType
+from onnxtools.shapes import limits
+from onnxtools.shapes.facts import Cause, Extent, Fact
+from onnxtools.shapes.formulas import Formula, Size, identifier, maximum, minimum, names, substitute, symbol
+from onnxtools.shapes.results import ShapeError
+
+_OPERATORS: dict[type[ast.operator], Callable[[Size, Size], Size]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+_LISTED = 20
+
+
+class Inputs:
+    """Raises `ShapeError` for a dim or a shape that doesn't fit the inputs."""
+
+    def __init__(self, model: Model, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int | str]]) -> None:
+        self._path = model.path
+        self._values = {value.name: value for value in model.graph.inputs}
+        self._sizes = _declared_sizes(self._values.values())
+        self._names = list(dict.fromkeys(name for size in self._sizes.values() for name in sorted(names(size))))
+        self._bound: dict[str, Size] = {}
+        self._wholes: dict[str, Size] = {}
+        self._shapes = {name: self._checked_shape(name, shape) for name, shape in shapes.items()}
+        self.warnings: list[str] = []
+        self.overridden = False
+        """Whether a shape departs from what the model declares, which makes its stored shapes stale."""
+        for name, size in dims.items():
+            self._bind_dim(name, size)
+        self._bind_shapes(frozenset(self._bound))
+        self.facts = {name: self._input_fact(value) for name, value in self._values.items()}
+
+    @property
+    def dims(self) -> dict[str, int]:
+        return {name: size for name, size in self._bound.items() if isinstance(size, int)}
+
+    @property
+    def free_dims(self) -> tuple[str, ...]:
+        extents = (extent for fact in self.facts.values() for extent in _innermost(fact).shape or ())
+        return tuple(
+            dict.fromkeys(name for each in extents if isinstance(each, Formula) for name in sorted(names(each)))
+        )
+
+    def extent(self, dim: Dim) -> Extent:
+        """A stored dim in terms of the inputs' dims. None if it names any other."""
+        if not isinstance(dim, str):
+            return dim
+        if dim in self._wholes:
+            return self._wholes[dim]
+        size = self._sizes[dim] if dim in self._sizes else _parse(dim)
+        if size is None or not names(size).issubset(self._names):
+            return None
+        try:
+            size = substitute(size, self._bound)
+        except ZeroDivisionError:
+            return None
+        return None if isinstance(size, int) and not 0 <= size <= limits.INT64_MAX else size
+
+    def _bind_dim(self, name: str, size: int) -> None:
+        self._check_size(f"dim {name!r}", size)
+        spelled = name if name in self._names else {identifier(each): each for each in self._names}.get(name)
+        if spelled is not None:
+            self._bound[spelled] = operator.index(size)
+        elif name in self._sizes:
+            self._wholes[name] = operator.index(size)
+        else:
+            remedy = f"Its dims are {_listing(self._names)}." if self._names else "It has none: use --input-shape."
+            raise ShapeError(f"{self._path}: no input has a dim named {name!r}. {remedy}")
+
+    def _checked_shape(self, name: str, shape: Sequence[int | str]) -> tuple[Size, ...]:
+        if name not in self._values:
+            remedy = f"Its inputs are {_listing(list(self._values))}." if self._values else "It has no inputs."
+            raise ShapeError(f"{self._path}: no input is named {name!r}. {remedy}")
+        declared = self._values[name].type
+        if declared and declared.kind not in ("tensor", "sparse_tensor"):
+            raise ShapeError(f"{self._path}: input {name!r} is a {declared.kind}, not a tensor. Leave its shape out.")
+        if declared and declared.shape is not None and len(declared.shape) != len(shape):
+            dims = ", ".join("?" if dim is None else str(dim) for dim in declared.shape)
+            raise ShapeError(
+                f"{self._path}: input {name!r} has rank {len(declared.shape)}, [{dims}], but the shape given has rank "
+                f"{len(shape)}. Give one size for each axis."
+            )
+        for size in shape:
+            if not isinstance(size, str):
+                self._check_size(f"an axis of input {name!r}", size)
+        return tuple(symbol(size) if isinstance(size, str) else operator.index(size) for size in shape)
+
+    def _check_size(self, what: str, size: int) -> None:
+        if not hasattr(size, "__index__") or not 0 <= size <= limits.INT64_MAX:
+            raise ShapeError(f"{self._path}: {what} can't be {size!r}. Give a whole number from 0 to 2**63 - 1.")
+
+    def _iter_given(self) -> Iterator[tuple[str, int, Dim, Size]]:
+        for name, shape in self._shapes.items():
+            declared = self._values[name].type
+            for axis, dim in enumerate(declared.shape or () if declared else ()):
+                yield name, axis, dim, shape[axis]
+
+    def _bind_shapes(self, by_name: frozenset[str]) -> None:
+        for _, _, dim, size in self._iter_given():
+            if isinstance(dim, str) and dim in self._names:
+                self._bound.setdefault(dim, size)
+        for name, axis, dim, size in self._iter_given():
+            expected = self.extent(dim)
+            if expected is None or expected == size:
+                continue
+            where = f"axis {axis} of input {name!r}"
+            if dim in by_name:
+                raise ShapeError(
+                    f"{self._path}: dim {dim!r} is given as {expected}, but {where}, which has that name, as {size}. "
+                    "Make the two agree."
+                )
+            self.overridden = True
+            if isinstance(dim, int):
+                self.warnings.append(f"{where} is fixed at {dim} in the model, but is taken as {size}.")
+            elif isinstance(expected, int):
+                # Exporters reuse a name for unrelated axes, and runtimes don't hold them to it.
+                self.warnings.append(f"{where} is taken as {size}, although {dim!r} is {expected} elsewhere.")
+
+    def _input_fact(self, value: Value) -> Fact:
+        fact = stored_fact(value.type, self.extent)
+        if value.name in self._shapes:
+            fact = Fact(fact.dtype, self._shapes[value.name], kind="tensor" if value.type is None else fact.kind)
+        if fact.shape is not None and len(fact.shape) > limits.RANK:
+            return Fact(fact.dtype, cause=Cause(None, f"input {value.name!r} has more than {limits.RANK} axes"))
+        if fact.resolved:
+            return fact
+        if fact.kind not in ("tensor", "sparse_tensor", "unknown"):
+            return replace(
+                fact, cause=Cause(None, f"input {value.name!r} is a {fact.kind}, whose size is not declared")
+            )
+        lack = "no declared shape" if fact.shape is None else "an axis without a size or a name"
+        return replace(fact, cause=Cause(None, f"input {value.name!r} has {lack}; set it with --input-shape"))
+
+
+def stored_fact(stored: ValueType | None, extent: Callable[[Dim], Extent]) -> Fact:
+    """A stored type as a fact, without a cause. `extent` says what each dim stands for."""
+    if stored is None:
+        return Fact(kind="unknown")
+    shape = None if stored.shape is None else tuple(map(extent, stored.shape))
+    element = None if stored.element is None else stored_fact(stored.element, extent)
+    dtype = stored.dtype if stored.dtype and stored.dtype.number else None
+    return Fact(dtype, shape, kind=stored.kind, element=element)
+
+
+def _innermost(fact: Fact) -> Fact:
+    while fact.element:
+        fact = fact.element
+    return fact
+
+
+def _declared_sizes(values: Iterable[Value]) -> dict[str, Size]:
+    """What each dim name stands for. A name such as "past + seq" is arithmetic if it builds on another dim."""
+    spellings: dict[str, None] = {}
+    for value in values:
+        declared = value.type
+        while declared:
+            spellings.update(dict.fromkeys(dim for dim in declared.shape or () if isinstance(dim, str)))
+            declared = declared.element
+    sizes: dict[str, Size] = {}
+    taken = {name for name in spellings if identifier(name) == name}
+    for name in spellings:
+        parsed = _parse(name)
+        # "batch-size" is a name, and so is "1" where an exporter numbers its dims.
+        if isinstance(parsed, Formula) and ("-" not in name or not names(parsed).isdisjoint(spellings)):
+            sizes[name] = parsed
+            continue
+        unique = name
+        while identifier(unique) != name and identifier(unique) in taken:
+            unique += "'"
+        taken.add(identifier(unique))
+        sizes[name] = symbol(unique)
+    return sizes
+
+
+def _parse(text: str) -> Size | None:
+    if text.isidentifier():
+        return symbol(text)
+    try:
+        return _evaluate(ast.parse(text.strip(), mode="eval").body) if len(text) <= 200 and _is_plain(text) else None
+    except (SyntaxError, ValueError, ZeroDivisionError):
+        return None
+
+
+def _is_plain(text: str) -> bool:
+    """Python's parser prints warnings about some other text."""
+    words = "".join(char if char.isalnum() or char == "_" else " " for char in text).split()
+    return all(word.isdigit() or word.isidentifier() for word in words) and not set(text) & set("'\"\\.[{")
+
+
+def _evaluate(tree: ast.expr) -> Size:
+    match tree:
+        case ast.Name(id=name):
+            return symbol(name)
+        case ast.Constant(value=int(number)):
+            return int(number)
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+            size = _OPERATORS[type(op)](_evaluate(left), _evaluate(right))
+            if isinstance(size, int) or limits.is_small(size):
+                return size
+        case ast.Call(func=ast.Name(id="max" | "Max" | "min" | "Min" as name), args=operands):
+            return (maximum if name.lower() == "max" else minimum)(*map(_evaluate, operands))
+    raise ValueError("not integer arithmetic")
+
+
+def _listing(items: list[str]) -> str:
+    more = f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
+    return ", ".join(map(repr, items[:_LISTED])) + more

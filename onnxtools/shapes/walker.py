@@ -1,0 +1,219 @@
+"""The pass itself: each graph's nodes in order, each handed to its rule, its subgraphs or its function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from onnxtools.model import Function, Graph, Model, Node, Tensor
+from onnxtools.shapes import functions, limits, outcomes
+from onnxtools.shapes.call import Call, Mismatch, Unknown, foldable_count
+from onnxtools.shapes.constants import tensor_fact
+from onnxtools.shapes.control import FLOWS, Flow
+from onnxtools.shapes.elements import Order
+from onnxtools.shapes.facts import UNKNOWN, Cause, Fact, explained
+from onnxtools.shapes.inputs import Inputs, stored_fact
+from onnxtools.shapes.ordering import Scheduler
+from onnxtools.shapes.results import Conflict, GraphShapes, Nested, NodeShapes
+from onnxtools.shapes.rules.registry import RULES, Rule
+from onnxtools.shapes.scope import Scope
+from onnxtools.shapes.stored import StoredTypes, without_shapes
+
+if TYPE_CHECKING:
+    from onnxtools.shapes.onnx_rules import OnnxRules
+
+Rewrite = Callable[[Node, tuple[Fact | None, ...]], tuple[Fact | None, ...]]
+
+_NEWEST = 1 << 30
+"""The opset of a domain that the model doesn't import."""
+
+_MALFORMED = (ArithmeticError, IndexError, ValueError)
+"""What a rule raises when a damaged node has too few axes or attributes of the wrong length."""
+
+
+class Walker:
+    def __init__(self, model: Model, inputs: Inputs, rewrite: Rewrite | None, *, evaluating: bool) -> None:
+        """`evaluating` lets onnx's reference operators compute the values that our rules don't."""
+        self._model, self._inputs, self._rewrite, self._evaluating = model, inputs, rewrite, evaluating
+        self._scheduler, self._stored, self._functions = Scheduler(), StoredTypes(inputs), functions.Functions(model)
+        self._tensors: dict[Tensor, Fact] = {}
+        self._onnx: OnnxRules | None = None
+        self._depth = 0
+        self.order = Order()
+        self.visits = 0
+        self.repeats = 0
+        self.wants_evaluation = False
+
+    def run(self) -> GraphShapes:
+        return self.walk(Scope(self._model.graph, self._model.opsets, facts=dict(self._inputs.facts)))
+
+    def walk(self, scope: Scope) -> GraphShapes:
+        if self._depth >= limits.NESTED_GRAPHS:
+            raise Unknown(f"graphs and calls nest more than {limits.NESTED_GRAPHS} deep")
+        graph, facts = scope.graph, scope.facts
+        for tensor in graph.initializers:
+            if tensor not in self._tensors:
+                self._tensors[tensor] = tensor_fact(tensor)
+            facts.setdefault(tensor.name, self._tensors[tensor])
+        self.visits += len(graph.nodes) + len(facts) + 1
+        conflicts: list[Conflict] = []
+        stored = functools.partial(self._stored.fact, graph)
+        self._depth += 1
+        try:
+            nodes = tuple([self._visit(scope, node, stored, conflicts) for node in self._scheduler.order(graph)])
+        finally:
+            self._depth -= 1
+        outputs = tuple(scope.find(value.name) or _undefined(None, value.name) for value in graph.outputs)
+        return GraphShapes(graph, nodes, facts, outputs, tuple(conflicts))
+
+    def _visit(self, scope: Scope, node: Node, stored: Callable[[str], Fact], conflicts: list[Conflict]) -> NodeShapes:
+        if scope.arguments is not None:
+            node = functions.bound(node, scope.arguments)
+        facts = scope.facts
+        inputs = tuple([facts.get(name) or _outer(scope, node, name) for name in node.inputs])
+        if self._rewrite:
+            inputs = self._rewrite(node, inputs)
+        version = node.ort.since_version if node.ort and node.ort.since_version > 0 else scope.opsets.get(node.domain)
+        call = Call(node, inputs, version or _NEWEST, self.order, stored)
+        function = self._functions.find(node)
+        rule = None if function else RULES.get((node.domain, node.op_type))
+        known, nested = True, None
+        try:
+            if rule:
+                found = self._apply(rule, call)
+            elif function or (not node.domain and node.op_type in FLOWS):
+                flow = self._call(scope, function, call) if function else FLOWS[node.op_type](call, _Inner(self, scope))
+                found, nested = flow.outputs, flow.nested
+                conflicts.extend(flow.conflicts)
+            else:
+                found, known = self._without_rule(scope, call)
+            outputs = _by_position(call, found)
+        except (Mismatch, Unknown, *_MALFORMED) as error:
+            outputs = _by_position(call, _given_up(call, rule, error, conflicts))
+        if nested is None and rule is None and node.attributes:
+            nested = self._unfollowed(scope, call)
+        if (call.cause or nested) and _missed_a_fold(call):
+            self.wants_evaluation = True
+        for name, fact in zip(node.outputs, outputs, strict=True):
+            if fact:
+                facts[name] = fact
+        return NodeShapes(node, inputs, outputs, known, nested)
+
+    def _apply(self, rule: Rule, call: Call) -> Sequence[Fact]:
+        result = rule.shapes(call)
+        listed = result[: len(call.node.outputs)] if isinstance(result, list) else [result]
+        facts = [each if isinstance(each, Fact) else Fact(rule.dtype(call, i), each) for i, each in enumerate(listed)]
+        if self._evaluating and facts and facts[0].value is None and outcomes.can_evaluate(call):
+            from onnxtools.shapes.onnx_rules import evaluate
+
+            if all(foldable_count(fact.shape) is not None for fact in facts):
+                return evaluate(call, facts)
+        return facts
+
+    def _call(self, scope: Scope, function: Function, call: Call) -> Flow:
+        refusal = None if scope.calls else self._functions.refusal(function)
+        if refusal:
+            call.lose(refusal)
+            return Flow((), Nested({}, cause=call.cause))
+        names = [value.name for value in function.body.declared_inputs]
+        given = {name: fact for name, fact in zip(names, call.inputs, strict=False) if fact}
+        opsets, arguments = {**scope.opsets, **function.opsets}, functions.arguments(function, call.node)
+        omitted = frozenset(names) - given.keys()
+        body = self.walk(Scope(function.body, opsets, None, arguments, scope.calls + 1, given, omitted))
+        return Flow(body.outputs, Nested({"function": body}, trips=1), body.conflicts)
+
+    def _without_rule(self, scope: Scope, call: Call) -> tuple[Sequence[Fact], bool]:
+        """The outputs by onnx's rule or else as stored, and whether onnx knows the operator."""
+        node, schema = call.node, None
+        if not node.domain or node.domain.startswith("ai.onnx"):
+            from onnxtools.shapes import onnx_rules
+
+            schema = onnx_rules.find_schema(node.domain, node.op_type, call.version)
+            if schema and schema.has_type_and_shape_inference_function and not any(node.iter_subgraphs()):
+                self._onnx = self._onnx or onnx_rules.OnnxRules()
+                return self._onnx.outputs(call, schema), True
+        call.lose("there is no shape rule for this operator")
+        return self._stored.outputs(scope, node, call.inputs), schema is not None
+
+    def _unfollowed(self, scope: Scope, call: Call) -> Nested | None:
+        """The subgraphs of a node whose way of running them is not known, walked from their declared inputs."""
+        graphs = {
+            name if len(attribute.graphs) == 1 else f"{name}[{index}]": graph
+            for name, attribute in call.node.attributes.items()
+            for index, graph in enumerate(attribute.graphs)
+        }
+        if not graphs:
+            return None
+        cause = call.cause or Cause(call.node, "how it runs its subgraphs is not known")
+        # A malformed Loop has walked its body already, so nested ones would double the work at every level.
+        if self._depth >= limits.NESTED_GRAPHS or self.repeats > limits.REPEATED_NODES:
+            return Nested({}, cause=cause)
+        walked = {}
+        for name, graph in graphs.items():
+            declared = [without_shapes(stored_fact(value.type, lambda dim: None)) for value in graph.declared_inputs]
+            inputs = [explained(fact, cause) for fact in declared]
+            walked[name] = _Inner(self, scope).walk(graph, inputs, again=call.node.op_type in FLOWS)
+        return Nested(walked, cause=cause)
+
+
+class _Inner:
+    """Walks the subgraphs of a node in its scope."""
+
+    def __init__(self, walker: Walker, scope: Scope) -> None:
+        self._walker, self._scope = walker, scope
+
+    @property
+    def may_repeat(self) -> bool:
+        return self._walker.repeats <= limits.REPEATED_NODES
+
+    def walk(self, graph: Graph, inputs: Sequence[Fact], *, again: bool = False) -> GraphShapes:
+        walker, scope = self._walker, self._scope.inner(graph)
+        # Before IR 4, a subgraph lists its initializers as inputs too.
+        values = graph.declared_inputs if len(graph.declared_inputs) == len(inputs) else graph.inputs
+        scope.facts.update((value.name, fact) for value, fact in zip(values, inputs, strict=False))
+        visits, repeats, floors = walker.visits, walker.repeats, walker.order.floors
+        # What a subgraph shows about the dims holds only if it runs.
+        walker.order.floors = dict(floors)
+        try:
+            return walker.walk(scope)
+        finally:
+            walker.order.floors = floors
+            if again:
+                walker.repeats = repeats + walker.visits - visits
+
+
+def _outer(scope: Scope, node: Node, name: str) -> Fact | None:
+    if not name:
+        return None
+    return scope.find(name) or (None if name in scope.omitted else _undefined(node, name))
+
+
+def _undefined(node: Node | None, name: str) -> Fact:
+    return Fact(kind="unknown", cause=Cause(node, f"no input, weight or earlier node gives {name!r}"))
+
+
+def _by_position(call: Call, facts: Sequence[Fact]) -> tuple[Fact | None, ...]:
+    return tuple(
+        [
+            outcomes.checked(call, facts[index] if index < len(facts) else UNKNOWN) if name else None
+            for index, name in enumerate(call.node.outputs)
+        ]
+    )
+
+
+def _given_up(call: Call, rule: Rule | None, error: Exception, conflicts: list[Conflict]) -> list[Fact]:
+    cause = None
+    if isinstance(error, Mismatch):
+        conflicts.append(Conflict(call.node, str(error)))
+        cause = Cause(call.node, str(error))
+    elif not isinstance(error, Unknown):
+        call.lose("its attributes or the ranks of its inputs don't suit the operator")
+    elif error.args:
+        call.lose(str(error))
+    dtypes = (rule.dtype(call, index) if rule else None for index in range(len(call.node.outputs)))
+    return [Fact(dtype, kind="tensor" if dtype else "unknown", cause=cause) for dtype in dtypes]
+
+
+def _missed_a_fold(call: Call) -> bool:
+    return any(fact.value_cause and fact.value_cause.reason == outcomes.NOT_FOLDED for fact in call.facts())
