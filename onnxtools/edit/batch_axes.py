@@ -1,0 +1,109 @@
+"""Which inputs of a model carry the batch, and on which axis."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from onnxtools.model import Dim, Model, Node, ValueType
+
+RECURRENT = frozenset({"LSTM", "GRU", "RNN", "com.microsoft.DynamicQuantizeLSTM"})
+
+_BATCH_NAME = re.compile(r"\w*batch(_?size|_?dim)?", re.IGNORECASE)
+_GENERATED_NAME = re.compile(r"unk_|DynamicDimension|_dim_?\d|dynamic_axes|^None$|^-1$")
+_STATE_NAME = re.compile(r"(?<!hidden_)state|(^|[_.])[hc][xn]?\d*($|[_.:])|^(hidden|cell)\d*$", re.IGNORECASE)
+_SETTING_NAME = re.compile(r"max|min|top|num_|rate|size|shape|^k$|^sr$", re.IGNORECASE)
+_KEEPS_AXES = frozenset({"Identity", "Cast", "Slice", "Split", "Dropout", "Relu", "Tanh", "Sigmoid"})
+_LONGEST_TRACE = 32
+
+
+@dataclass(frozen=True, slots=True)
+class BatchAxes:
+    dim: Dim
+    """The batch as the model declares it."""
+    options: Mapping[str, tuple[int | None, ...]]
+    """For each input, the axes that may be the batch, the likeliest first. None stands for no batch at all."""
+
+    @property
+    def likeliest(self) -> dict[str, int]:
+        return {name: axes[0] for name, axes in self.options.items() if axes[0] is not None}
+
+
+def find_batch(model: Model) -> BatchAxes | None:
+    """None if no input has an axis."""
+    types = {value.name: value.type for value in model.graph.inputs if value.type and value.type.shape}
+    shapes = {name: value_type.shape or () for name, value_type in types.items()}
+    if not shapes:
+        return None
+    certain = {name: axis for name, axis in _recurrent_axes(model) if axis < len(shapes.get(name, ()))}
+    for name, shape in shapes.items():
+        named = (axis for axis, dim in enumerate(shape) if isinstance(dim, str) and _BATCH_NAME.fullmatch(dim))
+        if (axis := next(named, None)) is not None:
+            certain[name] = axis
+    main = min(shapes, key=lambda name: (name not in certain, bool(_STATE_NAME.search(name)), len(shapes[name]) < 2))
+    dim = shapes[main][certain.get(main, 0)]
+    certain.setdefault(main, 0)
+    options = {name: _options(name, value_type, dim, certain.get(name)) for name, value_type in types.items()}
+    return BatchAxes(dim, options)
+
+
+def is_nameless(dim: Dim) -> bool:
+    """Whether a dim is free and tells nothing of what it counts."""
+    return dim is None or (isinstance(dim, str) and bool(_GENERATED_NAME.search(dim)))
+
+
+def _options(name: str, value_type: ValueType, batch: Dim, certain: int | None) -> tuple[int | None, ...]:
+    shape = value_type.shape or ()
+
+    def fits(dim: Dim) -> bool:
+        if isinstance(batch, int):
+            return dim == batch or is_nameless(dim)
+        return dim == batch or is_nameless(dim) or (is_nameless(batch) and not isinstance(dim, int))
+
+    if certain is not None and (fits(shape[certain]) or not isinstance(shape[certain], int)):
+        return (certain,)
+    if isinstance(batch, str) and batch in shape:
+        return (shape.index(batch),)
+    fitting = tuple(axis for axis, dim in enumerate(shape[:2]) if fits(dim))
+    if len(shape) == 3 and _STATE_NAME.search(name) and 1 in fitting:
+        # Recurrent state is [layers, batch, features].
+        return (None, *fitting[::-1]) if isinstance(shape[1], int) else (*fitting[::-1], None)
+    if 0 not in fitting:
+        return (None, *fitting)
+    if len(shape) == 1 and isinstance(shape[0], int):
+        # Lengths and ids come one for each row; a threshold or a scale is one for all.
+        counts = value_type.dtype is not None and value_type.dtype.kind in ("int", "uint")
+        return (0, None) if counts and not _SETTING_NAME.search(name) else (None, 0)
+    return (0, None, *fitting[1:])
+
+
+def recurrent_slots(node: Node) -> dict[int, int]:
+    """The batch axis of X, sequence_lens, initial_h and initial_c, by their position among the node's inputs."""
+    axis = 0 if node.get("layout", 0) else 1
+    slots = {0: axis, 4: 0, 5: axis, 6: axis}
+    return {slot: axis for slot, axis in slots.items() if slot < len(node.inputs) and node.inputs[slot]}
+
+
+def _recurrent_axes(model: Model) -> Iterator[tuple[str, int]]:
+    """Recurrent operators define their batch axis. Follow it back to the values that nothing produces."""
+    recurrent = [node for node in model.graph.iter_nodes() if node.operator in RECURRENT]
+    producers = {name: node for node in model.graph.iter_nodes() for name in node.outputs} if recurrent else {}
+    for node in recurrent:
+        for slot, start in recurrent_slots(node).items():
+            name = node.inputs[slot]
+            axis: int | None = start
+            for _ in range(_LONGEST_TRACE):
+                producer = producers.get(name)
+                if axis is None or producer is None or not producer.inputs:
+                    break
+                name, axis = producer.inputs[0], _axis_before(producer, axis)
+            if axis is not None and name not in producers:
+                yield name, axis
+
+
+def _axis_before(node: Node, axis: int) -> int | None:
+    if node.operator in _KEEPS_AXES:
+        return axis
+    order = node.get("perm")
+    if node.operator == "Transpose" and isinstance(order, tuple) and axis < len(order):
+        return order[axis] if isinstance(order[axis], int) and order[axis] >= 0 else None
+    return None

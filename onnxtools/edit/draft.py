@@ -1,0 +1,64 @@
+"""A model while it is being edited."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import onnx
+
+from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.onnx_records import read_model
+from onnxtools.formats.skeleton import Skeleton
+from onnxtools.model import Graph, Model
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """`proto` is changed in place. Its large tensors stay on disk, where `skeleton` finds them."""
+
+    proto: onnx.ModelProto
+    skeleton: Skeleton
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        skeleton = Skeleton(model)
+        draft = cls(skeleton.proto(), skeleton)
+        for graph in iter_graphs(draft.proto.graph):
+            names: list[str | bytes] = [value.name for value in (*graph.input, *graph.output)]
+            names += (tensor.name for tensor in graph.initializer)
+            names += (name for node in graph.node for name in (*node.input, *node.output))
+            # protobuf reads such a name as bytes, and refuses to write it.
+            if odd := next((name for name in names if isinstance(name, bytes)), None):
+                raise OnnxToolsError(
+                    f"{model.path}: the name {odd!r} is not UTF-8. The model is damaged: export it again."
+                )
+        return draft
+
+    def model(self) -> Model:
+        """The records of the proto as it is now."""
+        source = self.skeleton._origin.tensors._source
+        return read_model(self.skeleton._path, source, self.proto.SerializeToString())
+
+
+def iter_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """This graph, then every graph nested in it."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            for inner in _graphs_of(attribute):
+                yield from iter_graphs(inner)
+
+
+def pair_graphs(proto: onnx.GraphProto, graph: Graph) -> Iterator[tuple[onnx.GraphProto, Graph]]:
+    """Each graph of a proto with its record. Their nodes, inputs and outputs then pair up by position."""
+    yield proto, graph
+    for node_proto, node in zip(proto.node, graph.nodes, strict=True):
+        if any(attribute.graphs for attribute in node.attributes.values()):
+            for name, attribute in {each.name: each for each in node_proto.attribute}.items():
+                records = node.attributes[name].graphs if name in node.attributes else ()
+                for pair in zip(_graphs_of(attribute), records, strict=False):
+                    yield from pair_graphs(*pair)
+
+
+def _graphs_of(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:
+    return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)

@@ -1,0 +1,89 @@
+"""What an edit and a verification report."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from onnxtools.model import Dim
+
+Progress = Callable[[str, int, int | None], None]
+"""Called with the name of a step, the work done, and the total if that is known."""
+
+
+def no_progress(step: str, done: int, total: int | None) -> None:
+    """The `Progress` of a caller who wants none."""
+
+
+@dataclass(frozen=True, slots=True)
+class OutputDifference:
+    name: str
+    matches: bool | None
+    """None where the two can't be compared, and `problem` says why."""
+    max_abs_error: float | None
+    """None where there are no numbers to subtract."""
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    status: Literal["passed", "mismatch", "not_verified"]
+    reason: str | None
+    """Why it did not pass, or what weakens a pass."""
+    outputs: tuple[OutputDifference, ...] = ()
+    runs: tuple[Mapping[str, tuple[int, ...]], ...] = ()
+    """The shape of each input, for each run of the second model."""
+
+
+@dataclass(frozen=True, slots=True)
+class ShapeChange:
+    """An input or output of the model, before and after."""
+
+    name: str
+    role: Literal["input", "output"]
+    before: tuple[Dim, ...] | None
+    after: tuple[Dim, ...] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    """A node that held the old batch. `node` is its name, or its first output's if it has none."""
+
+    node: str
+    operator: str
+    change: str
+
+
+@dataclass(frozen=True, slots=True)
+class Simplification:
+    """Each figure is a pair: before and after. `file_bytes` includes the weight files."""
+
+    operators: Mapping[str, tuple[int, int]]
+    nodes: tuple[int, int]
+    file_bytes: tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class StoredShapes:
+    """Of the model's `tensors` (node outputs), `resolved` got a number or a formula for every axis."""
+
+    tensors: int
+    resolved: int
+
+
+@dataclass(frozen=True, slots=True)
+class EditResult:
+    path: Path | None
+    """The saved model. None after a mismatch, when nothing is written."""
+    data_path: Path | None
+    batch: int | str | None
+    changes: tuple[ShapeChange, ...]
+    repairs: tuple[Repair, ...]
+    simplification: Simplification | None
+    shapes: StoredShapes | None
+    verification: Verification
+    warnings: tuple[str, ...]
+
+    def free_dims(self, dims: Mapping[str, int]) -> dict[str, int]:
+        """Those of the edit's `dims` that the saved model still has as names."""
+        return {} if self.shapes else dict(dims)

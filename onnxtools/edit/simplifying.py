@@ -1,0 +1,103 @@
+"""Simplifying with onnxsim, and putting back what it changes without need."""
+
+from collections import Counter
+from pathlib import Path
+
+import onnx
+
+from onnxtools import extras
+from onnxtools.edit.draft import Draft, iter_graphs
+from onnxtools.edit.results import Progress, Simplification
+from onnxtools.edit.worker import Worker, WorkerError
+from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.loader import load
+from onnxtools.formats.saving import data_path, write_model
+from onnxtools.model import Model
+
+_SECONDS = 3600
+
+
+def require_onnxsim() -> None:
+    extras.require("onnxsim", "--simplify")
+
+
+def simplify_draft(draft: Draft, label: str, scratch: Path, progress: Progress) -> Draft:
+    """The new draft reads its weights from a file in `scratch`. `label` names the model in an error."""
+    if draft.proto.training_info:
+        raise OnnxToolsError(
+            f"{label}: it has training graphs, whose weights onnxsim would fold. Leave out --simplify."
+        )
+    source, target = scratch / "source.onnx", scratch / "simplified.onnx"
+    write_model(draft.proto, draft.skeleton, source, on_bytes=lambda *done: progress("preparing to simplify", *done))
+    progress("simplifying", 0, None)
+    try:
+        with Worker(_SECONDS) as worker:
+            worker.call(_run_onnxsim, str(source), str(target))
+    except WorkerError as error:
+        raise OnnxToolsError(
+            f"{label}: onnxsim failed: {str(error)[:400].rstrip('.')}. Leave out --simplify."
+        ) from error
+    source.unlink()
+    data_path(source).unlink(missing_ok=True)
+    simplified = Draft.of(load(target))
+    return Draft(_merge(draft.proto, simplified.proto), simplified.skeleton)
+
+
+def _run_onnxsim(source: str, target: str) -> None:
+    extras.require("onnxsim", "--simplify").simplify(source, output_path=target)
+
+
+def _merge(original: onnx.ModelProto, simplified: onnx.ModelProto) -> onnx.ModelProto:
+    """The original with onnxsim's nodes and weights, so that its metadata and declared shapes stay as they are."""
+    merged = onnx.ModelProto()
+    merged.CopyFrom(original)
+    merged.ir_version = simplified.ir_version
+    for field in ("opset_import", "functions"):
+        merged.ClearField(field)
+        getattr(merged, field).extend(getattr(simplified, field))
+    for part in ("node", "initializer", "sparse_initializer", "value_info", "input"):
+        merged.graph.ClearField(part)
+        getattr(merged.graph, part).extend(getattr(simplified.graph, part))
+    declared = {value.name: value for value in original.graph.input}
+    for value in merged.graph.input:
+        if value.name in declared:
+            value.CopyFrom(declared[value.name])
+    _restore_notes(original.graph, merged.graph)
+    return merged
+
+
+def _restore_notes(original: onnx.GraphProto, merged: onnx.GraphProto) -> None:
+    """Exporters record a node's module and source line in its metadata."""
+    noted = {
+        (node.op_type, *node.output): node
+        for graph in iter_graphs(original)
+        for node in graph.node
+        if node.metadata_props or node.doc_string
+    }
+    for graph in iter_graphs(merged) if noted else ():
+        for node in graph.node:
+            if before := noted.get((node.op_type, *node.output)):
+                del node.metadata_props[:]
+                node.MergeFrom(onnx.NodeProto(metadata_props=before.metadata_props))
+                if isinstance(before.doc_string, str) and before.doc_string:
+                    node.doc_string = before.doc_string
+
+
+def lost_defaults(before: Model, after: Model) -> list[str]:
+    """A warning if weights that a caller could override are gone. Before IR 4, listing them as inputs was a must."""
+    lost = {value.name for value in before.graph.declared_inputs} - {
+        value.name for value in after.graph.declared_inputs
+    }
+    if not lost or before.ir_version < 4:
+        return []
+    return [f"weights that were also inputs are now constants: {min(lost)!r}, {len(lost)} in all"]
+
+
+def measure(before: Model, after: Model) -> Simplification:
+    old, new = (Counter(node.operator for node in model.graph.iter_nodes()) for model in (before, after))
+    operators = {name: (old[name], new[name]) for name in sorted(old | new)}
+    return Simplification(operators, (old.total(), new.total()), (_file_bytes(before), _file_bytes(after)))
+
+
+def _file_bytes(model: Model) -> int:
+    return model.file_size + sum(file.nbytes for file in model.external_files)

@@ -1,0 +1,170 @@
+"""Writing an edited skeleton as a model. Weights go from file to file a piece at a time."""
+
+import os
+import re
+import tempfile
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx
+
+from onnxtools.errors import OnnxToolsError, WeightsError
+from onnxtools.formats import onnx_text, wire
+from onnxtools.formats.external import problem
+from onnxtools.formats.skeleton import Skeleton, iter_tensor_protos
+from onnxtools.model import Model, Tensor
+
+LARGEST_FILE = (1 << 31) - (1 << 16)
+"""protobuf parses under 2 GiB, and some of its readers stop a little short of that."""
+
+# A runtime can map a tensor only if it starts on a page, which Windows hands out in units of 64 KiB.
+_PAGE, _PAGE_FROM, _CACHE_LINE = 1 << 16, 1 << 20, 64
+_STORAGE_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data", "raw_data", "external_data")
+_TOKEN_BYTES, _INDEX_BYTES = 16, 8
+
+
+def data_path(model_path: Path) -> Path:
+    return model_path.with_name(f"{model_path.name}.data")
+
+
+def require_weights(model: Model) -> None:
+    """Raise `WeightsError` if a weight file is missing, short or refused."""
+    for file in model.external_files:
+        if reason := problem(file):
+            raise WeightsError(f"{model.path}: {reason}")
+
+
+def write_model(
+    proto: onnx.ModelProto,
+    skeleton: Skeleton,
+    path: Path,
+    *,
+    external: bool = False,
+    on_bytes: Callable[[int, int], None] = lambda done, total: None,
+) -> None:
+    """Write `proto`, whose cut and external tensors are those of `skeleton`. Stage `path`: this is not atomic.
+
+    The large tensors go to `data_path(path)` if `external` asks for it, if any tensor is external now, or if the model
+    is too large for one file.
+    """
+    result = onnx.ModelProto()
+    result.CopyFrom(proto)
+    stored = [(each, skeleton.tensor(each)) for each in iter_tensor_protos(result) if _is_elsewhere(each)]
+    total = sum(_size(tensor) for _, tensor in stored)
+    copy = _Copier(total, on_bytes)
+    for each, _ in stored:
+        for field in (*_STORAGE_FIELDS, "data_location"):
+            each.ClearField(field)
+    too_large = result.ByteSize() + total + _CACHE_LINE * len(stored) > LARGEST_FILE
+    if external or too_large or any(tensor.location is not None for _, tensor in stored):
+        stored = _write_weight_file(result, stored, data_path(path), copy)
+    with open(path, "wb") as file:
+        for piece in _serialize(result, stored):
+            file.write(piece) if isinstance(piece, bytes) else copy(piece, file)
+
+
+@contextmanager
+def binary_file(model: Model) -> Iterator[Path]:
+    """A file that a runtime can open: the model's own, or a copy of one that was piped in or is written as text."""
+    if model.path != "-" and os.path.isfile(model.path):
+        with open(model.path, "rb") as file:
+            head = file.read(wire.CUT_FROM * 16)
+        if model.format == "ort" or not onnx_text.recognise(head):
+            yield Path(model.path)
+            return
+    if model.format == "ort":
+        raise OnnxToolsError(f"{model.path}: an ORT-format model can't be run from a pipe. Give its file.")
+    skeleton = Skeleton(model)
+    with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder:
+        path = Path(folder, "model.onnx")
+        write_model(skeleton.proto(), skeleton, path)
+        yield path
+
+
+def _is_elsewhere(proto: onnx.TensorProto) -> bool:
+    return proto.data_location == onnx.TensorProto.EXTERNAL or Skeleton.is_cut(proto)
+
+
+def _size(tensor: Tensor) -> int:
+    if tensor.nbytes is None:
+        raise WeightsError(
+            f"tensor {tensor.name!r} is of type {tensor.dtype}, which can't be copied. Upgrade onnxtools."
+        )
+    return tensor.nbytes
+
+
+class _Copier:
+    def __init__(self, total: int, on_bytes: Callable[[int, int], None]) -> None:
+        self._done, self._total, self._on_bytes = 0, total, on_bytes
+
+    def __call__(self, tensor: Tensor, file: BinaryIO) -> None:
+        for piece in tensor.iter_bytes():
+            file.write(piece)
+            self._done += len(piece)
+            self._on_bytes(self._done, self._total)
+
+
+_Stored = tuple[onnx.TensorProto, Tensor]
+
+
+def _write_weight_file(model: onnx.ModelProto, stored: list[_Stored], path: Path, copy: _Copier) -> list[_Stored]:
+    """Returns the tensors that stay in the model: onnx loads no external data for a sparse initializer."""
+    sparse = {id(part): part for each in model.graph.sparse_initializer for part in (each.values, each.indices)}
+    moving = [pair for pair in stored if id(pair[0]) not in sparse]
+    if not moving:
+        return stored
+    try:
+        location = os.fsencode(path.name).decode()
+    except UnicodeDecodeError as error:
+        raise OnnxToolsError(f"{path.name} is not UTF-8, so a model can't name it. Choose another name.") from error
+    with open(path, "wb") as file:
+        for proto, tensor in moving:
+            size = _size(tensor)
+            file.write(bytes(-file.tell() % (_PAGE if size >= _PAGE_FROM else _CACHE_LINE)))
+            proto.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in (("location", location), ("offset", file.tell()), ("length", size)):
+                proto.external_data.add(key=key, value=str(value))
+            copy(tensor, file)
+    return [pair for pair in stored if id(pair[0]) in sparse]
+
+
+def _serialize(model: onnx.ModelProto, stored: Sequence[_Stored]) -> list[bytes | Tensor]:
+    """protobuf writes the model with a random token for each payload, and the tokens give way to the tensors."""
+    token = os.urandom(_TOKEN_BYTES)
+    for index, (proto, _) in enumerate(stored):
+        proto.raw_data = token + index.to_bytes(_INDEX_BYTES, "little")
+    data = model.SerializeToString()
+    places = [match.start() for match in re.finditer(re.escape(token), data)]
+    return _Splicer(data, places, [tensor for _, tensor in stored]).splice(0, len(data))
+
+
+class _Splicer:
+    """Each message around a payload states its own length, so those lengths are written anew."""
+
+    def __init__(self, data: bytes, places: Sequence[int], tensors: Sequence[Tensor]) -> None:
+        self._data, self._places, self._tensors = data, places, tensors
+
+    def splice(self, start: int, end: int) -> list[bytes | Tensor]:
+        data = self._data
+        if self._next_token(start) == start:
+            return [self._tensors[int.from_bytes(data[start + _TOKEN_BYTES : end], "little")]]
+        pieces: list[bytes | Tensor] = []
+        kept = position = start
+        token = self._next_token(start)
+        while token < end:
+            tag, length, body = wire._Scanner._header(data, position, position)
+            stop = body + length
+            if token < stop:
+                inner = self.splice(body, stop)
+                size = sum(len(piece) if isinstance(piece, bytes) else _size(piece) for piece in inner)
+                pieces += data[kept:position], wire.header(tag >> 3, size), *inner
+                kept, token = stop, self._next_token(stop)
+            position = stop
+        return [*pieces, data[kept:end]]
+
+    def _next_token(self, position: int) -> int:
+        index = bisect_left(self._places, position)
+        return self._places[index] if index < len(self._places) else len(self._data) + 1
