@@ -1,0 +1,78 @@
+"""Whether the infinities of a constant are there on purpose, told by what it holds and by what reads it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from onnxtools.model import Graph, Node
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_MOVING = _names(
+    "Cast CastLike Concat Expand Flatten Gather Identity Reshape Slice Squeeze Tile Transpose Trilu Unsqueeze"
+)
+_SELECTING = _names(
+    "Clip Equal Greater GreaterOrEqual IsInf Less LessOrEqual Max Min NonMaxSuppression Pad ScatterElements "
+    "ScatterND Where"
+)
+_ADDING = _names("Add Sum")
+_MULTIPLYING = _names(
+    "BatchNormalization Conv ConvTranspose Div Einsum FusedConv FusedGemm FusedMatMul GRU Gemm InstanceNormalization "
+    "LSTM LayerNormalization MatMul Mul PRelu RNN"
+)
+_SOFTMAX = _names("BiasSoftmax LogSoftmax Softmax")
+_MASK_INPUT = {
+    "Attention": 3,
+    "com.microsoft.Attention": 5,
+    "com.microsoft.GroupQueryAttention": 10,
+    "com.microsoft.MultiHeadAttention": 5,
+}
+# A mask is a few steps from its use. The limit keeps the work for each constant independent of the graph's size.
+_MOST_STEPS = 512
+
+
+class Readers:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    @cached_property
+    def _readers(self) -> dict[str, list[tuple[Node, int]]]:
+        readers = defaultdict(list)
+        for node in self._graph.iter_nodes():
+            for position, name in enumerate(node.inputs):
+                readers[name].append((node, position))
+        return readers
+
+    def is_deliberate(self, name: str, *, plain: bool, negative: bool, rank: int) -> bool:
+        """`plain` says that every other element is 0, and `negative` that every infinity is -Inf."""
+        operators = {node.op_type for node, _ in self._ends(name, _MOVING)}
+        if not negative:
+            return plain and bool(operators) and operators <= _SELECTING
+        if plain:
+            return not operators & _MULTIPLYING
+        # A bias by position may be folded into an attention mask. A layer's own bias has one axis.
+        ends = list(self._ends(name, _MOVING | _ADDING | {"Where", "Max"}))
+        return rank >= 2 and bool(ends) and all(_takes_mask(*end) for end in ends)
+
+    def _ends(self, name: str, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
+        """The nodes that use the values, past those that pass them on, with the position of the input."""
+        names, steps = [name], 0
+        for current in names:
+            for node, position in self._readers.get(current, ()) if current else ():
+                if (steps := steps + 1) > _MOST_STEPS:
+                    return
+                if node.op_type in ("Shape", "Size") or (node.op_type, position) == ("CastLike", 1):
+                    continue
+                if node.op_type in through:
+                    names += (output for output in node.outputs if output not in names)
+                else:
+                    yield node, position
+
+
+def _takes_mask(node: Node, position: int) -> bool:
+    return node.op_type in _SOFTMAX or _MASK_INPUT.get(node.operator) == position

@@ -1,0 +1,128 @@
+"""The versions that a model is stamped with, against the limits of a release."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from onnxtools.analysis.checking.findings import Fault, fault
+from onnxtools.analysis.checking.support import is_custom, newest_opset
+from onnxtools.analysis.checking.uses import Use, type_string
+from onnxtools.model import Model
+from onnxtools.versions import kernels
+from onnxtools.versions.onnx_releases import release_key
+from onnxtools.versions.runtime_releases import RuntimeRelease, runtime_releases
+
+# From the comments on `Version` in onnx.proto.
+_NEWEST_KNOWN_IR = 14
+_IR_OF_TYPE = {
+    "bfloat16": 4,
+    **dict.fromkeys(("optional", "sparse_tensor"), 8),
+    **dict.fromkeys(("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz"), 9),
+    **dict.fromkeys(("int4", "uint4"), 10),
+    "float4e2m1": 11,
+    "float8e8m0": 12,
+    **dict.fromkeys(("int2", "uint2"), 13),
+    **dict.fromkeys(("float6e2m3", "float6e3m2"), 14),
+}
+# Measured on their wheels: these releases read no ORT format but their own, and the others read every older one.
+_ONE_FORMAT_ONLY = (1, 8), (1, 13)
+
+
+class Stamps:
+    def __init__(self, model: Model, uses: list[Use]) -> None:
+        self._model, self._uses = model, uses
+        self._used = {node.domain for graph in model.iter_graphs() for node in graph.nodes}
+
+    def faults(self, release: RuntimeRelease) -> Iterator[Fault]:
+        """Each `fix` holds what would do in place of an upgrade, or nothing."""
+        model = self._model
+        if model.format == "ort":
+            yield from self._ort_format(release)
+        elif model.ir_version > release.max_ir:
+            message = f"reads IR versions up to {release.max_ir}, and the model has {model.ir_version}"
+            yield fault("ir-version", message, "ir_version", self._lower_ir(release))
+        for domain, opset in self._opsets.items():
+            judged = domain in ("", "ai.onnx.ml") or release.release in kernels.measured_releases()
+            if judged and opset > (newest := newest_opset(release, domain)):
+                name = domain or "ai.onnx"
+                message = f"supports {name} up to opset {newest}, and the model imports {opset}"
+                yield fault(
+                    "opset-version", message, f"opset_import {name!r}", self._lower_opset(domain, newest), domain
+                )
+
+    @cached_property
+    def _opsets(self) -> dict[str, int]:
+        """ORT format lists every domain of its writer, and only the used ones matter. In ONNX format, all do."""
+        model = self._model
+        imports = [*model.opsets.items(), *(pair for each in model.functions for pair in each.opsets.items())]
+        opsets: dict[str, int] = {}
+        for domain, opset in imports:
+            if not is_custom(domain) and (model.format == "onnx" or domain in self._used):
+                opsets[domain] = max(opset, opsets.get(domain, opset))
+        return opsets
+
+    def _ort_format(self, release: RuntimeRelease) -> Iterator[Fault]:
+        stored, own = self._model.ort_format_version or "", release.ort_format
+        convert = f"convert the ONNX model to ORT format with onnxruntime {release.release}"
+        if own is None:
+            yield fault("ort-format", "can't read ORT format", "ORT format version", "use the source ONNX model")
+            return
+        oldest = own if _ONE_FORMAT_ONLY[0] <= release_key(release.release) <= _ONE_FORMAT_ONLY[1] else 1
+        if stored not in map(str, range(oldest, own + 1)):
+            readable = f"version {own}" if oldest == own else f"versions up to {own}"
+            message = f"reads ORT format {readable}, and the model has {stored if stored.isdecimal() else repr(stored)}"
+            yield fault("ort-format", message, "ORT format version", convert)
+
+    def _lower_ir(self, release: RuntimeRelease) -> str:
+        if self._model.ir_version > _NEWEST_KNOWN_IR:
+            return f"export with IR version {release.max_ir}"
+        needed, feature = self._newest_feature
+        if needed <= release.max_ir:
+            return (
+                f"set ir_version to {release.max_ir}: the model uses nothing of a newer IR, so it can be stamped lower"
+            )
+        return f"export without {feature}, which came with IR version {needed}"
+
+    @cached_property
+    def _newest_feature(self) -> tuple[int, str]:
+        """Metadata and annotations don't count: a runtime that is older than they are skips them."""
+        return max(self._features(), default=(3, ""))
+
+    def _features(self) -> Iterator[tuple[int, str]]:
+        model, graphs = self._model, list(self._model.iter_graphs())
+        tensors = list(model.iter_tensors())
+        types: set[str | None] = {tensor.dtype.name for tensor in tensors}
+        types.update(each for use in self._uses for each in (*use.inputs, *use.outputs))
+        for graph in graphs:
+            types.update(type_string(value.type) for value in (*graph.declared_inputs, *graph.outputs))
+            if {tensor.name for tensor in graph.initializers} - {value.name for value in graph.declared_inputs}:
+                yield 4, "initializers that are not inputs"
+        for word in set(re.findall(r"\w+", " ".join(filter(None, types)))) & _IR_OF_TYPE.keys():
+            yield _IR_OF_TYPE[word], f"the type {word}"
+        if any(tensor.sparse for tensor in tensors):
+            yield 6, "sparse tensors"
+        for function in model.functions:
+            yield 8, "functions"
+            if any(function.attributes.values()):
+                yield 9, "default attributes of functions"
+            if function.overload:
+                yield 10, "overloaded functions"
+
+    def _lower_opset(self, domain: str, newest: int) -> str:
+        if domain not in self._used:
+            return f"set that import to {newest}: no node uses the domain, but the runtime checks it all the same"
+        if self._model.format == "onnx" and self._unchanged_since(domain, newest):
+            return f"set that import to {newest}: none of the model's operators has changed since"
+        return f"export at opset {newest} or lower"
+
+    def _unchanged_since(self, domain: str, opset: int) -> bool:
+        latest = runtime_releases()[-1]
+        if self._opsets[domain] > newest_opset(latest, domain):
+            return False
+        names = {node.op_type for graph in self._model.iter_graphs() for node in graph.nodes if node.domain == domain}
+        schemas = (
+            kernels.schema(kernels.measured_releases()[-1], domain, name, self._opsets[domain]) for name in names
+        )
+        return all(schema and schema.since <= opset for schema in schemas)

@@ -1,0 +1,59 @@
+"""Whether the weights are all there, as far as sizes tell. Nothing is read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnxtools.analysis.checking.findings import Fault, fault
+from onnxtools.formats import external
+from onnxtools.formats.payloads import Integers, Unavailable
+from onnxtools.model import Graph, Model, Tensor
+
+DAMAGED_FIX = "Download or export the model again."
+
+
+def iter_faults(model: Model) -> Iterator[Fault]:
+    for file in model.external_files:
+        if problem := external.problem(file):
+            cause, _, remedy = problem.rpartition(". ")
+            if not cause:
+                cause, remedy = problem.rstrip("."), "Move it there, and correct `location` in the model."
+            yield fault("weight-file", cause, f"file {file.location!r}", remedy, file.status)
+    graphs = list(model.iter_graphs())
+    read = {name for graph in graphs for node in graph.nodes for name in node.inputs}
+    read.update(value.name for graph in graphs for value in (*graph.outputs, *graph.declared_inputs))
+    for graph in graphs:
+        # A runtime drops unused initializers before it reads them.
+        unused = {tensor for tensor in graph.initializers if tensor.name not in read}
+        for name, tensor in iter_named(graph):
+            for part in () if tensor in unused else tensor.sparse or (tensor,):
+                if message := damage(part):
+                    yield fault("damaged-tensor", message, f"tensor {name!r}", DAMAGED_FIX)
+
+
+def iter_named(graph: Graph) -> Iterator[tuple[str, Tensor]]:
+    """A graph's own tensors. One in an attribute goes by the name of its node's output, which is what nodes read."""
+    yield from ((tensor.name, tensor) for tensor in graph.initializers)
+    for node in graph.nodes:
+        for attribute in node.attributes.values():
+            yield from (("".join(node.outputs[:1]), tensor) for tensor in attribute.tensors)
+
+
+def damage(tensor: Tensor) -> str | None:
+    """What is wrong with the stored size of a dense tensor, if anything."""
+    payload, dtype = tensor._payload, tensor.dtype
+    if dtype.kind == "unknown":
+        return None if dtype.number else "the tensor has no element type"
+    if isinstance(payload, Unavailable):
+        return f"the tensor can't be read: {payload.reason.rstrip('.')}"
+    if payload is None:
+        return None
+    unit, found, expected = "bytes", payload.nbytes, tensor.nbytes
+    # Strings and short lists of integers are in memory already.
+    if dtype.kind == "string":
+        unit, found, expected = "strings", sum(1 for _ in payload.read(tensor)), tensor.size
+    elif isinstance(payload, Integers):
+        found = sum(map(len, payload.read(tensor)))
+    if found is None or found == expected:
+        return None
+    return f"the tensor holds {found:,} {unit}, but {dtype} {list(tensor.shape)} takes {expected:,}"

@@ -1,0 +1,119 @@
+"""The distinct ways in which a model uses operators. A release is asked once about each, not about each node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from onnxtools.analysis.checking.structure import place
+from onnxtools.model import Model, Node, ValueType
+from onnxtools.shapes.facts import Fact
+from onnxtools.shapes.results import GraphShapes, ModelShapes, NodeShapes
+
+Types = tuple[str | None, ...]
+"""By position. "" is an omitted optional, and None an unknown type."""
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """The main graph, a subgraph, or a function's body as one call runs it."""
+
+    shapes: GraphShapes
+    opsets: Mapping[str, int]
+    function: str | None = None
+    skipped: bool = False
+    """Whether it is in a branch that its If is known not to take."""
+    folded: bool = False
+    """Whether that is because the condition is a constant, so that the runtime may drop the branch."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Use:
+    """Nodes of one operator with the same types, attribute names and simple attribute values."""
+
+    first: NodeShapes
+    opset: int | None
+    """None if the model doesn't import the domain."""
+    inputs: Types
+    outputs: Types
+    folded: bool
+    nodes: list[tuple[Node, str | None]] = field(default_factory=list)
+    """Each with the name of the function that it is in."""
+
+    @property
+    def node(self) -> Node:
+        return self.first.node
+
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(place(*each) for each in self.nodes))
+
+
+def type_string(value: ValueType | Fact | None) -> str | None:
+    """A type as the kernel table spells it, or None if a part of it is unknown."""
+    if value is None:
+        return None
+    dtype = value.dtype.name if value.dtype and value.dtype.number else None
+    if value.kind == "tensor":
+        return dtype
+    element = type_string(value.element)
+    match value.kind:
+        case "sparse_tensor":
+            return dtype and f"sparse_tensor({dtype})"
+        case "map":
+            return dtype and element and f"map({dtype},{element})"
+        case "sequence":
+            return element and f"seq({element})"
+        case "optional":
+            return element and f"optional({element})"
+    return None
+
+
+def list_bodies(shapes: ModelShapes) -> list[Body]:
+    model = shapes.model
+    imports = {(each.domain, each.name, each.overload): each.opsets for each in model.functions}
+    bodies, seen = [Body(shapes.graph, model.opsets)], set()
+    for body in bodies:
+        for each in body.shapes.nodes:
+            if each.nested is None:
+                continue
+            node, opsets, function = each.node, body.opsets, body.function
+            if (own := imports.get((node.domain, node.op_type, node.overload))) is not None:
+                # The runtime inlines a function, after which the model's opsets apply to its nodes.
+                opsets, function = {**own, **opsets}, node.op_type
+            for key, inner in each.nested.graphs.items():
+                skipped = each.nested.taken not in (None, key)
+                folded = skipped and all(fact and fact.value and None not in fact.value for fact in each.inputs)
+                if (mark := (inner, body.skipped or skipped, body.folded or folded)) not in seen:
+                    seen.add(mark)
+                    bodies.append(Body(inner, opsets, function, *mark[1:]))
+    return bodies
+
+
+def list_uses(model: Model, bodies: Iterable[Body]) -> list[Use]:
+    """Constants need no kernel, and calls of the model's functions are left out since their bodies are there."""
+    exempt = {("", "Constant", ""), *((each.domain, each.name, each.overload) for each in model.functions)}
+    uses: dict[object, Use] = {}
+    for body in bodies:
+        for each in body.shapes.nodes:
+            node = each.node
+            if (node.domain, node.op_type, node.overload) in exempt:
+                continue
+            inputs, outputs, opset = _types(each.inputs), _types(each.outputs), body.opsets.get(node.domain)
+            key = node.domain, node.op_type, opset, inputs, outputs, body.folded, _settings(node)
+            if key not in uses:
+                uses[key] = Use(each, opset, inputs, outputs, body.folded)
+            uses[key].nodes.append((node, body.function))
+    return list(uses.values())
+
+
+def _types(facts: Iterable[Fact | None]) -> Types:
+    return tuple(["" if fact is None else type_string(fact) for fact in facts])
+
+
+def _settings(node: Node) -> tuple[object, ...]:
+    if not node.attributes:
+        return ()
+    return tuple(
+        (name, each.value if each.kind in ("int", "string") else None) for name, each in node.attributes.items()
+    )
