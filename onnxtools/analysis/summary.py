@@ -1,0 +1,67 @@
+"""What `describe` reports."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from onnxtools.analysis.weights import iter_weights
+from onnxtools.formats.loader import ModelSource, as_model
+from onnxtools.model import Model
+from onnxtools.versions.onnx_releases import release_map
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """A model's counts. Its versions, inputs, outputs, metadata and weight files are on `model`."""
+
+    model: Model
+    opsets: Mapping[str, int]
+    """The default domain is "ai.onnx". An ORT file imports every domain of the runtime, so only those in use are kept."""
+    onnx_release: str | None
+    nodes: int
+    operators: Mapping[str, int]
+    """In the order of first use."""
+    parameters: int
+    weight_bytes: int | None
+    """None if a tensor of an unknown type doesn't state its size."""
+    weight_bytes_by_type: Mapping[str, int | None]
+    warnings: tuple[str, ...]
+
+
+def describe(model: ModelSource) -> Summary:
+    """Count a model's nodes, operators, parameters and weight bytes, without reading a weight."""
+    model = as_model(model)
+    operators = count_operators(model)
+    parameters = 0
+    by_type: dict[str, int | None] = {}
+    for weight in iter_weights(model):
+        parameters += weight.parameters
+        name = weight.tensor.dtype.name
+        by_type[name] = _add(by_type.get(name, 0), weight.nbytes)
+    releases = release_map()
+    release = releases.match(model.ir_version, model.opsets.get("", 1))
+    return Summary(
+        model=model,
+        opsets=named_opsets(model),
+        onnx_release=release.onnx_version if release else None,
+        nodes=operators.total(),
+        operators=dict(operators),
+        parameters=parameters,
+        weight_bytes=_add(*by_type.values()),
+        weight_bytes_by_type=dict(sorted(by_type.items(), key=lambda entry: -(entry[1] or 0))),
+        warnings=(*model.warnings, *releases.warnings),
+    )
+
+
+def count_operators(model: Model) -> Counter[str]:
+    return Counter(node.operator for node in model.graph.iter_nodes())
+
+
+def named_opsets(model: Model) -> dict[str, int]:
+    opsets = model.opsets
+    used = {"", *(node.domain for node in model.graph.iter_nodes())} if model.format == "ort" else opsets
+    return {domain or "ai.onnx": opsets[domain] for domain in sorted(opsets) if domain in used}
+
+
+def _add(*sizes: int | None) -> int | None:
+    return None if None in sizes else sum(filter(None, sizes))

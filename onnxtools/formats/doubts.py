@@ -1,0 +1,83 @@
+"""Warnings about a model that opens all the same. They need no operator schemas; `check` does the full job."""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import cache
+from itertools import chain
+
+from onnxtools import bundled
+from onnxtools.formats import external
+from onnxtools.model import Graph, Model, Node
+
+_MOST_FILES = 3
+_OPSET_COLUMNS = {"": "opset_version_ai_onnx", "ai.onnx.ml": "opset_version_ai_onnx_ml"}
+
+
+def iter_doubts(model: Model) -> Iterator[str]:
+    yield from _newer(model)
+    problems = [problem for problem in map(external.problem, model.external_files) if problem]
+    yield from problems[:_MOST_FILES]
+    if len(problems) > _MOST_FILES:
+        yield f"{len(problems) - _MOST_FILES:,} more weight files are missing, short or refused."
+    unknown = sorted({tensor.dtype.number for tensor in model.iter_tensors() if tensor.dtype.kind == "unknown"})
+    if unknown:
+        yield f"some tensors have an unknown element type ({', '.join(map(str, unknown[:5]))}) and can't be decoded."
+    if model.format == "onnx" and (fault := next(_faults(model), None)):
+        yield f"onnx's checker would reject this model: {fault}. `onnxtools check` tells more."
+
+
+@cache
+def _newest_release() -> dict[str, str]:
+    newest: dict[str, str] = json.loads(bundled.read_text("onnx-versions.json"))[-1]
+    return newest
+
+
+def _newer(model: Model) -> Iterator[str]:
+    newest, opsets = _newest_release(), model.opsets
+    newer = [f"IR {model.ir_version}"] if model.ir_version > int(newest["ir_version"]) else []
+    for domain, column in _OPSET_COLUMNS.items():
+        if opsets.get(domain, 0) > int(newest[column]):
+            newer.append(f"{domain} opset {opsets[domain]}".lstrip())
+    if newer:
+        yield f"the model is newer than ONNX {newest['onnx_version']} ({', '.join(newer)}); what is new may be left out."
+
+
+def _faults(model: Model) -> Iterator[str]:
+    if model.ir_version < 1:
+        yield "it has no IR version"
+    if not model.graph.name:
+        yield "its graph has no name"
+    for value in chain(model.graph.declared_inputs, model.graph.outputs):
+        if value.type is None or (value.type.kind == "tensor" and value.type.shape is None):
+            yield f"{value.name!r} has no {'shape' if value.type else 'type'}"
+    yield from _graph_faults(model.graph, model.opsets, ())
+
+
+def _graph_faults(graph: Graph, opsets: Mapping[str, int], outer: tuple[set[str], ...]) -> Iterator[str]:
+    known = {"", *(value.name for value in graph.declared_inputs), *(tensor.name for tensor in graph.initializers)}
+    for tensor in graph.initializers:
+        stored = tensor._payload.nbytes if tensor._payload else None
+        if stored is not None and stored < (tensor.nbytes or 0):
+            yield f"tensor {tensor.name!r} holds too few bytes for its shape"
+    for node in graph.nodes:
+        if node.domain not in opsets:
+            yield f"{_label(node)} is of a domain that the model does not import"
+        if not known.issuperset(node.inputs):
+            for name in node.inputs:
+                if not any(name in scope for scope in (known, *outer)):
+                    later = any(name in other.outputs for other in graph.nodes)
+                    yield f"{_label(node)} reads {name!r}, which {'a later node' if later else 'nothing'} produces"
+        if node.attributes:
+            for subgraph in node.iter_subgraphs():
+                yield from _graph_faults(subgraph, opsets, (known, *outer))
+        for name in node.outputs:
+            if name and name in known:
+                yield f"{name!r} is defined twice"
+            known.add(name)
+    for value in graph.outputs:
+        if not any(value.name in scope for scope in (known, *outer)):
+            yield f"nothing produces the output {value.name!r}"
+
+
+def _label(node: Node) -> str:
+    return f"{node.operator} node {node.name!r}" if node.name else f"a {node.operator} node"

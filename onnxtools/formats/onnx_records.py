@@ -1,0 +1,164 @@
+"""A parsed skeleton to the records of `onnxtools.model`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from onnxtools.formats import limits, schema
+from onnxtools.formats.encoding import Names, text
+from onnxtools.formats.onnx_tensors import TensorReader
+from onnxtools.formats.source import Source
+from onnxtools.formats.value_types import value_type
+from onnxtools.model import NOTHING, Attribute, Function, Graph, Model, Node, Value, canonical_domain, opset_versions
+
+__all__ = ["ATTRIBUTE_KINDS", "Origin", "read_model", "value_type"]
+
+ATTRIBUTE_KINDS = {
+    1: ("float", "f"),
+    2: ("int", "i"),
+    3: ("string", "s"),
+    4: ("tensor", "t"),
+    5: ("graph", "g"),
+    6: ("floats", "floats"),
+    7: ("ints", "ints"),
+    8: ("strings", "strings"),
+    9: ("tensors", "tensors"),
+    10: ("graphs", "graphs"),
+    11: ("sparse_tensor", "sparse_tensor"),
+    12: ("sparse_tensors", "sparse_tensors"),
+    13: ("type_proto", "tp"),
+    14: ("type_protos", "type_protos"),
+}
+"""For each `AttributeType`, our name for it and the field that holds its value."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    skeleton: bytes
+    tensors: TensorReader
+
+
+def read_model(path: str, source: Source, skeleton: bytes, warnings: tuple[str, ...] = ()) -> Model:
+    try:
+        proto = schema.parse("Model", skeleton)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise limits.past_limit("the nesting of subgraphs", limits.MAX_GRAPH_DEPTH) from error
+        raise limits.damaged("it is not valid protobuf") from error
+    _refuse_incomplete(proto)
+    tensors = TensorReader(source, path)
+    builder = _Builder(tensors)
+    graph = builder.graph(proto.graph)
+    functions = tuple(map(builder.function, proto.functions))
+    return Model(
+        path=path,
+        format="onnx",
+        file_size=source.size,
+        ir_version=proto.ir_version,
+        opset_import=_opset_import(proto),
+        producer_name=text(proto.producer_name),
+        producer_version=text(proto.producer_version),
+        domain=text(proto.domain),
+        model_version=proto.model_version,
+        doc_string=text(proto.doc_string),
+        metadata=builder.metadata(proto.metadata_props),
+        graph=graph,
+        functions=functions,
+        external_files=tensors.weight_files.records(),
+        warnings=warnings,
+        _origin=Origin(skeleton, tensors),
+    )
+
+
+def _refuse_incomplete(proto: Any) -> None:
+    """A file that is cut between two fields still parses. Writers put `opset_import` right after the graph."""
+    if not proto.HasField("graph"):
+        raise limits.truncated("it ends before the model's graph")
+    if proto.ir_version >= 3 and not (proto.opset_import or proto.metadata_props or proto.functions):
+        raise limits.truncated("it ends before `opset_import`, unless it was written without one")
+
+
+def _opset_import(proto: Any) -> tuple[tuple[str | None, int], ...]:
+    return tuple((text(each.domain) if each.HasField("domain") else None, each.version) for each in proto.opset_import)
+
+
+class _Builder:
+    def __init__(self, tensors: TensorReader) -> None:
+        self._tensors = tensors
+        self._name = Names().__getitem__
+        self._converters: dict[str, Callable[[Any], Any]] = {
+            "tensor": tensors.dense,
+            "sparse_tensor": tensors.sparse,
+            "graph": self.graph,
+            "type_proto": value_type,
+        }
+
+    def graph(self, proto: Any) -> Graph:
+        return Graph(
+            name=text(proto.name),
+            nodes=tuple(map(self._node, proto.node)),
+            declared_inputs=tuple(map(self._value, proto.input)),
+            outputs=tuple(map(self._value, proto.output)),
+            initializers=(
+                *map(self._tensors.dense, proto.initializer),
+                *map(self._tensors.sparse, proto.sparse_initializer),
+            ),
+            value_info=tuple(map(self._value, proto.value_info)),
+        )
+
+    def function(self, proto: Any) -> Function:
+        value_info = tuple(map(self._value, proto.value_info))
+        types = {value.name: value.type for value in value_info}
+        inputs, outputs = (
+            tuple(Value(name, types.get(name)) for name in map(self._name, names))
+            for names in (proto.input, proto.output)
+        )
+        return Function(
+            name=text(proto.name),
+            domain=canonical_domain(text(proto.domain)),
+            overload=text(proto.overload),
+            body=Graph(text(proto.name), tuple(map(self._node, proto.node)), inputs, outputs, (), value_info),
+            attributes={**dict.fromkeys(map(text, proto.attribute)), **self._attributes(proto.attribute_proto)},
+            opsets=opset_versions(_opset_import(proto)),
+        )
+
+    def metadata(self, entries: Any) -> Mapping[str, str]:
+        return {self._name(entry.key): self._name(entry.value) for entry in entries[:]}
+
+    def _value(self, proto: Any) -> Value:
+        return Value(self._name(proto.name), value_type(proto.type))
+
+    def _node(self, proto: Any) -> Node:
+        # Slicing a repeated field is about twice as fast as iterating over it.
+        name, attributes, metadata, domain = self._name, proto.attribute, proto.metadata_props, proto.domain
+        return Node(
+            name(proto.op_type),
+            canonical_domain(name(domain)) if domain else "",
+            text(proto.name),
+            tuple(map(name, proto.input[:])),
+            tuple(map(name, proto.output[:])),
+            self._attributes(attributes) if attributes else NOTHING,
+            self.metadata(metadata) if metadata else NOTHING,
+            text(proto.overload),
+        )
+
+    def _attributes(self, protos: Any) -> dict[str, Attribute]:
+        return {attribute.name: attribute for attribute in map(self._attribute, protos[:])}
+
+    def _attribute(self, proto: Any) -> Attribute:
+        name = self._name(proto.name)
+        kind, field = ATTRIBUTE_KINDS.get(proto.type) or _kind_by_content(proto)
+        if proto.ref_attr_name or not field:
+            return Attribute(name, kind, None, text(proto.ref_attr_name))
+        value, convert = getattr(proto, field), self._converters.get(kind.removesuffix("s"))
+        if kind.endswith("s"):
+            return Attribute(name, kind, tuple(map(convert, value) if convert else value[:]))
+        return Attribute(name, kind, convert(value) if convert else value)
+
+
+def _kind_by_content(proto: Any) -> tuple[str, str]:
+    """IR 1 did not record an attribute's type."""
+    present = {field.name for field, _ in proto.ListFields()}
+    return next((entry for entry in ATTRIBUTE_KINDS.values() if entry[1] in present), ("undefined", ""))

@@ -1,0 +1,79 @@
+"""An ONNX file as onnx's own `ModelProto`, without its large payloads: for the checker and for edits."""
+
+from collections.abc import Iterable, Iterator
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from onnxtools.errors import LoadError, OnnxToolsError
+from onnxtools.formats import limits, wire
+from onnxtools.formats.onnx_records import Origin, read_model
+from onnxtools.model import Model, Tensor
+
+
+class Skeleton:
+    def __init__(self, model: Model) -> None:
+        if not isinstance(model._origin, Origin):
+            raise OnnxToolsError(f"{model.path} is in ORT format, which can't be edited. Use its source ONNX model.")
+        self._path = model.path
+        self._origin = model._origin
+
+    def proto(self) -> onnx.ModelProto:
+        """A fresh copy with every field of the file. A payload that was cut leaves a marker in `external_data`."""
+        try:
+            return onnx.ModelProto.FromString(self._origin.skeleton)
+        except DecodeError as error:
+            raise LoadError(f"{self._path}: {limits.damaged('it is not valid protobuf')}") from error
+
+    def model(self, proto: onnx.ModelProto) -> Model:
+        """The records of an edited copy, whose cut and external tensors can still be read."""
+        return read_model(self._path, self._origin.tensors.source, proto.SerializeToString())
+
+    @staticmethod
+    def is_cut(proto: onnx.TensorProto) -> bool:
+        return any(entry.key == wire.CUT for entry in proto.external_data)
+
+    def tensor(self, proto: onnx.TensorProto) -> Tensor:
+        """Any tensor of the skeleton, or a copy of one: cut, external or inline."""
+        try:
+            return self._origin.tensors.dense(proto)
+        except limits.UnreadableError as error:
+            raise LoadError(f"{self._path}: {error}") from error
+
+
+def iter_tensor_protos(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every TensorProto, wherever it is. A sparse tensor gives its values and its indices."""
+    yield from _in_graph(model.graph)
+    for training in model.training_info:
+        yield from _in_graph(training.initialization)
+        yield from _in_graph(training.algorithm)
+    for function in model.functions:
+        yield from _in_attributes(function.attribute_proto)
+        for node in function.node:
+            yield from _in_attributes(node.attribute)
+
+
+def _in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    yield from _in_sparse(graph.sparse_initializer)
+    for node in graph.node:
+        if node.attribute:
+            yield from _in_attributes(node.attribute)
+
+
+def _in_sparse(tensors: Iterable[onnx.SparseTensorProto]) -> Iterator[onnx.TensorProto]:
+    for sparse in tensors:
+        yield from (getattr(sparse, part) for part in ("values", "indices") if sparse.HasField(part))
+
+
+def _in_attributes(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+    for attribute in attributes:
+        if attribute.HasField("t"):
+            yield attribute.t
+        yield from attribute.tensors
+        yield from _in_sparse([attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else [])
+        yield from _in_sparse(attribute.sparse_tensors)
+        if attribute.HasField("g"):
+            yield from _in_graph(attribute.g)
+        for graph in attribute.graphs:
+            yield from _in_graph(graph)
