@@ -59,7 +59,7 @@ def _as_numbers(chunk: NDArray[Any], kind: str) -> NDArray[Any]:
 
 
 class _Running:
-    """Merges chunks by the pairwise update of Chan, Golub and LeVeque, which doesn't cancel as a sum of squares does."""
+    """Merges chunks by the pairwise update of Chan, Golub and LeVeque, which unlike a sum of squares won't cancel."""
 
     def __init__(self) -> None:
         self.count = self.zeros = self.nans = self.infs = self.finite = 0

@@ -1,0 +1,134 @@
+"""`analyze`: where a model's compute and memory go, worked out from shapes alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from onnxtools.analysis.costs.counting import Count, MacCounter
+from onnxtools.analysis.costs.memory import Memory
+from onnxtools.analysis.costs.module_names import ModulePath, module_paths
+from onnxtools.analysis.costs.modules import module_tree
+from onnxtools.analysis.costs.ownership import Ownership, assign_weights
+from onnxtools.analysis.costs.results import Analysis, NodeCost, OperatorCost, Totals, Uncounted, ValueCost
+from onnxtools.analysis.costs.sampling import Sample
+from onnxtools.analysis.costs.tally import Ledger
+from onnxtools.formats.loader import ModelSource, as_model
+from onnxtools.model import Dim
+from onnxtools.shapes.facts import Fact, Shape, total
+from onnxtools.shapes.inference import infer
+from onnxtools.shapes.results import ModelShapes
+
+
+def analyze(
+    model: ModelSource,
+    *,
+    dims: Mapping[str, int] | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+) -> Analysis:
+    """Count MACs, parameters and memory, without running the model and without its weights.
+
+    `dims` binds named dims and `input_shapes` sets inputs. Raises `OnnxToolsError` for a name that the model lacks, and
+    for sizes that its graph can't take.
+    """
+    shapes = infer(as_model(model), dims=dims, input_shapes=input_shapes)
+    if dims or input_shapes:
+        shapes.raise_conflict()
+    return measure(shapes)
+
+
+def measure(shapes: ModelShapes) -> Analysis:
+    """The costs that follow from a finished shape pass. A node that can't run on its shapes is left uncounted."""
+    return _Measurement(shapes).result()
+
+
+class _Measurement:
+    def __init__(self, shapes: ModelShapes) -> None:
+        self._shapes = shapes
+        self._sample = Sample(shapes)
+        self._counter = MacCounter()
+        self._counts: list[Count] = self._counter.count(shapes.graph)
+        self._nodes = [count.shapes.node for count in self._counts]
+        self._weights: Ownership = assign_weights(shapes.model, self._nodes)
+        self._ledger = Ledger(self._counts, self._weights.by_node, self._sample)
+        self._memory = Memory(self._sample)
+        self._timeline = self._memory.timeline(shapes.graph)
+        self._shown_shapes: dict[Shape | None, tuple[Dim, ...] | None] = {None: None}
+
+    def result(self) -> Analysis:
+        model, graph = self._shapes.model, self._shapes.graph
+        by_node = module_paths(graph)
+        paths = [by_node.get(node, ()) for node in self._nodes]
+        outputs = zip(model.graph.outputs, graph.outputs, strict=True)
+        return Analysis(
+            model=model,
+            totals=self._totals(),
+            inputs=tuple(self._value(each.name, graph.facts[each.name]) for each in model.graph.inputs),
+            outputs=tuple(self._value(each.name, fact) for each, fact in outputs),
+            operators=self._operators(),
+            modules=module_tree(paths, self._ledger, self._weights.unused),
+            nodes=tuple(self._node_costs(paths)),
+            uncounted=tuple(Uncounted(each.shapes.node, each.reason) for each in self._counts if each.reason),
+            dims=dict(self._shapes.dims),
+            sample_dims=dict(self._sample.dims),
+            warnings=tuple(dict.fromkeys(self._warnings())),
+        )
+
+    def _warnings(self) -> Iterator[str]:
+        yield from self._shapes.model.warnings
+        yield from self._shapes.warnings
+        for conflict in self._shapes.conflicts[:1]:
+            yield f"the graph can't run as it stands. {conflict}."
+        for operator in self._counter.assumed_free:
+            yield f"operator {operator} is unknown. It has at most one input and no weights, so it counts as 0 MACs."
+
+    def _totals(self) -> Totals:
+        whole, memory, peak = self._ledger.whole, self._memory, max(self._timeline)
+        parameters = whole.parameters + self._weights.unused
+        _, macs, formula, at_least, share = self._ledger.fields(parameters, whole.macs, whole.complete)
+        return Totals(
+            parameters,
+            macs,
+            str(macs) if macs is not None and self._shapes.free_dims else formula,
+            at_least,
+            share,
+            macs_counted=sum(each.macs for each in self._counts if isinstance(each.macs, int)),
+            weight_bytes=self._weights.nbytes,
+            peak_activation_bytes=None if memory.unsized or memory.sampled else peak,
+            peak_live_bytes=peak,
+            unsized_tensors=memory.unsized,
+        )
+
+    def _value(self, name: str, fact: Fact) -> ValueCost:
+        nbytes = self._memory.nbytes(fact)
+        return ValueCost(name, fact.type, None if nbytes is None else self._ledger.amount(nbytes))
+
+    def _operators(self) -> tuple[OperatorCost, ...]:
+        groups: dict[str, list[int]] = {}
+        for index, node in enumerate(self._nodes):
+            groups.setdefault(node.operator, []).append(index)
+        costs = [OperatorCost(*self._ledger.group_fields(each), name, len(each)) for name, each in groups.items()]
+        costs.sort(key=lambda cost: (-(cost.share or 0), cost.macs == 0, -cost.parameters, -cost.count, cost.name))
+        return tuple(costs)
+
+    def _node_costs(self, paths: Sequence[ModulePath]) -> Iterator[NodeCost]:
+        live = {each.node: size for each, size in zip(self._shapes.graph.nodes, self._timeline[1:], strict=True)}
+        for count, parameters, path in zip(self._counts, self._weights.by_node, paths, strict=True):
+            shapes = count.shapes
+            nbytes = total([self._memory.nbytes(fact) for fact in shapes.outputs if fact])
+            yield NodeCost(
+                *self._ledger.fields(parameters, count.macs, count.reason is None),
+                shapes.node,
+                path,
+                tuple(map(self._shown_shape, shapes.inputs)),
+                tuple(map(self._shown_shape, shapes.outputs)),
+                None if nbytes is None else self._ledger.amount(nbytes),
+                live.get(shapes.node),
+            )
+
+    def _shown_shape(self, fact: Fact | None) -> tuple[Dim, ...] | None:
+        if fact is None:
+            return None
+        if fact.shape not in self._shown_shapes:
+            value_type = fact.type
+            self._shown_shapes[fact.shape] = value_type and value_type.shape
+        return self._shown_shapes[fact.shape]

@@ -1,0 +1,139 @@
+"""Adding up MACs through branches, loops and function calls."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from onnxtools.analysis.costs.operands import UncountableError
+from onnxtools.analysis.costs.rules import own_macs
+from onnxtools.shapes.facts import Cause
+from onnxtools.shapes.formulas import Size, maximum
+from onnxtools.shapes.results import GraphShapes, Nested, NodeShapes
+
+
+@dataclass(slots=True, eq=False)
+class Count:
+    """What a node adds to the total."""
+
+    shapes: NodeShapes
+    macs: Size = 0
+    reason: str | None = None
+    """Why `macs` is only a part."""
+
+
+def add_up(sizes: Iterable[Size]) -> Size:
+    # Layers repeat, and adding a formula costs far more than counting it.
+    return sum(size * times for size, times in Counter(sizes).items())
+
+
+def is_call(shapes: NodeShapes) -> bool:
+    """Whether the node calls one of the model's functions."""
+    nested = shapes.nested
+    return nested is not None and ("function" in nested.graphs or not (nested.graphs or _has_subgraphs(shapes)))
+
+
+def _has_subgraphs(shapes: NodeShapes) -> bool:
+    return next(shapes.node.iter_subgraphs(), None) is not None
+
+
+class MacCounter:
+    def __init__(self) -> None:
+        self.assumed_free: dict[str, None] = {}
+        """The unknown operators that were taken to have no MACs."""
+        self._bodies: dict[GraphShapes, tuple[Size, str | None]] = {}
+
+    def count(self, graph: GraphShapes) -> list[Count]:
+        """Every node, each followed by those of its subgraphs. A function's body is part of the call's count."""
+        conflicts = {conflict.node: str(conflict) for conflict in graph.conflicts}
+        counts = []
+        for shapes in graph.nodes:
+            count = Count(shapes, reason=conflicts.get(shapes.node))
+            counts.append(count)
+            if shapes.nested and is_call(shapes):
+                self._count_call(count, shapes.nested)
+                continue
+            if count.reason is None:
+                self._count_operator(count)
+            if shapes.nested:
+                counts += self._count_subgraphs(count, shapes.nested)
+        return counts
+
+    def _count_operator(self, count: Count) -> None:
+        try:
+            macs = own_macs(count.shapes)
+        except UncountableError as error:
+            count.reason = str(error)
+            return
+        if macs is None:
+            self.assumed_free[count.shapes.node.operator] = None
+        else:
+            count.macs = macs
+
+    def _count_call(self, call: Count, nested: Nested) -> None:
+        body = nested.graphs.get("function")
+        if body is None:
+            call.reason = str(nested.cause or Cause(call.shapes.node, "what it runs is unknown"))
+            return
+        if body not in self._bodies:
+            counts = self.count(body)
+            self._bodies[body] = _total(counts), next((each.reason for each in counts if each.reason), None)
+        call.macs, reason = self._bodies[body]
+        call.reason = call.reason or reason
+
+    def _count_subgraphs(self, owner: Count, nested: Nested) -> list[Count]:
+        graphs = {name: self.count(graph) for name, graph in nested.graphs.items()}
+        counts = [count for each in graphs.values() for count in each]
+        if not graphs:
+            owner.reason = owner.reason or str(nested.cause or Cause(owner.shapes.node, "what it runs is unknown"))
+        elif owner.shapes.node.operator == "If" and nested.cause is None:
+            _choose_branch(owner, graphs, nested.taken)
+        elif nested.unrolled:
+            _sum_trips(counts, map(self.count, nested.unrolled))
+        else:
+            _repeat(owner, counts, nested)
+        return counts
+
+
+def _total(counts: list[Count]) -> Size:
+    return add_up(count.macs for count in counts)
+
+
+def _choose_branch(owner: Count, branches: dict[str, list[Count]], taken: str | None) -> None:
+    chosen = taken
+    if taken is None:
+        totals = {name: _total(counts) for name, counts in branches.items()}
+        largest = maximum(*totals.values())
+        chosen = next((name for name, total in totals.items() if total == largest), None)
+        if chosen is None:
+            # Which branch is larger depends on the free dims, so no node of either can be given its part.
+            owner.macs = largest
+    for name, counts in branches.items():
+        for count in counts if name != chosen else ():
+            count.macs = 0
+            if taken is not None:
+                count.reason = None
+
+
+def _sum_trips(body: list[Count], trips: Iterable[list[Count]]) -> None:
+    by_node = {count.shapes.node: count for count in body}
+    for count in body:
+        count.macs, count.reason = 0, None
+    for trip in trips:
+        for each in trip:
+            # In a function, each trip has its own copies of the nodes that refer to the call's attributes.
+            count = by_node.get(each.shapes.node, body[0])
+            count.macs, count.reason = count.macs + each.macs, count.reason or each.reason
+
+
+def _repeat(owner: Count, body: list[Count], nested: Nested) -> None:
+    for count in body:
+        if nested.trips == 0:
+            count.macs, count.reason = 0, None
+        elif nested.trips is not None:
+            count.macs = count.macs * nested.trips
+        elif count.macs != 0 or count.reason:
+            cause = str(nested.cause or Cause(owner.shapes.node, "its trip count is unknown"))
+            count.macs, count.reason = 0, count.reason or cause
+            owner.reason = owner.reason or cause

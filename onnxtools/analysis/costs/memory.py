@@ -1,0 +1,88 @@
+"""The bytes of activations that are alive at each node, without in-place reuse."""
+
+from __future__ import annotations
+
+from onnxtools.analysis.costs.counting import is_call
+from onnxtools.analysis.costs.sampling import Sample
+from onnxtools.shapes.facts import Extent, Fact
+from onnxtools.shapes.results import GraphShapes, NodeShapes
+
+
+class Memory:
+    """A value is alive from the node that makes it to its last reader, and a graph's output until the end."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.unsized = 0
+        """The number of tensors that were left out because their size is unknown."""
+        self.sampled = False
+        """Whether any size depends on free dims."""
+        self._sample = sample
+        self._sizes: dict[object, Extent] = {}
+        self._reads: dict[GraphShapes, frozenset[str]] = {}
+        self._peaks: dict[GraphShapes, int] = {}
+
+    def nbytes(self, fact: Fact) -> Extent:
+        if fact.kind != "tensor" or fact.dtype is None:
+            return fact.nbytes
+        key = fact.dtype.number, fact.shape
+        if key not in self._sizes:
+            self._sizes[key] = fact.nbytes
+        return self._sizes[key]
+
+    def timeline(self, graph: GraphShapes, *, owns_inputs: bool = True) -> list[int]:
+        """The live bytes before the first node, and then while each node runs."""
+        last_read = {name: step for step, each in enumerate(graph.nodes, 1) for name in self._node_reads(each)}
+        last_read.update((value.name, len(graph.nodes)) for value in graph.graph.outputs)
+        freed = [0] * (len(graph.nodes) + 1)
+
+        def allocate(name: str, fact: Fact | None, step: int) -> int:
+            size = self._number(fact) if fact else 0
+            freed[max(last_read.get(name, step), step)] += size
+            return size
+
+        inputs = graph.graph.inputs if owns_inputs else ()
+        live = sum(allocate(value.name, graph.facts.get(value.name), 0) for value in inputs)
+        timeline = [live]
+        for step, each in enumerate(graph.nodes, 1):
+            live -= freed[step - 1]
+            made = 0
+            # A Constant is stored in the file, as an initializer is.
+            if each.node.op_type != "Constant" or each.node.domain:
+                for name, fact in zip(each.node.outputs, each.outputs, strict=False):
+                    made += allocate(name, fact, step)
+            timeline.append(live + (max(made, self._inner_peak(each)) if each.nested else made))
+            live += made
+        return timeline
+
+    def _number(self, fact: Fact) -> int:
+        size = self.nbytes(fact)
+        if size is None:
+            self.unsized += 1
+            return 0
+        self.sampled |= not isinstance(size, int)
+        return self._sample.number(size)
+
+    def _inner_peak(self, owner: NodeShapes) -> int:
+        nested = owner.nested
+        if nested is None or nested.trips == 0:
+            return 0
+        self.unsized += not nested.graphs
+        graphs = nested.unrolled or [graph for name, graph in nested.graphs.items() if nested.taken in (None, name)]
+        for graph in graphs:
+            if graph not in self._peaks:
+                # A function's inputs are the caller's own tensors.
+                self._peaks[graph] = max(self.timeline(graph, owns_inputs=not is_call(owner)))
+        return max((self._peaks[graph] for graph in graphs), default=0)
+
+    def _node_reads(self, shapes: NodeShapes) -> tuple[str, ...]:
+        if shapes.nested is None or is_call(shapes):
+            return shapes.node.inputs
+        outer = (name for graph in shapes.nested.graphs.values() for name in self._outer_reads(graph))
+        return (*shapes.node.inputs, *outer)
+
+    def _outer_reads(self, graph: GraphShapes) -> frozenset[str]:
+        if graph not in self._reads:
+            read = {name for each in graph.nodes for name in self._node_reads(each)}
+            read.update(value.name for value in graph.graph.outputs)
+            self._reads[graph] = frozenset(read - graph.facts.keys())
+        return self._reads[graph]

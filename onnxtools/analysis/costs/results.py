@@ -1,0 +1,104 @@
+"""What `analyze` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from onnxtools.model import Dim, Model, Node, ValueType
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """Parameters and MACs. A formula is a Python integer expression in the names of the free dims."""
+
+    parameters: int
+    macs: int | None
+    """None if the MACs depend on free dims, or if some could not be counted."""
+    macs_formula: str | None
+    """Set if the MACs depend on free dims and all were counted."""
+    macs_at_least: int | str | None
+    """Set if some could not be counted: the rest, as a number or a formula."""
+    share: float | None
+    """The part of the model's counted MACs, from 0 to 1, at `Analysis.sample_dims`. None if the model has none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Totals(Cost):
+    """The whole model. While any dim is free, even MACs that don't depend on it are also given as a formula."""
+
+    macs_counted: int
+    """The sum over the nodes whose MACs are a known number."""
+    weight_bytes: int
+    peak_activation_bytes: int | None
+    """None if a tensor's size is unknown or depends on free dims."""
+    peak_live_bytes: int
+    """The largest `NodeCost.live_bytes`: the peak over the tensors of known size, at `Analysis.sample_dims`."""
+    unsized_tensors: int
+    """How many tensors `peak_live_bytes` leaves out because their size is unknown."""
+
+
+@dataclass(frozen=True, slots=True)
+class ValueCost:
+    """An input or an output, with its inferred type."""
+
+    name: str
+    type: ValueType | None
+    nbytes: int | str | None
+
+
+@dataclass(frozen=True, slots=True)
+class OperatorCost(Cost):
+    name: str
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class NodeCost(Cost):
+    """What a node adds to the totals: nothing in a branch that isn't counted, and every trip in a loop's body."""
+
+    node: Node
+    module: tuple[str, ...]
+    input_shapes: tuple[tuple[Dim, ...] | None, ...]
+    output_shapes: tuple[tuple[Dim, ...] | None, ...]
+    output_bytes: int | str | None
+    live_bytes: int | None
+    """The activations of known size that are alive while it runs, at `Analysis.sample_dims`. None in a subgraph."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleCost(Cost):
+    """A module, or several alike that are folded into one. Its figures are the sums over all of them."""
+
+    name: str
+    repeats: int
+    children: tuple[ModuleCost, ...]
+    """Their figures add up to this module's. The nodes that are in none of its submodules form a last child."""
+    node_indices: tuple[int, ...]
+    """For a module without children, its positions in `Analysis.nodes`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Uncounted:
+    node: Node
+    reason: str
+    """The first cause, which may lie at an earlier node or an input."""
+
+
+@dataclass(frozen=True, slots=True)
+class Analysis:
+    model: Model
+    totals: Totals
+    inputs: tuple[ValueCost, ...]
+    outputs: tuple[ValueCost, ...]
+    operators: tuple[OperatorCost, ...]
+    """The costliest first."""
+    modules: tuple[ModuleCost, ...]
+    nodes: tuple[NodeCost, ...]
+    """In execution order, each followed by the nodes of its subgraphs."""
+    uncounted: tuple[Uncounted, ...]
+    dims: Mapping[str, int]
+    """The named dims that are bound, by name or through an input's shape."""
+    sample_dims: Mapping[str, int]
+    """The dims that are free, each with the size at which shares and live bytes are worked out."""
+    warnings: tuple[str, ...]

@@ -1,0 +1,59 @@
+"""Sums over groups of nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnxtools.analysis.costs.counting import Count, add_up
+from onnxtools.analysis.costs.sampling import Sample
+from onnxtools.shapes.formulas import Size
+
+CostFields = tuple[int, int | None, str | None, int | str | None, float | None]
+"""The fields of `Cost`, in order."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    parameters: int
+    macs: Size
+    complete: bool
+
+
+class Ledger:
+    """Each node's parameters and MACs, by position."""
+
+    def __init__(self, counts: Sequence[Count], parameters: Sequence[int], sample: Sample) -> None:
+        self._counts, self._parameters, self._sample = counts, parameters, sample
+        self._texts: dict[Size, str] = {}
+        self.whole = self.tally(range(len(counts)))
+        self._whole_number = sample.number(self.whole.macs)
+
+    def tally(self, indices: Sequence[int]) -> Tally:
+        counts = [self._counts[index] for index in indices]
+        parameters = sum(self._parameters[index] for index in indices)
+        return Tally(parameters, add_up(each.macs for each in counts), not any(each.reason for each in counts))
+
+    def has_macs(self, index: int) -> bool:
+        return self._counts[index].macs != 0 or self._counts[index].reason is not None
+
+    def amount(self, size: Size) -> int | str:
+        """A number, or a formula's text."""
+        if isinstance(size, int):
+            return size
+        if size not in self._texts:
+            self._texts[size] = str(size)
+        return self._texts[size]
+
+    def fields(self, parameters: int, macs: Size, complete: bool) -> CostFields:
+        amount = self.amount(macs)
+        share = min(self._sample.number(macs), self._whole_number) / self._whole_number if self._whole_number else None
+        if not complete:
+            return parameters, None, None, amount, share
+        if isinstance(amount, str):
+            return parameters, None, amount, None, share
+        return parameters, amount, None, None, share
+
+    def group_fields(self, indices: Sequence[int]) -> CostFields:
+        tally = self.tally(indices)
+        return self.fields(tally.parameters, tally.macs, tally.complete)

@@ -1,0 +1,1 @@
+"""Looking into a graph: typed listings, lookup by name, and what its pictures show."""

@@ -1,0 +1,57 @@
+"""Finding nodes and values by name or glob."""
+
+from __future__ import annotations
+
+import difflib
+import fnmatch
+import heapq
+import re
+from collections.abc import Iterable
+
+from onnxtools.analysis.inspecting.wiring import Definition, Wiring
+from onnxtools.model import Node
+
+Found = Node | Definition
+
+_SUGGESTIONS, _CANDIDATES, _COMPARED_LENGTH = 5, 200, 200
+
+
+class Names:
+    def __init__(self, wiring: Wiring) -> None:
+        self._named: dict[str, list[Found]] = {}
+        everything: list[Found] = [*wiring.graphs, *wiring.definitions]
+        for each in everything:
+            if each.name:
+                self._named.setdefault(each.name, []).append(each)
+
+    def find_all(self, names: Iterable[str]) -> tuple[list[Found], dict[str, tuple[str, ...]]]:
+        """What the names stand for, each once, and the nearest names to those that stand for nothing."""
+        matches = {name: self._find(name) for name in names}
+        found = dict.fromkeys(each for group in matches.values() for each in group)
+        return list(found), {name: self._nearest(name) for name, group in matches.items() if not group}
+
+    def _find(self, name: str) -> list[Found]:
+        # A name may itself start with "%" or hold "*" and "[", so the literal readings come first.
+        spellings = name, name.removeprefix("%")
+        for spelling in spellings:
+            if spelling in self._named:
+                return self._named[spelling]
+        glob = re.compile("|".join(map(fnmatch.translate, spellings)))
+        return [each for known, group in self._named.items() if glob.match(known) for each in group]
+
+    def _nearest(self, name: str) -> tuple[str, ...]:
+        wanted = name.removeprefix("%").strip("*").casefold()[-_COMPARED_LENGTH:]
+        pieces = {wanted[start : start + 3] for start in range(max(len(wanted) - 2, 1))}
+
+        def overlap(known: str) -> tuple[int, int]:
+            return sum(map(known.casefold().__contains__, pieces)), -abs(len(known) - len(wanted))
+
+        def likeness(known: str) -> float:
+            folded = known.casefold()[-_COMPARED_LENGTH:]
+            return difflib.SequenceMatcher(None, wanted, folded).ratio() + (wanted in folded)
+
+        # difflib is too slow to try on every name of a large graph.
+        candidates = heapq.nlargest(_CANDIDATES, self._named, key=overlap)
+        scores = {known: likeness(known) for known in candidates}
+        best = heapq.nlargest(_SUGGESTIONS, scores, key=scores.__getitem__)
+        return tuple(known for known in best if scores[known] >= 0.5) or tuple(best)

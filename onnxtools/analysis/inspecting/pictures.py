@@ -1,0 +1,73 @@
+"""What a picture of a graph shows: boxes and the arrows between them, with nothing about how they are drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from onnxtools.analysis.costs.analysis import measure
+from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost
+from onnxtools.analysis.inspecting.typed_graphs import typed_graphs
+from onnxtools.analysis.inspecting.wiring import Definition, Wiring
+from onnxtools.model import Node, Value
+from onnxtools.shapes.results import ModelShapes
+
+
+@dataclass(slots=True, eq=False)
+class Box:
+    """A "group" is a run of nodes or modules. A "stub" is a value whose other end is not in the picture."""
+
+    kind: Literal["node", "module", "group", "input", "output", "weight", "stub"]
+    nodes: list[Node] = field(default_factory=list)
+    value: Value | None = None
+    module: ModuleCost | None = None
+    costs: list[Cost] = field(default_factory=list)
+    weights: list[Value] = field(default_factory=list)
+    """The stored tensors that a node reads."""
+    inside: tuple[ModuleCost, ...] = ()
+    """The modules that are drawn around it, outermost first."""
+    focus: bool = False
+
+
+@dataclass(slots=True)
+class Picture:
+    title: str
+    boxes: list[Box] = field(default_factory=list)
+    arrows: dict[tuple[Box, Box], list[Value]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, box: Box) -> Box:
+        self.boxes.append(box)
+        return box
+
+    def connect(self, source: Box, target: Box, value: Value) -> None:
+        if source is not target:
+            self.arrows.setdefault((source, target), []).append(value)
+
+
+class Scene:
+    """A model's wiring, types and costs, which every kind of picture draws on."""
+
+    def __init__(self, shapes: ModelShapes) -> None:
+        self.model = shapes.model
+        self.analysis: Analysis = measure(shapes)
+        self.wiring = Wiring(shapes.model)
+        self.costs: Mapping[Node, NodeCost] = {cost.node: cost for cost in self.analysis.nodes}
+        self._graphs = typed_graphs(shapes)
+
+    def value(self, definition: Definition) -> Value:
+        return Value(definition.name, self._graphs[definition.graph].types.get(definition.name))
+
+    def node_box(self, node: Node) -> Box:
+        weights = [self.value(each) for each in self.wiring.reads[node] if is_stored(each)]
+        return Box("node", [node], costs=[self.costs[node]] if node in self.costs else [], weights=weights)
+
+    def sources(self, nodes: Iterable[Node]) -> Sequence[Definition]:
+        """What the nodes read, without the stored tensors."""
+        return [each for node in nodes for each in self.wiring.reads[node] if not is_stored(each)]
+
+
+def is_stored(definition: Definition) -> bool:
+    producer = definition.producer
+    return definition.initializer is not None or (producer is not None and producer.operator == "Constant")

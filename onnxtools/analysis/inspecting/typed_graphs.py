@@ -1,0 +1,55 @@
+"""The shape pass's results, by the model's own graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from onnxtools.model import Graph, Node, ValueType
+from onnxtools.shapes.results import GraphShapes, ModelShapes
+
+
+@dataclass(frozen=True, slots=True)
+class TypedGraph:
+    nodes: tuple[Node, ...]
+    """In execution order."""
+    types: Mapping[str, ValueType | None]
+    """Of the graph's own values. In a function, what all its calls have in common."""
+
+
+def typed_graphs(shapes: ModelShapes) -> dict[Graph, TypedGraph]:
+    """Every graph of the model. One that the pass never entered has only its declared types."""
+    visits: dict[Graph, list[GraphShapes]] = {}
+    seen, pending = {shapes.graph}, [shapes.graph]
+    while pending:
+        visit = pending.pop()
+        visits.setdefault(visit.graph, []).append(visit)
+        inner = {graph for each in visit.nodes if each.nested for graph in each.nested.graphs.values()} - seen
+        seen |= inner
+        pending += inner
+    return {graph: _typed(graph, visits.get(graph, [])) for graph in shapes.model.iter_graphs()}
+
+
+def _typed(graph: Graph, visits: list[GraphShapes]) -> TypedGraph:
+    if not visits:
+        types = {value.name: value.type for value in graph.declared_inputs}
+        types.update((tensor.name, ValueType("tensor", tensor.dtype, tensor.shape)) for tensor in graph.initializers)
+        return TypedGraph(graph.nodes, types)
+    first, *others = visits
+    types = {name: fact.type for name, fact in first.facts.items()}
+    for visit in others:
+        types = {name: _common(types[name], fact.type) for name, fact in visit.facts.items() if name in types}
+    ordered = tuple(each.node for each in first.nodes)
+    # In a function, the pass works on copies of the nodes that refer to the call's attributes.
+    return TypedGraph(ordered if set(ordered) == set(graph.nodes) else graph.nodes, types)
+
+
+def _common(one: ValueType | None, other: ValueType | None) -> ValueType | None:
+    if one == other:
+        return one
+    if one is None or other is None or (one.kind, one.dtype) != (other.kind, other.dtype):
+        return None
+    shape = None
+    if one.shape is not None and other.shape is not None and len(one.shape) == len(other.shape):
+        shape = tuple(a if a == b else None for a, b in zip(one.shape, other.shape, strict=True))
+    return replace(one, shape=shape, element=_common(one.element, other.element))

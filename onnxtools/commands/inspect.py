@@ -1,0 +1,148 @@
+"""`onnxtools inspect`."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onnxtools.commands import shape_options
+from onnxtools.commands.console import note, open_model, print_lines, report_error, warn
+from onnxtools.errors import OnnxToolsError, WeightsError
+from onnxtools.formats.atomic import replacing
+from onnxtools.model import Model, Tensor
+from onnxtools.render.json_output import document
+from onnxtools.render.text import escape
+
+if TYPE_CHECKING:
+    from onnxtools.analysis.inspecting.inspection import Inspection
+
+EXAMPLES = (
+    "onnxtools inspect model.onnx --dim N=1",
+    "onnxtools inspect model.onnx Y '*weight*'",
+    "onnxtools inspect model.onnx --graph model.dot",
+    "onnxtools inspect model.onnx Y --graph near.mmd --radius 3",
+)
+_PICTURE_FORMATS = ("dot", "mmd", "svg", "png")
+_DEFAULT_RADIUS = 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX or ORT-format model, or - for standard input")
+    parser.add_argument("names", metavar="NAME", nargs="*", help="a node, value or initializer, or a glob")
+    parser.add_argument("--full", action="store_true", help="print every element of the tensors that match")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="save the one tensor that matches as .npy")
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    pictures = parser.add_argument_group("pictures")
+    pictures.add_argument(
+        "--graph",
+        type=Path,
+        metavar="FILE",
+        help="draw the nodes around NAME, or the whole model by module: .dot, .mmd, or with Graphviz .svg and .png",
+    )
+    pictures.add_argument(
+        "--radius", type=int, metavar="N", help=f"how many steps from NAME to draw (default: {_DEFAULT_RADIUS})"
+    )
+    shape_options.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    _check_usage(args)
+    model = open_model(args.model)
+    return _draw(model, args) if args.graph else _print(model, args)
+
+
+def _check_usage(args: argparse.Namespace) -> None:
+    if (args.full or args.save) and not args.names:
+        raise OnnxToolsError("--full and --save need the NAME of a weight or a Constant's value.")
+    if (args.full or args.save) and args.graph:
+        raise OnnxToolsError("--graph doesn't combine with --full or --save. Run the command twice.")
+    if args.radius is not None and (args.radius < 0 or not (args.graph and args.names)):
+        raise OnnxToolsError("--radius takes a number of 0 or more, and needs a NAME and --graph FILE.")
+    if args.graph and args.graph.suffix[1:].lower() not in _PICTURE_FORMATS:
+        raise OnnxToolsError(f"{args.graph}: --graph writes .dot, .mmd, .svg or .png. End the name with one of those.")
+
+
+def _print(model: Model, args: argparse.Namespace) -> int:
+    from onnxtools.analysis.inspecting.inspection import ValueMatch, inspect
+    from onnxtools.render.listing import model_lines
+    from onnxtools.render.matches import listing_json, match_lines, matches_json
+
+    inspection = inspect(model, names=args.names, dims=args.dims, input_shapes=args.input_shapes)
+    _warn(inspection.warnings, model)
+    saved = args.save and not inspection.missing
+    if saved:
+        _save(inspection, args.save)
+    if args.json:
+        body = matches_json(inspection, full=args.full) if args.names else listing_json(inspection)
+        print(document({**body, "files": {"npy": str(args.save)} if saved else {}}, inspection.warnings))
+    elif args.names:
+        print_lines(line for match in inspection.matches for line in match_lines(match, full=args.full))
+        print_lines([f"Saved {escape(str(args.save))}"] if saved else [])
+    else:
+        print_lines(model_lines(model, inspection.graphs))
+    status = _report_missing(inspection.missing, model)
+    for match in inspection.matches:
+        if isinstance(match, ValueMatch) and match.problem:
+            raise WeightsError(match.problem if model.path in match.problem else f"{model.path}: {match.problem}")
+    return status
+
+
+def _save(inspection: Inspection, path: Path) -> None:
+    from onnxtools.analysis.inspecting.inspection import NodeMatch
+    from onnxtools.analysis.weights import constant_tensor
+    from onnxtools.render.npy import standard_dtype, write_npy
+
+    # A Constant may match twice, as a node and as its output.
+    found: dict[object, Tensor | None] = {}
+    for match in inspection.matches:
+        if isinstance(match, NodeMatch):
+            found[match.node] = constant_tensor(match.node)
+        else:
+            found[match.producer or match.tensor] = match.tensor
+    tensors = list(filter(None, found.values()))
+    if len(tensors) != 1:
+        raise OnnxToolsError(
+            f"{inspection.model.path}: --save writes one stored tensor, and the names match {len(tensors) or 'none'}. "
+            "Name one initializer or Constant."
+        )
+    tensor = tensors[0]
+    with replacing(path, inputs=[inspection.model]) as file:
+        write_npy(tensor, file)
+    if tensor.dtype.kind != "string" and (written := standard_dtype(tensor.dtype).name) != tensor.dtype.name:
+        note(f"note: .npy has no {tensor.dtype}, so the same values are saved as {written}.")
+
+
+def _draw(model: Model, args: argparse.Namespace) -> int:
+    from onnxtools.analysis.inspecting.drawing import draw
+    from onnxtools.render.graph_pictures import dot, mermaid
+    from onnxtools.render.graphviz import lay_out
+    from onnxtools.render.matches import missing_json
+
+    radius = _DEFAULT_RADIUS if args.radius is None else args.radius
+    picture, missing = draw(model, names=args.names, radius=radius, dims=args.dims, input_shapes=args.input_shapes)
+    _warn(picture.warnings, model)
+    if not missing:
+        suffix = args.graph.suffix[1:].lower()
+        text = mermaid(picture) if suffix == "mmd" else dot(picture)
+        content = lay_out(text, suffix) if suffix in ("svg", "png") else text.encode("utf-8", "replace")
+        with replacing(args.graph, inputs=[model]) as file:
+            file.write(content)
+    if args.json:
+        files = {} if missing else {"graph": str(args.graph)}
+        print(document({"missing": missing_json(missing), "files": files}, picture.warnings))
+    elif not missing:
+        print(f"Saved {escape(str(args.graph))}")
+    return _report_missing(missing, model)
+
+
+def _warn(warnings: Sequence[str], model: Model) -> None:
+    warn((each for each in warnings if each not in model.warnings), model.path)
+
+
+def _report_missing(missing: Mapping[str, Sequence[str]], model: Model) -> int:
+    for name, nearest in missing.items():
+        hint = f" Nearest names: {', '.join(nearest)}" if nearest else ""
+        report_error(f"{model.path}: no node, value or initializer is named {name!r}.{hint}")
+    return 1 if missing else 0

@@ -1,0 +1,192 @@
+"""The tables of `analyze`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+
+from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost, Uncounted, ValueCost
+from onnxtools.analysis.summary import named_opsets
+from onnxtools.model import Node
+from onnxtools.render.tables import Style, table_lines
+from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten, type_name
+
+_FORMULA_WIDTH = 80
+_CAUSES, _EXAMPLES = 10, 3
+
+
+def macs_text(cost: Cost) -> str:
+    """A number, a formula, or either after "at least"."""
+    if cost.macs is not None:
+        return f"{cost.macs:,}"
+    if cost.macs_formula is not None:
+        return escape(cost.macs_formula)
+    return f"at least {amount_text(cost.macs_at_least)}"
+
+
+def amount_text(amount: int | str | None) -> str:
+    return "?" if amount is None else f"{amount:,}" if isinstance(amount, int) else escape(amount)
+
+
+def compact(count: int) -> str:
+    """As in "812" and "1.43 G"."""
+    if count < 1000:
+        return str(count)
+    digits = str(count + 5 * 10 ** (len(str(count)) - 4))
+    power, whole = divmod(len(digits) - 1, 3)
+    if power > 6:
+        return f"{digits[0]}.{digits[1:3]}e{len(digits) - 1}"
+    return f"{digits[: whole + 1]}.{digits[whole + 1 : 3]}".rstrip(".") + f" {' kMGTPE'[power]}"
+
+
+def share_text(share: float | None) -> str:
+    return "" if not share else "<0.1%" if share < 0.001 else f"{share:.1%}"
+
+
+def dims_text(dims: Mapping[str, int]) -> str:
+    return escape(", ".join(f"{name}={size}" for name, size in dims.items()))
+
+
+def node_name(node: Node) -> str:
+    """A node's name, or its first output's if it has none."""
+    return node.name or f"%{next(filter(None, node.outputs), '')}"
+
+
+def module_name(module: ModuleCost) -> str:
+    return module.name if module.repeats == 1 else f"{module.name}, x{module.repeats}"
+
+
+def value_shape(value: ValueCost) -> str:
+    return shape_text(value.type.shape) if value.type and value.type.kind in ("tensor", "sparse_tensor") else "-"
+
+
+def overview(analysis: Analysis) -> dict[str, str]:
+    model, totals = analysis.model, analysis.totals
+    rows = {
+        "model": escape(model.path),
+        "ir_version": str(model.ir_version),
+        "opsets": escape(", ".join(f"{domain} {version}" for domain, version in named_opsets(model).items())),
+        "producer": escape(f"{model.producer_name} {model.producer_version}".strip()),
+        **({"dims": dims_text(analysis.dims)} if analysis.dims else {}),
+        "model_MACs": macs_text(totals),
+        "model_params": f"{totals.parameters:,}",
+        "weight_bytes": _bytes_text(totals.weight_bytes),
+        "peak_activation_bytes": peak_text(analysis),
+    }
+    return {name: text or "-" for name, text in rows.items()}
+
+
+def _bytes_text(count: int) -> str:
+    return f"{count:,} ({byte_size(count)})" if count >= 1024 else f"{count:,}"
+
+
+def peak_text(analysis: Analysis) -> str:
+    totals = analysis.totals
+    text = _bytes_text(totals.peak_live_bytes)
+    if totals.peak_activation_bytes is None and analysis.sample_dims:
+        text += f" at {dims_text(analysis.sample_dims)}"
+    if totals.unsized_tensors:
+        return f"at least {text}, without {plural(totals.unsized_tensors, 'value')} of unknown size"
+    return text
+
+
+def overview_lines(analysis: Analysis, style: Style) -> Iterator[str]:
+    yield style.bold("Model Overview")
+    yield from table_lines((), list(overview(analysis).items()), "<")
+
+
+def io_lines(analysis: Analysis, style: Style) -> Iterator[str]:
+    yield style.bold("Model Inputs/outputs Overview")
+    yield from table_lines(("ID", "Name", "Shape", "Type", "ByteSize"), io_rows(analysis), "<<<<>")
+
+
+def io_rows(analysis: Analysis) -> list[tuple[str, ...]]:
+    return [
+        (f"{side} {n}", escape(each.name), value_shape(each), escape(type_name(each.type)), amount_text(each.nbytes))
+        for side, values in (("input", analysis.inputs), ("output", analysis.outputs))
+        for n, each in enumerate(values)
+    ]
+
+
+def _cost_cells(cost: Cost, style: Style) -> tuple[str, ...]:
+    macs = "unknown" if cost.macs_at_least == 0 else shorten(macs_text(cost), _FORMULA_WIDTH)
+    return macs, f"{cost.parameters:,}", share_text(cost.share), style.bar(cost.share)
+
+
+def operator_lines(analysis: Analysis, style: Style) -> Iterator[str]:
+    rows = [(escape(each.name), f"{each.count:,}", *_cost_cells(each, style)) for each in analysis.operators]
+    if unused := analysis.totals.parameters - sum(each.parameters for each in analysis.operators):
+        rows.append(("(unused weights)", "", "0", f"{unused:,}", ""))
+    rows.append(("Total", f"{len(analysis.nodes):,}", *_cost_cells(analysis.totals, Style())))
+    yield style.bold("Model Operators Overview")
+    yield from table_lines(("Op Name", "#", "MACs", "Params", "Share"), rows, "<>>>>")
+
+
+def module_lines(analysis: Analysis, style: Style, depth: int) -> Iterator[str]:
+    rows = [(name, *_cost_cells(each, style)) for name, each in _module_rows(analysis.modules, depth, None)]
+    rows.append(("Total", *_cost_cells(analysis.totals, Style())))
+    yield style.bold("Model Modules Overview")
+    yield from table_lines(("Module", "MACs", "Params", "Share"), rows, "<>>>")
+    if not any(node.module for node in analysis.nodes):
+        yield "  The model's names and metadata tell of no modules. --top N lists the costliest nodes."
+
+
+def _module_rows(modules: Sequence[ModuleCost], depth: int, indent: str | None) -> Iterator[tuple[str, ModuleCost]]:
+    """`indent` is None at the top, which has no lines drawn. A wrapper around the whole model takes no level."""
+    shown = [each for each in modules if each.macs != 0 or each.parameters] or (modules if indent is None else [])
+    for module in shown:
+        last = module is shown[-1]
+        branch, trunk = ("", "") if indent is None else (f"{indent}└─ ", f"{indent}   ")
+        if indent is not None and not last:
+            branch, trunk = f"{indent}├─ ", f"{indent}│  "
+        yield branch + escape(module_name(module)), module
+        below = depth if indent is None and len(shown) == 1 and depth > 1 else depth - 1
+        if below > 0:
+            yield from _module_rows(module.children, below, trunk)
+
+
+def costliest(nodes: Sequence[NodeCost], count: int) -> list[NodeCost]:
+    """By MACs, then by parameters."""
+    return sorted(nodes, key=lambda each: (-(each.share or 0), each.macs == 0, -each.parameters))[:count]
+
+
+def top_lines(analysis: Analysis, style: Style, count: int) -> Iterator[str]:
+    rows = [
+        (
+            escape(node_name(each.node)),
+            escape(each.node.op_type),
+            shape_text(each.output_shapes[0]) if each.output_shapes else "",
+            *_cost_cells(each, style),
+        )
+        for each in costliest(analysis.nodes, count)
+    ]
+    yield style.bold("Costliest Nodes")
+    yield from table_lines(("Name", "Type", "Output", "MACs", "Params", "Share"), rows, "<<<>>>")
+
+
+def by_cause(uncounted: Sequence[Uncounted]) -> dict[str, list[Node]]:
+    causes: dict[str, list[Node]] = {}
+    for each in uncounted:
+        causes.setdefault(each.reason, []).append(each.node)
+    return causes
+
+
+def uncounted_lines(analysis: Analysis, style: Style) -> Iterator[str]:
+    causes = by_cause(analysis.uncounted)
+    if not causes:
+        return
+    yield style.bold(f"Not Counted: {plural(len(analysis.uncounted), 'node')}")
+    for reason, nodes in list(causes.items())[:_CAUSES]:
+        yield f"  First cause: {escape(reason)}"
+        yield from (f"    {escape(node_name(node))} ({escape(node.op_type)})" for node in nodes[:_EXAMPLES])
+        if len(nodes) > _EXAMPLES:
+            yield f"    and {len(nodes) - _EXAMPLES:,} more; --json lists them"
+    if len(causes) > _CAUSES:
+        yield f"  and {plural(len(causes) - _CAUSES, 'more cause')}; --json lists them"
+
+
+def free_dims_lines(analysis: Analysis) -> Iterator[str]:
+    if analysis.sample_dims:
+        flags = " ".join(f"--dim {shlex.quote(f'{name}={size}')}" for name, size in analysis.sample_dims.items())
+        yield f"Some dims are free. To turn formulas into numbers, add sizes such as: {escape(flags)}"
+        yield "Shares and ranks are for those sizes."

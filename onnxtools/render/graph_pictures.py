@@ -1,0 +1,158 @@
+"""Pictures of graphs, in Graphviz's and Mermaid's languages."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from onnxtools.analysis.inspecting.pictures import Box, Picture
+from onnxtools.model import Value
+from onnxtools.render.costs import compact, module_name, node_name, share_text
+from onnxtools.render.text import escape, plural, shape_text, shorten, type_name, type_text
+
+_WIDTH, _LISTED = 44, 3
+_INK, _FAINT, _LINE, _FOCUS = "#1f2933", "#52606d", "#7b8794", "#d9480f"
+_FILLS = {"input": "#d3f9d8", "output": "#d0ebff", "weight": "#f3f0ff", "stub": "#ffffff"}
+# The fill of a box by its share of the MACs.
+_HEAT = ((0.25, "#ffc078"), (0.05, "#ffe0b2"), (1e-12, "#fff4e6"), (0.0, "#f1f3f5"))
+
+
+def _tail(name: str) -> str:
+    """Names of a module's values differ at their ends."""
+    text = escape(name)
+    return text if len(text) <= _WIDTH else "..." + text[3 - _WIDTH :]
+
+
+def _lines(box: Box) -> list[str]:
+    if box.value:
+        return [_tail(box.value.name), shorten(type_text(box.value.type), 2 * _WIDTH)]
+    first = box.nodes[0]
+    if box.kind == "node":
+        name = [_tail(first.name)] if first.name and not box.inside else []
+        weights = [f"{_tail(each.name)} {_shape(each)}" for each in box.weights if not box.inside]
+        return [shorten(escape(first.op_type), _WIDTH), *name, *_few(weights), *_cost_lines(box)]
+    if box.module:
+        title = _tail(module_name(box.module))
+    else:
+        title = f"{_tail(node_name(first))} and {plural(len(box.nodes) - 1, 'more node')}"
+    counts = Counter(node.op_type for node in box.nodes)
+    if box.module and len(set(counts.values())) == 1:
+        operators = list(counts)
+    else:
+        operators = [f"{count} {name}" for name, count in counts.most_common()]
+    return [title, shorten(escape(", ".join(operators)), _WIDTH), *_cost_lines(box)]
+
+
+def _few(items: list[str]) -> list[str]:
+    return items if len(items) <= _LISTED + 1 else [*items[:_LISTED], f"and {len(items) - _LISTED} more"]
+
+
+def _share(box: Box) -> float:
+    return sum(cost.share or 0 for cost in box.costs)
+
+
+def _cost_lines(box: Box) -> list[str]:
+    parts = []
+    share = share_text(_share(box))
+    if any(cost.macs_at_least is not None for cost in box.costs):
+        parts.append("MACs unknown")
+    elif any(cost.macs is None for cost in box.costs):
+        parts.append(f"{share or '0%'} of MACs")
+    elif macs := sum(cost.macs or 0 for cost in box.costs):
+        parts.append(f"{compact(macs)} MACs ({share})")
+    if parameters := sum(cost.parameters for cost in box.costs):
+        parts.append(f"{compact(parameters)} params")
+    return [", ".join(parts)] if parts else []
+
+
+def _shape(value: Value) -> str:
+    tensor = value.type is not None and value.type.kind == "tensor"
+    return shorten(shape_text(value.type.shape) if value.type and tensor else escape(type_name(value.type)), 2 * _WIDTH)
+
+
+def _arrow_lines(values: list[Value]) -> list[str]:
+    return _few(list(dict.fromkeys(map(_shape, values))))
+
+
+def _fill(box: Box) -> str:
+    return _FILLS.get(box.kind) or next(colour for least, colour in _HEAT if _share(box) >= least)
+
+
+def _nested(
+    boxes: Sequence[Box], depth: int, draw: Callable[[Box], str], frame: Callable[[Box, int, str], tuple[str, str]]
+) -> Iterator[str]:
+    """The boxes, inside a frame for each module. `frame` gives the text that opens one and the text that closes it."""
+    groups: dict[int, list[Box]] = {}
+    for box in boxes:
+        if len(box.inside) > depth:
+            groups.setdefault(id(box.inside[depth]), []).append(box)
+        else:
+            yield draw(box)
+    for group in groups.values():
+        opening, closing = frame(group[0], depth, _tail(module_name(group[0].inside[depth])))
+        yield opening
+        yield from (f"  {line}" for line in _nested(group, depth + 1, draw, frame))
+        yield closing
+
+
+def _dot_text(text: str) -> str:
+    """For an HTML-like label. Graphviz expands backslash sequences even there, and XML has no U+FFFE or U+FFFF."""
+    text = text.translate({0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}).replace("\\", "\\\\")
+    return "".join(f"&#{ord(c)};" if c in "&<>\"'[]" else c for c in text) or " "
+
+
+def dot(picture: Picture) -> str:
+    ids = {box: f"n{number}" for number, box in enumerate(picture.boxes)}
+
+    def draw(box: Box) -> str:
+        title, *details = map(_dot_text, _lines(box))
+        rows = f"<tr><td><b>{title}</b></td></tr>" + "".join(
+            f'<tr><td><font point-size="9" color="{_FAINT}">{line}</font></td></tr>' for line in details
+        )
+        style = "filled" if box.kind in ("module", "group") else "rounded,filled"
+        style += ",dashed" * (box.kind == "stub" and not box.focus)
+        focus = f', color="{_FOCUS}", penwidth=2.5' * box.focus
+        label = f'<table border="0" cellspacing="0" cellpadding="1">{rows}</table>'
+        return f'{ids[box]} [label=<{label}>, style="{style}", fillcolor="{_fill(box)}"{focus}];'
+
+    def frame(first: Box, depth: int, title: str) -> tuple[str, str]:
+        fill = "#ffffff" if depth % 2 else "#f8f9fa"
+        return f'subgraph cluster_{ids[first]}_{depth} {{ label=<<b>{_dot_text(title)}</b>>; fillcolor="{fill}";', "}"
+
+    lines = [
+        'graph [fontname="Helvetica", fontsize=11, labeljust=l, style="rounded,filled", color="#ced4da", '
+        f'fontcolor="{_FAINT}", ranksep=0.25, nodesep=0.3, pad=0.2, newrank=true];',
+        f'node [shape=box, fontname="Helvetica", fontsize=11, fontcolor="{_INK}", color="{_LINE}", '
+        'margin="0.12,0.05", height=0.3];',
+        f'edge [fontname="Helvetica", fontsize=9, fontcolor="{_FAINT}", color="{_LINE}", arrowsize=0.7];',
+        *_nested(picture.boxes, 0, draw, frame),
+    ]
+    for (source, target), values in picture.arrows.items():
+        label = "<br/>".join(f" {_dot_text(line)}" for line in _arrow_lines(values))
+        lines.append(f"{ids[source]} -> {ids[target]} [label=<{label}>];")
+    return "digraph model {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+def _mermaid_text(lines: Sequence[str]) -> str:
+    """Mermaid reads HTML, Markdown and its own syntax in a label, so all but the plainest characters become codes."""
+    coded = ("".join(c if c.isalnum() or c in " .,/-+=?" else f"#{ord(c)};" for c in line) for line in lines)
+    return f'"{"<br>".join(coded) or " "}"'
+
+
+def mermaid(picture: Picture) -> str:
+    ids = {box: f"n{number}" for number, box in enumerate(picture.boxes)}
+
+    def draw(box: Box) -> str:
+        left, right = ("([", "])") if box.value else ("(", ")") if box.kind == "node" else ("[", "]")
+        return f"{ids[box]}{left}{_mermaid_text(_lines(box))}{right}"
+
+    def frame(first: Box, depth: int, title: str) -> tuple[str, str]:
+        return f"subgraph {ids[first]}_{depth} [{_mermaid_text([title])}]", "end"
+
+    lines = list(_nested(picture.boxes, 0, draw, frame))
+    for (source, target), values in picture.arrows.items():
+        lines.append(f"{ids[source]} -->|{_mermaid_text(_arrow_lines(values))}| {ids[target]}")
+    for box, name in ids.items():
+        stroke = f"{_FOCUS},stroke-width:3px" if box.focus else _LINE
+        lines.append(f"style {name} fill:{_fill(box)},color:{_INK},stroke:{stroke}")
+    return "flowchart TD\n" + "".join(f"  {line}\n" for line in lines)

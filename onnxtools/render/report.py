@@ -1,0 +1,74 @@
+"""An analysis as one HTML page that loads nothing."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from onnxtools import __version__
+from onnxtools.analysis.costs.results import Analysis, ModuleCost, NodeCost
+from onnxtools.render import costs
+from onnxtools.render.text import byte_size, escape, shape_text
+
+
+def report_html(analysis: Analysis) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("onnxtools.render"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters.update(name=escape, node_name=costs.node_name, macs=costs.macs_text, share=costs.share_text)
+    return environment.get_template("report.html").render(
+        title=escape(Path(analysis.model.path).name),
+        version=__version__,
+        analysis=analysis,
+        headlines=_headlines(analysis),
+        overview=costs.overview(analysis),
+        values=costs.io_rows(analysis),
+        causes=costs.by_cause(analysis.uncounted),
+        sample_dims=costs.dims_text(analysis.sample_dims),
+        data={"modules": list(map(_module, analysis.modules)), "nodes": list(map(_node, analysis.nodes))},
+    )
+
+
+def _headlines(analysis: Analysis) -> dict[str, str]:
+    totals = analysis.totals
+    macs = totals.macs_at_least if totals.macs is None else totals.macs
+    return {
+        "MACs": "≥ " * (totals.macs is None) + costs.compact(macs) if isinstance(macs, int) else "by formula",
+        "parameters": costs.compact(totals.parameters),
+        "weights": byte_size(totals.weight_bytes),
+        "peak activations": "≥ " * bool(totals.unsized_tensors) + byte_size(totals.peak_live_bytes),
+        "nodes": f"{len(analysis.nodes):,}",
+    }
+
+
+def _module(module: ModuleCost) -> dict[str, Any]:
+    return {
+        "name": escape(costs.module_name(module)),
+        "macs": costs.macs_text(module),
+        "share": module.share or 0,
+        "parameters": module.parameters,
+        "children": list(map(_module, module.children)),
+        "nodes": module.node_indices,
+    }
+
+
+def _node(cost: NodeCost) -> tuple[Any, ...]:
+    """A row, not an object, since the keys would double the page. report.js names the columns."""
+    return (
+        escape(costs.node_name(cost.node)),
+        escape(cost.node.op_type),
+        escape("/".join(cost.module)),
+        " ".join(map(shape_text, cost.output_shapes)),
+        "unknown" if cost.macs_at_least == 0 else costs.macs_text(cost),
+        cost.share or 0,
+        cost.parameters,
+        cost.output_bytes,
+        cost.live_bytes,
+    )

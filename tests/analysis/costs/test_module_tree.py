@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from onnxtools.analysis.costs.analysis import analyze
+
+
+def chain(*layers):
+    """One MatMul for each layer: a node name, or a dict of `name`, `width`, `weight` and `metadata`."""
+    nodes, weights, width = [], [], 4
+    for step, layer in enumerate({"name": each} if isinstance(each, str) else each for each in layers):
+        weight, inner, width = layer.get("weight", f"w{step}"), width, layer.get("width", 4)
+        weights.append(numpy_helper.from_array(np.zeros((inner, width), np.float32), weight))
+        nodes.append(helper.make_node("MatMul", [f"v{step}", weight], [f"v{step + 1}"], layer.get("name", "")))
+        helper.set_metadata_props(nodes[-1], layer.get("metadata", {}))
+    x = helper.make_tensor_value_info("v0", TensorProto.FLOAT, [1, 4])
+    graph = helper.make_graph(nodes, "g", [x], [helper.make_empty_tensor_value_info(f"v{len(layers)}")], weights)
+    return helper.make_model(graph)
+
+
+def outline(modules):
+    return [(each.name, each.repeats, each.macs, outline(each.children)) for each in modules]
+
+
+@pytest.mark.parametrize(
+    ("layer", "module"),
+    [
+        ("/encoder/layer.0/query/MatMul", ("encoder", "layer.0", "query")),
+        ("/encoder/dense/MatMul/MatMulAddFusion/", ("encoder", "dense")),
+        ("fused /encoder/dense/MatMul", ("encoder", "dense")),
+        ("model/dense/MatMul;model/other/BiasAdd", ("model", "dense")),
+        ("encoder.layers.3.attn.MatMul", ("encoder", "layers.3", "attn")),
+        ("p2o.MatMul.12", ()),
+        ({"name": "MatMul_7", "weight": "layer1.0.conv1.weight"}, ("layer1.0", "conv1")),
+        ({"metadata": {"pkg.torch.onnx.name_scopes": "['', 'm', 'm.h.0.attn', 'matmul']"}}, ("m", "h.0", "attn")),
+        ({"metadata": {"namespace": ": Net/head.1: torch.nn.Linear/linear: aten.linear"}}, ("head.1",)),
+    ],
+)
+def test_module_of_a_node(save, layer, module):
+    assert analyze(save(chain(layer))).nodes[0].module == module
+
+
+def test_a_node_without_a_module_joins_the_one_that_holds_its_neighbours(save):
+    nodes = analyze(save(chain("/a/b/MatMul", "added", "/a/c/MatMul", "added", "/d/MatMul"))).nodes
+    assert [nodes[1].module, nodes[3].module] == [("a",), ()]
+
+
+def test_repeated_layers_fold_and_figures_add_up(save):
+    layers = [f"/encoder/layer.{index}/{part}MatMul" for index in range(12) for part in ("up/", "")]
+    modules = analyze(save(chain(*layers, "/head/MatMul"))).modules
+    parts = [("up", 1, 192, []), ("(other)", 1, 192, [])]
+    assert outline(modules) == [("encoder", 1, 384, [("layer.0-11", 12, 384, parts)]), ("head", 1, 16, [])]
+    assert sum(each.share for each in modules) == pytest.approx(1)
+
+
+def test_layers_that_differ_stay_apart(save):
+    model = chain("/b0/M", "/b1/M", "/b2/M", "/b4/M", {"name": "/b5/M", "width": 8})
+    assert outline(analyze(save(model)).modules) == [("b0-2,4", 4, 64, []), ("b5", 1, 32, [])]
+
+
+def test_alternating_layers_fold_by_kind(save):
+    model = chain(*(f"/flows.{index}/{'odd' if index % 2 else 'even'}/MatMul" for index in range(5)))
+    assert [each.name for each in analyze(save(model)).modules] == ["flows.0,2,4", "flows.1,3"]
+
+
+def test_a_name_of_any_depth_is_no_recursion_error(save):
+    assert analyze(save(chain("/a" * 5000))).modules[0].macs == 16
