@@ -39,7 +39,11 @@ def find_batch(model: Model) -> BatchAxes | None:
         named = (axis for axis, dim in enumerate(shape) if isinstance(dim, str) and _BATCH_NAME.fullmatch(dim))
         if (axis := next(named, None)) is not None:
             certain[name] = axis
-    main = min(shapes, key=lambda name: (name not in certain, bool(_STATE_NAME.search(name)), len(shapes[name]) < 2))
+
+    def doubt(name: str) -> tuple[bool, ...]:
+        return name not in certain, shapes[name][0] == 0, bool(_STATE_NAME.search(name)), len(shapes[name]) < 2
+
+    main = min(shapes, key=doubt)
     dim = shapes[main][certain.get(main, 0)]
     certain.setdefault(main, 0)
     options = {name: _options(name, value_type, dim, certain.get(name)) for name, value_type in types.items()}

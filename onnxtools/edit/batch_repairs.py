@@ -79,12 +79,14 @@ class RepairFinder:
         self._fixes.pop(node, None)
         carriers = {slot: axes[0] for slot, fact in enumerate(facts) if len(axes := batch_axes(fact)) == 1}
         reached = bool(carriers) or not self._reached.isdisjoint(node.inputs)
+        inputs = list(facts)
+        if node.operator == "Expand" and not carriers:
+            self._expand_constant(node, inputs)
         if not reached or node.operator in ("Shape", "Size"):
-            return facts
+            return tuple(inputs)
         self._reached.update(node.outputs)
         if fold := next((self._folds[name] for name in node.inputs if name in self._folds), None):
             self._folds.update(dict.fromkeys(node.outputs, fold))
-        inputs = list(facts)
         if node.operator == "Reshape":
             self._reshape(node, inputs, carriers.get(0))
         elif node.operator == "Concat" or node.operator in BROADCASTING or node.operator in RECURRENT:
@@ -182,14 +184,29 @@ class RepairFinder:
         if not isinstance(extent, int) or self._outer(node.inputs[leader], extent) != 1:
             return
         for slot, axis in _aligned_axes(node, inputs, leader, carriers[leader], extent // PROBE).items():
-            other = inputs[slot]
-            if other and other.shape and 0 <= axis < len(other.shape) and other.shape[axis] == extent // PROBE:
-                fix = None if batch_axes(other) else self._spread(node, slot, len(other.shape), axis, extent // PROBE)
-                if fix:
-                    self._note(node, *fix)
-                    inputs[slot] = replace(
-                        other, shape=(*other.shape[:axis], extent, *other.shape[axis + 1 :]), value=None
-                    )
+            self._widen(node, inputs, slot, axis, extent)
+
+    def _expand_constant(self, node: Node, inputs: _Inputs) -> None:
+        """A tracer records `zeros(batch, n)` as a constant of the old batch, expanded to a shape that follows it."""
+        target = _values(inputs, 1)
+        for index, extent in enumerate(target):
+            if isinstance(extent, int) and holds_batch(extent) and extent > PROBE and (data := inputs[0]):
+                self._widen(node, inputs, 0, len(data.shape or ()) - len(target) + index, extent)
+
+    def _widen(self, node: Node, inputs: _Inputs, slot: int, axis: int, extent: int) -> None:
+        """Make an operand's axis follow the batch, if it is of the old size and that can be done."""
+        fact = inputs[slot]
+        if (
+            not fact
+            or not fact.shape
+            or batch_axes(fact)
+            or axis < 0
+            or fact.shape[axis : axis + 1] != (extent // PROBE,)
+        ):
+            return
+        if fix := self._spread(node, slot, len(fact.shape), axis, extent // PROBE):
+            self._note(node, *fix)
+            inputs[slot] = replace(fact, shape=(*fact.shape[:axis], extent, *fact.shape[axis + 1 :]), value=None)
 
     def _spread(self, node: Node, slot: int, rank: int, axis: int, old: int) -> tuple[Operand, Fix] | None:
         name, per_row = node.inputs[slot], old // self._batch

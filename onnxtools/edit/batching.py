@@ -45,7 +45,10 @@ def change_batch(draft: Draft, model: Model, batch: int | str) -> BatchChange:
     """`model` is the draft as it is now."""
     found = find_batch(model)
     if found is None:
-        raise OnnxToolsError(f"{model.path}: no input has a stated axis, so there is no batch to change.")
+        raise OnnxToolsError(
+            f"{model.path}: no input has a stated axis, so there is no batch to change. "
+            "If a rank is missing, store it first with --shape --input-shape."
+        )
     plan, warnings = plan_batch(model, found, batch), []
     editor = GraphEditor(draft, model.graph)
     if not all(node in editor for node, _ in plan.fixes):

@@ -7,7 +7,6 @@ from typing import Self
 import onnx
 
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.onnx_records import read_model
 from onnxtools.formats.skeleton import Skeleton
 from onnxtools.model import Graph, Model
 
@@ -36,8 +35,7 @@ class Draft:
 
     def model(self) -> Model:
         """The records of the proto as it is now."""
-        source = self.skeleton._origin.tensors._source
-        return read_model(self.skeleton._path, source, self.proto.SerializeToString())
+        return self.skeleton.model(self.proto)
 
 
 def iter_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

@@ -88,6 +88,23 @@ def _checked(label: str, value: Value, array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
+def check_sizes(model: Model, given: Feeds, batch_axes: Mapping[str, int]) -> None:
+    """The given arrays must have the model's fixed sizes, except on the axes whose rows are dealt out."""
+    for value in model.graph.inputs:
+        shape = value.type.shape if value.type else None
+        if shape is None or value.name not in given:
+            continue
+        found = given[value.name].shape
+        pairs = (
+            pair for axis, pair in enumerate(zip(shape, found, strict=False)) if axis != batch_axes.get(value.name)
+        )
+        if any(isinstance(dim, int) and dim != size for dim, size in pairs):
+            takes = ", ".join("?" if dim is None else str(dim) for dim in shape)
+            raise OnnxToolsError(
+                f"{model.path}: the array for {value.name!r} is {list(found)}, but it takes [{takes}]."
+            )
+
+
 def for_model(model: Model, feeds: Feeds) -> Feeds:
     """The inputs that this model takes, in its own element types."""
     return {value.name: feeds[value.name].astype(_numpy_type(value), copy=False) for value in model.graph.inputs}

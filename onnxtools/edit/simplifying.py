@@ -6,13 +6,16 @@ from pathlib import Path
 import onnx
 
 from onnxtools import extras
-from onnxtools.edit.draft import Draft, iter_graphs
+from onnxtools.edit.draft import Draft, iter_graphs, pair_graphs
 from onnxtools.edit.results import Progress, Simplification
+from onnxtools.edit.stored_shapes import type_bare_outputs
 from onnxtools.edit.worker import Worker, WorkerError
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import load
 from onnxtools.formats.saving import data_path, write_model
 from onnxtools.model import Model
+from onnxtools.shapes.inference import infer
+from onnxtools.shapes.results import GraphShapes
 
 _SECONDS = 3600
 
@@ -28,7 +31,9 @@ def simplify_draft(draft: Draft, label: str, scratch: Path, progress: Progress) 
             f"{label}: it has training graphs, whose weights onnxsim would fold. Leave out --simplify."
         )
     source, target = scratch / "source.onnx", scratch / "simplified.onnx"
-    write_model(draft.proto, draft.skeleton, source, on_bytes=lambda *done: progress("preparing to simplify", *done))
+    write_model(
+        _for_the_checker(draft), draft.skeleton, source, on_bytes=lambda *done: progress("preparing to simplify", *done)
+    )
     progress("simplifying", 0, None)
     try:
         with Worker(_SECONDS) as worker:
@@ -41,6 +46,33 @@ def simplify_draft(draft: Draft, label: str, scratch: Path, progress: Progress) 
     data_path(source).unlink(missing_ok=True)
     simplified = Draft.of(load(target))
     return Draft(_merge(draft.proto, simplified.proto), simplified.skeleton)
+
+
+def _for_the_checker(draft: Draft) -> onnx.ModelProto:
+    """onnxsim insists on onnx's checker, which refuses some models that run: unsorted, or with a bare output."""
+    copy = Draft(onnx.ModelProto(), draft.skeleton)
+    copy.proto.CopyFrom(draft.proto)
+    shapes = infer(copy.model())
+    type_bare_outputs(copy, shapes)
+    inferred = {each.graph: each for each in shapes.graph.iter_graphs()}
+    for proto, graph in list(pair_graphs(copy.proto.graph, shapes.model.graph)):
+        if graph in inferred:
+            _sort_nodes(proto, inferred[graph])
+        for node in proto.node:
+            if node.domain == "ai.onnx":
+                node.domain = ""
+    for opset in copy.proto.opset_import:
+        if opset.domain == "ai.onnx":
+            opset.domain = ""
+    return copy.proto
+
+
+def _sort_nodes(proto: onnx.GraphProto, shapes: GraphShapes) -> None:
+    order = {each.node: place for place, each in enumerate(shapes.nodes)}
+    # protobuf hands out the same object for a message only while one is held.
+    held = list(proto.node)
+    places = {id(each): order.get(node, 0) for each, node in zip(held, shapes.graph.nodes, strict=True)}
+    proto.node.sort(key=lambda each: places[id(each)])
 
 
 def _run_onnxsim(source: str, target: str) -> None:

@@ -58,6 +58,13 @@ def store_shapes(draft: Draft) -> tuple[StoredShapes, tuple[str, ...]]:
     return StoredShapes(len(tensors), len(tensors) - len(unknown)), warnings
 
 
+def type_bare_outputs(draft: Draft, shapes: ModelShapes) -> None:
+    """Give an output that is declared without a shape the inferred one."""
+    for value, fact in zip(draft.proto.graph.output, shapes.graph.outputs, strict=True):
+        if not value.type.tensor_type.HasField("shape"):
+            _refine(value, fact)
+
+
 def write_inner_shapes(draft: Draft, shapes: ModelShapes, *, add: bool) -> list[Fact]:
     """Replace the stored types inside the model, and with `add` store the missing ones. Returns the nodes' facts."""
     inferred = {each.graph: each for each in shapes.graph.iter_graphs()}

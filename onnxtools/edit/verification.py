@@ -13,7 +13,16 @@ from onnxtools import extras
 from onnxtools.edit import runtime
 from onnxtools.edit.batch_axes import find_batch
 from onnxtools.edit.differences import Tolerance, compare, compare_rows, iter_tensors, worst
-from onnxtools.edit.feeds import FeedError, FeedMaker, Feeds, InputSource, for_model, iter_recipes, read_inputs
+from onnxtools.edit.feeds import (
+    FeedError,
+    FeedMaker,
+    Feeds,
+    InputSource,
+    check_sizes,
+    for_model,
+    iter_recipes,
+    read_inputs,
+)
 from onnxtools.edit.results import OutputDifference, Progress, Verification, no_progress
 from onnxtools.edit.worker import Worker, WorkerError
 from onnxtools.errors import OnnxToolsError
@@ -99,6 +108,7 @@ def find_rows(original: Model, result: Model) -> Rows:
 def verify_rows(original: Model, result: Model, rows: Rows, settings: Settings) -> Verification:
     require_weights(original)
     require_weights(result)
+    check_sizes(original, settings.given, rows.axes if rows.new else {})
     try:
         extras.require("onnxruntime", "running the models")
     except extras.MissingExtraError as error:
@@ -114,6 +124,8 @@ class _Case:
     feeds: Feeds
     batch: int | None
     parts: list[Outputs]
+    first_feeds: Feeds
+    """What the original was given for its first part."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +144,9 @@ class _Trial:
         except FeedError as error:
             return Verification("not_verified", f"the original can't be run: {error}")
         except WorkerError as error:
+            if self.rows.old is None and self.rows.new not in ((), (1,)):
+                # Its batch is declared free, but it may still run on one row only.
+                return replace(self, rows=replace(self.rows, old=1)).run()
             return Verification("not_verified", f"the original can't run in onnxruntime: {_brief(error)}")
         runs = tuple({name: array.shape for name, array in case.feeds.items()} for case in cases)
         try:
@@ -181,17 +196,19 @@ class _Trial:
 
     def _cases(self, pool: Feeds, count: int | None) -> list[_Case]:
         old = self.rows.old
-        if count is None:
-            return [_Case(pool, None, [self._run(self.original, pool)])]
         batches = {size: self._take(pool, 0, size) for size in self.rows.new}
-        if old is None:
-            return [_Case(feeds, None, [self._run(self.original, feeds)]) for feeds in batches.values()]
+        if old is None or count is None:
+            return [
+                _Case(feeds, None, [self._run(self.original, feeds)], feeds) for feeds in batches.values() or [pool]
+            ]
         parts = []
         for start in range(0, count, old):
             self.settings.progress("running the original on each row", start, count)
             parts.append(self._run(self.original, self._take(pool, start, start + old)))
+        first = self._take(pool, 0, old)
         return [
-            _Case(feeds, None if size == old else size, parts[: -(-size // old)]) for size, feeds in batches.items()
+            _Case(feeds, None if size == old else size, parts[: -(-size // old)], first)
+            for size, feeds in batches.items()
         ]
 
     def _take(self, pool: Feeds, start: int, stop: int) -> Feeds:
@@ -224,9 +241,7 @@ class _Trial:
     def _randomness(self, case: _Case, *, rerun: bool) -> str | None:
         if operator := next((name for name in _operators(self.original) if name in _RANDOM), None):
             return f"it has a {operator} node"
-        if rerun and case.batch is None:
-            return self._differs_from_itself(case.feeds)
-        return self._differs_from_itself(self._take(case.feeds, 0, 1)) if rerun and self.rows.old == 1 else None
+        return self._differs_from_itself(case.first_feeds) if rerun else None
 
     def _differs_from_itself(self, feeds: Feeds) -> str | None:
         """Dropout in training mode and custom operators are random too, which only a second run shows."""

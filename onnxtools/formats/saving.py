@@ -23,6 +23,7 @@ LARGEST_FILE = (1 << 31) - (1 << 16)
 # A runtime can map a tensor only if it starts on a page, which Windows hands out in units of 64 KiB.
 _PAGE, _PAGE_FROM, _CACHE_LINE = 1 << 16, 1 << 20, 64
 _STORAGE_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data", "raw_data", "external_data")
+_READ_BY_SHAPE_RULES = ("Resize", "Upsample", "Range", "OneHot")
 _TOKEN_BYTES, _INDEX_BYTES = 16, 8
 
 
@@ -53,6 +54,8 @@ def write_model(
     result = onnx.ModelProto()
     result.CopyFrom(proto)
     stored = [(each, skeleton.tensor(each)) for each in iter_tensor_protos(result) if _is_elsewhere(each)]
+    if external and not stored:
+        stored = _largest_weight(result.graph, skeleton)
     total = sum(_size(tensor) for _, tensor in stored)
     copy = _Copier(total, on_bytes)
     for each, _ in stored:
@@ -110,6 +113,14 @@ class _Copier:
 _Stored = tuple[onnx.TensorProto, Tensor]
 
 
+def _largest_weight(graph: onnx.GraphProto, skeleton: Skeleton) -> list[_Stored]:
+    """So that a tiny model keeps its weight file too. Shape inference reads some operands, which must stay inline."""
+    read = {name for node in graph.node if node.op_type in _READ_BY_SHAPE_RULES for name in node.input}
+    pairs = ((each, skeleton.tensor(each)) for each in graph.initializer if each.name not in read)
+    weights = [(each, tensor) for each, tensor in pairs if tensor.dtype.kind == "float" and tensor.size]
+    return sorted(weights, key=lambda pair: pair[1].size)[-1:]
+
+
 def _write_weight_file(model: onnx.ModelProto, stored: list[_Stored], path: Path, copy: _Copier) -> list[_Stored]:
     """Returns the tensors that stay in the model: onnx loads no external data for a sparse initializer."""
     sparse = {id(part): part for each in model.graph.sparse_initializer for part in (each.values, each.indices)}
@@ -155,7 +166,7 @@ class _Splicer:
         kept = position = start
         token = self._next_token(start)
         while token < end:
-            tag, length, body = wire._Scanner._header(data, position, position)
+            tag, length, body = wire.read_header(data, position, position)
             stop = body + length
             if token < stop:
                 inner = self.splice(body, stop)
