@@ -1,0 +1,126 @@
+"""`diff`: what differs between two models."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from onnxtools.analysis.comparing import headers
+from onnxtools.analysis.comparing.contents import Contents
+from onnxtools.analysis.comparing.matching import Matching, match
+from onnxtools.analysis.comparing.nodes import NodeComparer
+from onnxtools.analysis.comparing.results import Change, ModelDiff, NodeComparison, WeightComparison
+from onnxtools.analysis.comparing.totals import both_totals
+from onnxtools.analysis.comparing.weights import WeightComparer
+from onnxtools.analysis.comparing.wiring import Wiring
+from onnxtools.edit.results import Progress, Verification, no_progress
+from onnxtools.errors import OnnxToolsError, WeightsError
+from onnxtools.formats.loader import ModelSource, as_model
+from onnxtools.model import Model
+
+
+def diff(
+    a: ModelSource,
+    b: ModelSource,
+    *,
+    dims: Mapping[str, int] | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    weights: bool = True,
+    run: bool = False,
+    inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    progress: Progress | None = None,
+) -> ModelDiff:
+    """Compare two models. `run` also compares their outputs in onnxruntime, with `inputs`, `atol` and `rtol`."""
+    if not run and not (inputs is None and atol is None and rtol is None):
+        raise OnnxToolsError("--inputs, --atol and --rtol are for comparing outputs. Add --run.")
+    update = progress or no_progress
+    models = as_model(a), as_model(b)
+    update("counting costs", 0, None)
+    totals, warnings = both_totals(models, dims or {}, input_shapes or {})
+    verification = None
+    if run:
+        verification = _run(
+            models, inputs=inputs, atol=atol, rtol=rtol, dims=dims, input_shapes=input_shapes, progress=update
+        )
+
+    update("matching nodes", 0, None)
+    contents = Contents(weights)
+    matching = match(Wiring(models[0]), Wiring(models[1]), contents)
+    node_comparer, weight_comparer = NodeComparer(matching, contents), WeightComparer(matching, contents)
+    nodes = node_comparer.compare()
+    compared = weight_comparer.compare(update) if weights else None
+    interface = (*headers.interface_changes(matching.a, matching.b, contents), *_boundaries(matching, node_comparer))
+    labels = tuple(headers.label_changes(*models))
+    renamed = (*node_comparer.iter_renames(), *weight_comparer.iter_renames())
+    changed_inputs = headers.port_changes(models[0].graph.inputs, models[1].graph.inputs)
+    changed_outputs = headers.port_changes(models[0].graph.outputs, models[1].graph.outputs)
+
+    ports = changed_inputs + changed_outputs
+    equivalent = (
+        not interface
+        and all(one and other and one.type == other.type for one, other in ports)
+        and _same_content(nodes, compared)
+        # Where weights are skipped or shared differently, only their totals can show it.
+        and (totals[0].parameters, totals[0].weight_bytes) == (totals[1].parameters, totals[1].weight_bytes)
+        and not (verification and verification.status == "mismatch")
+    )
+    left, right = (Counter(node.operator for node in model.graph.iter_nodes()) for model in models)
+    return ModelDiff(
+        paths=(models[0].path, models[1].path),
+        identical=equivalent and not (labels or renamed or ports),
+        equivalent=equivalent,
+        properties=interface + labels,
+        inputs=changed_inputs,
+        outputs=changed_outputs,
+        file_bytes=(_file_bytes(models[0]), _file_bytes(models[1])),
+        node_counts=(left.total(), right.total()),
+        totals=totals,
+        operators=_differing_counts(left, right),
+        nodes=nodes,
+        renamed=renamed,
+        weights=compared,
+        verification=verification,
+        warnings=tuple(dict.fromkeys([*warnings, *_unread(compared, contents)])),
+    )
+
+
+def _run(models: tuple[Model, Model], **options: Any) -> Verification:
+    from onnxtools.edit.verification import verify
+
+    try:
+        return verify(*models, **options)
+    except WeightsError as error:
+        return Verification("not_verified", str(error).rstrip("."))
+
+
+def _boundaries(matching: Matching, comparer: NodeComparer) -> Iterator[Change]:
+    """Those of the main graph and the functions. A subgraph's belong to its node."""
+    for one, other in matching.scopes.items():
+        if one.parent is None:
+            yield from comparer.boundary_changes(one, other)
+
+
+def _same_content(nodes: NodeComparison, weights: WeightComparison | None) -> bool:
+    if nodes.changed or nodes.added or nodes.removed:
+        return False
+    return weights is None or not (weights.changed or weights.added or weights.removed)
+
+
+def _differing_counts(left: Counter[str], right: Counter[str]) -> dict[str, tuple[int, int]]:
+    """The largest change first."""
+    names = sorted(left | right, key=lambda name: (-abs(left[name] - right[name]), name))
+    return {name: (left[name], right[name]) for name in names if left[name] != right[name]}
+
+
+def _file_bytes(model: Model) -> int:
+    """A weight file that is not there counts at the size that the model needs it to have."""
+    return model.file_size + sum(file.nbytes for file in model.external_files)
+
+
+def _unread(weights: WeightComparison | None, contents: Contents) -> Iterator[str]:
+    if weights and weights.unread:
+        yield f"{len(weights.unread):,} of the weights can't be compared. The first: {weights.unread[0].note}"
+    elif contents.problems:
+        yield f"some constants can't be compared. The first: {next(iter(contents.problems))}"

@@ -1,0 +1,85 @@
+"""What differs outside the nodes: versions, metadata, inputs, outputs and the signatures of functions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from onnxtools.analysis.comparing.contents import Contents
+from onnxtools.analysis.comparing.matching import pair_ports
+from onnxtools.analysis.comparing.results import Change
+from onnxtools.analysis.comparing.wiring import Wiring
+from onnxtools.model import Function, Model, Value
+
+_LABELS = "format", "ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string"
+_ORT_NO_VERSION = 2**63 - 1
+
+
+def label_changes(a: Model, b: Model) -> Iterator[Change]:
+    """Those that leave what a model computes as it is."""
+    yield from _differing("", *map(_labels, (a, b)))
+    if a.format == b.format == "ort" and a.ort_format_version != b.ort_format_version:
+        yield Change("ORT format version", a.ort_format_version, b.ort_format_version)
+    if a.format == b.format and a.graph.name != b.graph.name:  # An ORT file has no graph name.
+        yield Change("graph name", a.graph.name, b.graph.name)
+    yield from _differing("metadata ", a.metadata, b.metadata)
+
+
+def _labels(model: Model) -> dict[str, str | int]:
+    labels = {name: getattr(model, name) for name in _LABELS}
+    if model.format == "ort" and model.model_version == _ORT_NO_VERSION:
+        labels["model_version"] = 0
+    return labels
+
+
+def interface_changes(a: Wiring, b: Wiring, contents: Contents) -> Iterator[Change]:
+    """Those that may alter what a model computes, or how it is called."""
+    yield from _differing("opset ", *(_opsets(each, a.model.format, b.model.format) for each in (a, b)))
+    graphs = a.model.graph, b.model.graph
+    for role in ("inputs", "outputs"):
+        left, right = ([value.name for value in getattr(graph, role)] for graph in graphs)
+        shared = set(left) & set(right)
+        if [name for name in left if name in shared] != [name for name in right if name in shared]:
+            yield Change(f"order of {role}", ", ".join(left), ", ".join(right))
+    # Before IR 4 every initializer is listed as an input, and none can be fed.
+    counts = (len(m.graph.declared_inputs) - len(m.graph.inputs) if m.ir_version > 3 else 0 for m in (a.model, b.model))
+    yield from _differing("", *({"inputs with a default": count} for count in counts))
+    for name in {**a.functions, **b.functions}:
+        if name in a.functions and name in b.functions:
+            yield from _function_changes(f"function {name}", a.functions[name][0], b.functions[name][0], contents)
+        else:
+            yield Change(f"function {name}", *("defined" if name in each.functions else None for each in (a, b)))
+
+
+def port_changes(one: Sequence[Value], other: Sequence[Value]) -> tuple[tuple[Value | None, Value | None], ...]:
+    pairs = pair_ports(one, other)
+    paired = {id(value) for pair in pairs for value in pair}
+    return (
+        *((a, b) for a, b in pairs if a != b),
+        *((value, None) for value in one if id(value) not in paired),
+        *((None, value) for value in other if id(value) not in paired),
+    )
+
+
+def _opsets(wiring: Wiring, *formats: str) -> dict[str, int]:
+    opsets = wiring.model.opsets
+    if "ort" in formats:  # An ORT file lists every domain that its writer knew.
+        used = {vertex.node.domain for vertex in wiring.vertices}
+        opsets = {domain: version for domain, version in opsets.items() if domain in used}
+    return _named(opsets)
+
+
+def _named(opsets: Mapping[str, int]) -> dict[str, int]:
+    return {domain or "ai.onnx": version for domain, version in opsets.items()}
+
+
+def _function_changes(label: str, a: Function, b: Function, contents: Contents) -> Iterator[Change]:
+    yield from _differing(f"{label} opset ", _named(a.opsets), _named(b.opsets))
+    for name in {**a.attributes, **b.attributes}:
+        one, other = (each.attributes[name] or "no default" if name in each.attributes else None for each in (a, b))
+        defaults = a.attributes.get(name), b.attributes.get(name)
+        if not (contents.same_attribute(defaults[0], defaults[1]) if defaults[0] and defaults[1] else one == other):
+            yield Change(f"{label} attribute {name}", one, other)
+
+
+def _differing(prefix: str, one: Mapping[str, str | int], other: Mapping[str, str | int]) -> Iterator[Change]:
+    for key in {**one, **other}:
+        if one.get(key) != other.get(key):
+            yield Change(prefix + key, one.get(key), other.get(key))

@@ -1,0 +1,275 @@
+"""Which node of one model is which node of the other.
+
+Names give the first pairs. Each pair then spreads to its neighbours, and weaker evidence is used only where that
+stops. Every step is a hash join or a bounded search, so the time is linear. A wrong pair makes the report longer but
+hides nothing, since every pair is compared in full afterwards.
+"""
+
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
+
+from onnxtools.analysis.comparing.contents import Contents, attribute_key
+from onnxtools.analysis.comparing.families import family, input_pairs, operands
+from onnxtools.analysis.comparing.wiring import Scope, Vertex, Wire, Wiring, is_setting
+from onnxtools.model import Value
+
+_Item = TypeVar("_Item")
+_Named = TypeVar("_Named", Wire, Value)
+_Key = Callable[[Vertex], Hashable]
+# What ONNX Runtime's quantizers add to the name of a node.
+_QUANTIZED = re.compile(r"(_MatMul)?_(quant|Q[248]|Bnb4)$")
+_SEARCH_DEPTH, _SEARCH_NODES = 4, 12
+
+
+def join(
+    one: Iterable[_Item], other: Iterable[_Item], key: Callable[[_Item], Hashable], *, unique: bool = False
+) -> Iterator[tuple[_Item, _Item]]:
+    """Pair the items that have the same key, in order. A key of None pairs with nothing."""
+    groups: defaultdict[Hashable, tuple[list[_Item], list[_Item]]] = defaultdict(lambda: ([], []))
+    for side, items in enumerate((one, other)):
+        for item in items:
+            groups[key(item)][side].append(item)
+    groups.pop(None, None)
+    for left, right in groups.values():
+        if not unique or len(left) == len(right) == 1:
+            yield from zip(left, right, strict=False)
+
+
+def pair_ports(one: Sequence[_Named], other: Sequence[_Named]) -> list[tuple[_Named, _Named]]:
+    """A model's inputs or outputs: by name, and the rest in order if as many are left on each side."""
+    pairs = list(join(one, other, lambda port: port.name))
+    shared = {port.name for port, _ in pairs}
+    left, right = ([port for port in side if port.name not in shared] for side in (one, other))
+    return pairs + (list(zip(left, right, strict=True)) if len(left) == len(right) else [])
+
+
+def match(a: Wiring, b: Wiring, contents: Contents) -> "Matching":
+    """Exporters that number their nodes give old names to other nodes, so names that cross wires get a rival."""
+    by_name = Matching(a, b, contents, names=True)
+    kept, crossed, broken = by_name.agreement()
+    # A broken connection is no reason for doubt if a node was added or removed there.
+    if not crossed and not (broken and _operators(a) == _operators(b)):
+        return by_name
+    by_structure = Matching(a, b, contents, names=False)
+    wins = by_structure.agreement()[0] + by_structure.equal_tensors() > kept + by_name.equal_tensors()
+    return by_structure if wins else by_name
+
+
+def _operators(wiring: Wiring) -> Counter[str]:
+    return Counter(vertex.operator for vertex in wiring.vertices)
+
+
+class Matching:
+    def __init__(self, a: Wiring, b: Wiring, contents: Contents, *, names: bool) -> None:
+        self.a, self.b = a, b
+        self.partner: dict[Vertex, Vertex] = {}
+        """In both directions."""
+        self.scopes: dict[Scope, Scope] = {}
+        self.ports: dict[Wire, Wire] = {}
+        """The inputs of graphs, in both directions."""
+        self._contents = contents
+        self._pending: deque[tuple[Wire, Wire]] = deque()
+        self._stalled: deque[tuple[Wire, Wire]] = deque()
+        self._spread_from: set[Wire] = set()
+        self._contexts: dict[Vertex, int] = {}
+
+        self._pair_scopes(a.main, b.main)
+        for name, (_, body) in a.functions.items():
+            if name in b.functions:
+                self._pair_scopes(body, b.functions[name][1])
+        if names:
+            self._join_names()
+        self._join_all(self._weights_key, unique=True)
+        self._spread()
+        self._join_all(self._dead_end_key)
+        self._bridge_gaps()
+        self._join_all(self._context, unique=True)
+        self._bridge_gaps()
+        if names:
+            self._join_all(lambda each: (each.scope.path, each.node.name) if each.node.name else None, unique=True)
+
+    def iter_pairs(self) -> Iterator[tuple[Vertex, Vertex]]:
+        return ((vertex, self.partner[vertex]) for vertex in self.a.vertices if vertex in self.partner)
+
+    def unmatched(self, vertices: Iterable[Vertex]) -> list[Vertex]:
+        return [vertex for vertex in vertices if vertex not in self.partner]
+
+    def corresponds(self, one: Wire, other: Wire) -> bool:
+        """Whether two values come from the same place."""
+        if one.producer or other.producer:
+            return bool(
+                one.producer and self.partner.get(one.producer, one) is other.producer and one.slot == other.slot
+            )
+        if one in self.ports or other in self.ports:
+            return self.ports.get(one) is other
+        return one.name == other.name and (one.tensor is None) == (other.tensor is None)
+
+    def output_pairs(self, one: Scope, other: Scope) -> list[tuple[Wire, Wire]]:
+        if one is self.a.main:
+            return pair_ports(one.outputs, other.outputs)
+        return list(zip(one.outputs, other.outputs, strict=False))
+
+    def agreement(self) -> tuple[int, int, int]:
+        """How many operators and connections the pairs keep, contradict, and lose in another way."""
+        kept = crossed = broken = 0
+        wires = [pair for scopes in self.scopes.items() for pair in self.output_pairs(*scopes)]
+        for a, b in self.iter_pairs():
+            alike = family(a) == family(b)
+            kept, crossed = kept + alike, crossed + (not alike)
+            wires += input_pairs(a, b)
+        for one, other in wires:
+            if one.tensor and other.tensor and not one.producer:
+                continue
+            if self.corresponds(one, other):
+                kept += 1
+            elif one.producer in self.partner and other.producer in self.partner:
+                crossed += 1
+            else:
+                broken += 1
+        return kept, crossed, broken
+
+    def equal_tensors(self) -> int:
+        """How many stored inputs of the pairs look the same. Those that are not read go by name."""
+
+        def identity(wire: Wire) -> Hashable:
+            return (wire.tensor and self._contents.sample(wire.tensor)) or wire.name
+
+        wires = (pair for a, b in self.iter_pairs() for pair in input_pairs(a, b))
+        return sum(identity(one) == identity(other) for one, other in wires if one.tensor and other.tensor)
+
+    def _pair(self, a: Vertex, b: Vertex) -> None:
+        self.partner[a], self.partner[b] = b, a
+        self._pending += input_pairs(a, b)
+        self._pending += [(one, other) for one, other in zip(a.outputs, b.outputs, strict=False) if one and other]
+        if a.subgraphs:
+            for one, other in join(a.subgraphs, b.subgraphs, lambda scope: scope.key):
+                self._pair_scopes(one, other)
+
+    def _pair_scopes(self, one: Scope, other: Scope) -> None:
+        self.scopes[one] = other
+        self._pending += self.output_pairs(one, other)
+        by_position = zip(one.inputs, other.inputs, strict=False)
+        for a, b in pair_ports(one.inputs, other.inputs) if one is self.a.main else by_position:
+            self.ports[a], self.ports[b] = b, a
+            self._pending.append((a, b))
+
+    def _join(self, one: Iterable[Vertex], other: Iterable[Vertex], key: _Key, *, unique: bool = False) -> None:
+        left, right = self.unmatched(one), self.unmatched(other)
+        if left and right:
+            for a, b in join(left, right, key, unique=unique):
+                self._pair(a, b)
+
+    def _join_all(self, key: _Key, *, unique: bool = False) -> None:
+        self._join(self.a.vertices, self.b.vertices, key, unique=unique)
+
+    def _join_names(self) -> None:
+        def by_name(each: Vertex) -> Hashable:
+            return (each.scope.path, _QUANTIZED.sub("", each.node.name), family(each)) if each.node.name else None
+
+        self._join_all(lambda each: (each.scope.path, each.node.name, each.operator, each.node.outputs))
+        self._join_all(by_name, unique=True)
+        self._join_all(lambda each: (each.scope.path, each.node.outputs, family(each)))
+
+    def _spread(self) -> None:
+        """Pair the producers of paired values, and those of their users that can be told apart."""
+        while self._pending and 2 * min(len(self.a.vertices), len(self.b.vertices)) > len(self.partner):
+            one, other = self._pending.popleft()
+            a, b = one.producer, other.producer
+            if a and b and a not in self.partner and b not in self.partner and family(a) == family(b):
+                self._pair(a, b)
+            # A value with many users is expanded once, however many values it is paired with.
+            if one.tensor or other.tensor or one in self._spread_from or other in self._spread_from:
+                continue
+            self._spread_from.update((one, other))
+            self._stalled.append((one, other))
+            left = self.unmatched(dict.fromkeys(one.users))
+            if left and (right := self.unmatched(dict.fromkeys(other.users))):
+                # Users that look alike are left to the walk back from the outputs, which has input slots to go by.
+                self._join(left, right, lambda each: (family(each), each.scope.key), unique=True)
+
+    def _bridge_gaps(self) -> None:
+        """Step over nodes that were added, removed or replaced."""
+        self._spread()
+        while self._stalled:
+            one, other = self._stalled.popleft()
+            if found := self._nearest(one, other, _upstream) or self._replaced(one, other):
+                self._pair(*found)
+                self._spread()
+            if found := self._nearest(one, other, _downstream):
+                self._pair(*found)
+                self._spread()
+
+    def _nearest(self, one: Wire, other: Wire, step: "_Step") -> tuple[Vertex, Vertex] | None:
+        left = self._reach(one, step)
+        right = self._reach(other, step) if left else {}
+
+        def distance(pair: tuple[Vertex, Vertex]) -> int:
+            a, b = pair
+            # Quantizers surround a layer with common operators, which must not win over the layer itself.
+            layer = 2 * (family(a) in ("MatMul", "Conv"))
+            return 2 * (left[a] + right[b] - layer) + (self._context(a) != self._context(b))
+
+        alike = ((a, b) for a in left for b in right if family(a) == family(b) and a.operator != "Constant")
+        return min(alike, key=distance, default=None)
+
+    def _reach(self, start: Wire, step: "_Step") -> dict[Vertex, int]:
+        """The unmatched nodes near a value, with their distances."""
+        found: dict[Vertex, int] = {}
+        queue = deque([(start, 0)])
+        while queue and len(found) < _SEARCH_NODES:
+            wire, depth = queue.popleft()
+            for vertex, beyond in step(wire):
+                if vertex not in self.partner and vertex not in found:
+                    found[vertex] = depth
+                    if depth < _SEARCH_DEPTH:
+                        queue += [(each, depth + 1) for each in beyond[:_SEARCH_NODES] if each]
+        return found
+
+    def _replaced(self, one: Wire, other: Wire) -> tuple[Vertex, Vertex] | None:
+        """Two different operators in the same place."""
+        a, b = one.producer, other.producer
+        if not a or not b or a in self.partner or b in self.partner:
+            return None
+        left, right = ([wire for wire in operands(each)[:_SEARCH_NODES] if wire and not wire.tensor] for each in (a, b))
+        return (a, b) if left and len(left) == len(right) and all(map(self.corresponds, left, right)) else None
+
+    def _weights_key(self, vertex: Vertex) -> Hashable:
+        tensors = [wire.tensor for wire in vertex.inputs if wire and wire.tensor and not is_setting(wire.tensor)]
+        samples = tuple(map(self._contents.sample, tensors))
+        return (family(vertex), samples) if samples and None not in samples else None
+
+    def _dead_end_key(self, vertex: Vertex) -> Hashable:
+        """The walk back from the outputs never comes to a node whose results are unused."""
+        if any(wire and wire.users for wire in vertex.outputs):
+            return None
+        sources = [wire and (wire.producer or wire) for wire in vertex.inputs]
+        twins = [
+            self.ports.get(each) if isinstance(each, Wire) else each and self.partner.get(each) for each in sources
+        ]
+        places = tuple(twin and frozenset((source, twin)) for source, twin in zip(sources, twins, strict=True))
+        return self._context(vertex), places, vertex.scope.key
+
+    def _context(self, vertex: Vertex) -> int:
+        """A hash of a node's operator, attributes and tensors, and of the operators around it."""
+        if vertex not in self._contexts:
+            wires = [wire for wire in (*vertex.inputs, *vertex.outputs) if wire]
+            tensors = [(wire.tensor.shape, self._contents.sample(wire.tensor)) for wire in wires if wire.tensor]
+            before = [wire.producer and wire.producer.operator for wire in wires if not wire.tensor]
+            after = [user.operator for wire in vertex.outputs if wire for user in wire.users]
+            attributes = frozenset(map(attribute_key, vertex.node.attributes.values()))
+            self._contexts[vertex] = hash((vertex.operator, attributes, *tensors, *before, frozenset(after)))
+        return self._contexts[vertex]
+
+
+_Step = Callable[[Wire], Iterable[tuple[Vertex, list[Wire | None]]]]
+
+
+def _upstream(wire: Wire) -> Iterable[tuple[Vertex, list[Wire | None]]]:
+    return [(wire.producer, wire.producer.inputs)] if wire.producer else []
+
+
+def _downstream(wire: Wire) -> Iterable[tuple[Vertex, list[Wire | None]]]:
+    return ((user, user.outputs) for user in islice(wire.users, _SEARCH_NODES))

@@ -1,0 +1,110 @@
+"""What `diff` reports. Wherever there is a pair, it is the first model's value and then the second's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from onnxtools.analysis.costs.results import Totals
+from onnxtools.edit.results import Verification
+from onnxtools.model import Attribute, Tensor, Value
+
+Setting = str | int | Attribute | Tensor | None
+"""One side of a `Change`. None where the model has no such thing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    what: str
+    a: Setting
+    b: Setting
+
+
+@dataclass(frozen=True, slots=True)
+class NodeRef:
+    name: str
+    """The node's name, or its first output's if it has none."""
+    operator: str
+    graph: str
+    """The subgraph or function that holds it, or "" for the main graph."""
+
+
+@dataclass(frozen=True, slots=True)
+class NodeChange:
+    a: NodeRef
+    b: NodeRef
+    changes: tuple[Change, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Rename:
+    kind: Literal["node", "value"]
+    a: str
+    b: str
+
+
+@dataclass(frozen=True, slots=True)
+class NodeComparison:
+    unchanged: int
+    """Matched nodes that differ at most in their names and in the values of their weights."""
+    changed: tuple[NodeChange, ...]
+    added: tuple[NodeRef, ...]
+    removed: tuple[NodeRef, ...]
+    replaced: Mapping[tuple[str, str], int]
+    """How many of the changed nodes went from one operator to another, most first."""
+
+
+@dataclass(frozen=True, slots=True)
+class WeightRef:
+    name: str
+    type: str
+    """How it is stored, as in "float16" and "int8 per channel"."""
+    shape: tuple[int, ...]
+    """For a packed weight, the shape that it encodes."""
+
+
+@dataclass(frozen=True, slots=True)
+class WeightChange:
+    """The errors are those of the dequantized values. They are None where `note` says why there are none."""
+
+    a: WeightRef
+    b: WeightRef
+    max_abs_error: float | None = None
+    relative_error: float | None = None
+    """norm(a - b) / norm(a), in the Euclidean norm."""
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class WeightComparison:
+    unchanged: int
+    changed: tuple[WeightChange, ...]
+    """Worst first, by relative error; then those that have none."""
+    added: tuple[WeightRef, ...]
+    removed: tuple[WeightRef, ...]
+    unread: tuple[WeightChange, ...]
+    """Pairs whose bytes are missing or damaged."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelDiff:
+    paths: tuple[str, str]
+    identical: bool
+    """No difference was found. Weights that were skipped or can't be read don't count against it."""
+    equivalent: bool
+    """They differ at most in names, metadata, IR version and file format."""
+    properties: tuple[Change, ...]
+    inputs: tuple[tuple[Value | None, Value | None], ...]
+    """Those that were added, removed, renamed or given another type."""
+    outputs: tuple[tuple[Value | None, Value | None], ...]
+    file_bytes: tuple[int, int]
+    """With the weight files."""
+    node_counts: tuple[int, int]
+    totals: tuple[Totals, Totals]
+    operators: Mapping[str, tuple[int, int]]
+    """The counts that differ."""
+    nodes: NodeComparison
+    renamed: tuple[Rename, ...]
+    weights: WeightComparison | None
+    """None if they were skipped."""
+    verification: Verification | None
+    warnings: tuple[str, ...]

@@ -1,0 +1,199 @@
+"""Pairing the weights of two models, and measuring how far apart each pair is."""
+
+import math
+import re
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+
+from onnxtools.analysis.comparing.contents import Contents, same_content
+from onnxtools.analysis.comparing.families import family, input_pairs, known_type, operands
+from onnxtools.analysis.comparing.matching import Matching, join
+from onnxtools.analysis.comparing.quantization import QUANTIZED_SUFFIX, Quantization, find_quantizations
+from onnxtools.analysis.comparing.results import Rename, WeightChange, WeightComparison, WeightRef
+from onnxtools.analysis.comparing.wiring import Vertex, Wire, Wiring, is_setting
+from onnxtools.edit.results import Progress
+from onnxtools.errors import WeightsError
+from onnxtools.model import Tensor
+
+# These hand a weight on with its meaning unchanged.
+_ADAPTERS = frozenset(("Cast", "CastLike", "Identity", "QuantizeLinear", "DequantizeLinear"))
+_MOST_ADAPTERS = 6
+_SUFFIX = re.compile(f"({QUANTIZED_SUFFIX}|(_DQ)?_Q[248]|_Bnb4)$")
+_LARGEST_SPARSE = 1 << 26
+
+
+@dataclass(slots=True, eq=False)
+class _Weight:
+    wire: Wire
+    tensor: Tensor
+    quantization: Quantization | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.quantization and self.quantization.shape) or self.tensor.shape
+
+    @property
+    def type(self) -> str:
+        found = self.quantization
+        if found is None:
+            return f"sparse {self.tensor.dtype}" if self.tensor.sparse else str(self.tensor.dtype)
+        codes = f"uint{found.bits}" if found.packing == "nbits" else found.packing or self.tensor.dtype
+        if found.block_size:
+            return f"{codes} in blocks of {found.block_size}"
+        return f"{codes} per {'tensor' if found.scale.size == 1 else 'channel'}"
+
+    @property
+    def ref(self) -> WeightRef:
+        return WeightRef(self.wire.name, self.type, self.shape)
+
+    @property
+    def is_listed(self) -> bool:
+        """A Constant that holds a setting is reported as a node."""
+        return self.wire.producer is None or not is_setting(self.tensor)
+
+
+class WeightComparer:
+    """Two weights are a pair if matched nodes use them in the same place; the rest pair by name, then by content."""
+
+    def __init__(self, matching: Matching, contents: Contents) -> None:
+        self._sides = _weights(matching.a), _weights(matching.b)
+        self._pairs: dict[tuple[_Weight, _Weight], bool] = {}
+        """With whether one is stored as the other's transpose."""
+        for a, b in matching.iter_pairs():
+            self._pair_operands(a, b)
+        for scopes in matching.scopes.items():
+            for one, other in matching.output_pairs(*scopes):
+                self._pair_wires(one, other, flipped=False)
+        self._join(lambda weight: weight.wire.name)
+        self._join(lambda weight: _SUFFIX.sub("", weight.wire.name))
+        self._join(lambda weight: contents.sample(weight.tensor))
+
+    def iter_renames(self) -> Iterator[Rename]:
+        for a, b in self._pairs:
+            if a.wire.name != b.wire.name and a.type == b.type and not (a.wire.producer or b.wire.producer):
+                yield Rename("value", a.wire.name, b.wire.name)
+
+    def compare(self, progress: Progress) -> WeightComparison:
+        pairs = [(a, b, flipped) for (a, b), flipped in self._pairs.items() if a.is_listed and b.is_listed]
+        total, done = sum(a.tensor.size for a, _, _ in pairs), 0
+        unchanged, changed, unread = 0, [], []
+        for a, b, flipped in pairs:
+            progress("comparing weights", done, total)
+            done += a.tensor.size
+            try:
+                change = _compare(a, b, flipped)
+            except WeightsError as error:
+                unread.append(WeightChange(a.ref, b.ref, note=str(error)))
+                continue
+            if change:
+                changed.append((a, b, change))
+            else:
+                unchanged += 1
+        # A change of scale is already in its weight's error.
+        parts = _parts([weight for a, b, _ in changed for weight in (a, b)])
+        own = [change for a, b, change in changed if not (a.tensor in parts and b.tensor in parts)]
+        own.sort(key=lambda each: (each.relative_error is None, -(each.relative_error or 0)))
+        removed, added = (self._leftovers(side) for side in (0, 1))
+        return WeightComparison(unchanged, tuple(own), added, removed, tuple(unread))
+
+    def _unpaired(self, side: int) -> list[_Weight]:
+        paired = {pair[side] for pair in self._pairs}
+        return [weight for weight in self._sides[side].values() if weight not in paired and weight.is_listed]
+
+    def _leftovers(self, side: int) -> tuple[WeightRef, ...]:
+        parts = _parts(list(self._sides[side].values()))
+        own = (weight for weight in self._unpaired(side) if weight.tensor not in parts)
+        # A setting comes and goes with the node that uses it.
+        refs = [weight.ref for weight in own if not (weight.wire.users and is_setting(weight.tensor))]
+        return tuple(sorted(refs, key=lambda ref: -math.prod(ref.shape)))
+
+    def _join(self, key: Callable[[_Weight], Hashable]) -> None:
+        left, right = self._unpaired(0), self._unpaired(1)
+        if left and right:
+            for a, b in join(left, right, key):
+                self._pairs[a, b] = _is_packed_matrix(a) != _is_packed_matrix(b)
+
+    def _pair_operands(self, a: Vertex, b: Vertex) -> None:
+        if family(a) != family(b):
+            return
+        flipped = a.operator != b.operator and _transposes_weight(a) != _transposes_weight(b)
+        for one, other in input_pairs(a, b):
+            self._pair_wires(one, other, flipped=flipped and one in operands(a)[1:2])
+        if a.operator == "Constant" and a.outputs and b.outputs and a.outputs[0] and b.outputs[0]:
+            self._pair_wires(a.outputs[0], b.outputs[0], flipped=False)
+
+    def _pair_wires(self, one: Wire, other: Wire, *, flipped: bool) -> None:
+        a = self._sides[0].get(_origin(one))
+        if a and (b := self._sides[1].get(_origin(other))):
+            self._pairs.setdefault((a, b), flipped)
+
+
+def _weights(wiring: Wiring) -> dict[Wire, _Weight]:
+    quantizations = find_quantizations(wiring)
+    return {wire: _Weight(wire, wire.tensor, quantizations.get(wire)) for wire in wiring.stored if wire.tensor}
+
+
+def _parts(weights: list[_Weight]) -> set[Tensor]:
+    return {part for weight in weights if weight.quantization for part in weight.quantization.parts}
+
+
+def _origin(wire: Wire) -> Wire:
+    for _ in range(_MOST_ADAPTERS):
+        if not wire.producer or wire.producer.node.op_type not in _ADAPTERS or wire.slot:
+            break
+        wire = wire.producer.input(0) or wire
+    return wire
+
+
+def _transposes_weight(vertex: Vertex) -> bool:
+    return known_type(vertex) == "MatMulNBits" or bool(vertex.node.get("transB", known_type(vertex) == "MatMulBnb4"))
+
+
+def _is_packed_matrix(weight: _Weight) -> bool:
+    return bool(weight.quantization and weight.quantization.packing) and family(weight.wire.users[0]) == "MatMul"
+
+
+def _compare(a: _Weight, b: _Weight, flipped: bool) -> WeightChange | None:
+    """None if they are the same. Raises `WeightsError` only if that is all that could have told them apart."""
+    if not flipped and _stored_alike(a, b):
+        return None
+    flipped = len(b.shape) == 2 and (flipped or a.shape != b.shape) and a.shape == b.shape[::-1] and 0 not in a.shape
+    if note := _obstacle(a, b, flipped):
+        return WeightChange(a.ref, b.ref, note=note)
+
+    from onnxtools.analysis.comparing import decoding
+
+    try:
+        one, other = (decoding.iter_values(each.tensor, each.quantization) for each in (a, b))
+        errors = decoding.measure(one, decoding.transposed(other, *b.shape) if flipped else other)
+    except decoding.LayoutError:
+        return WeightChange(a.ref, b.ref, note="its scales or zero points don't fit it")
+    except WeightsError as error:
+        if (a.type, a.shape) == (b.type, b.shape):
+            raise
+        return WeightChange(a.ref, b.ref, note=str(error))
+    return WeightChange(a.ref, b.ref, *errors, "transposed" if flipped else None)
+
+
+def _stored_alike(a: _Weight, b: _Weight) -> bool:
+    one, other = a.quantization, b.quantization
+    if one is None or other is None:
+        return one is other and same_content(a.tensor, b.tensor)
+    if (a.type, a.shape, one.axis, len(one.parts)) != (b.type, b.shape, other.axis, len(other.parts)):
+        return False
+    return all(map(same_content, (*one.parts, a.tensor), (*other.parts, b.tensor)))
+
+
+def _obstacle(a: _Weight, b: _Weight, flipped: bool) -> str | None:
+    """Why no error can be measured."""
+    if any(each.tensor.dtype.kind in ("string", "unknown") for each in (a, b)):
+        return "the elements are not numbers that can be read"
+    raw = [each.quantization is None and each.tensor.dtype.kind in ("int", "uint") for each in (a, b)]
+    narrow = (a if raw[0] else b).tensor.dtype.name != "int64"
+    if raw[0] != raw[1] and narrow:
+        return "no scale was found to dequantize it"
+    if not flipped and [dim for dim in a.shape if dim != 1] != [dim for dim in b.shape if dim != 1]:
+        return "the shapes differ"
+    if (a.tensor.sparse or b.tensor.sparse) and a.tensor.size > _LARGEST_SPARSE:
+        return "too large to compare as dense tensors"
+    return None

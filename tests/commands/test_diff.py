@@ -1,0 +1,90 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxtools.edit.example import create
+
+SAMPLES = Path(__file__).parents[1] / "samples" / "ort"
+MACS = 32 * 32 * 32 * 27 + 10 * 32
+
+
+@pytest.fixture
+def pair(tmp_path):
+    return [create(tmp_path / f"{seed}.onnx", 21, seed=seed).path for seed in (0, 1)]
+
+
+def test_the_same_model(run, pair):
+    outcome = run("diff", pair[0], pair[0])
+    assert (outcome.status, outcome.out.splitlines()[-1], outcome.err) == (0, "The models are the same.", "")
+
+
+def test_json(run, pair):
+    outcome = run("diff", *pair, "--json", "--dim", "N=2")
+    found = json.loads(outcome.out)
+    assert (outcome.status, found["identical"], found["operators"], found["schema_version"]) == (1, False, {}, 1)
+    assert found["totals"]["macs"] == [2 * MACS, 2 * MACS]
+    one, other = ({t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer} for path in pair)
+    expected = {name: np.abs(one[name] - other[name]).max() for name in one}
+    assert {each["name"]: each["max_abs_error"] for each in found["weights"]} == pytest.approx(expected)
+
+
+def test_the_summary_is_short_and_verbose_has_the_rest(run, pair):
+    names = [tensor.name for tensor in onnx.load(pair[0]).graph.initializer]
+    short, full = run("diff", *pair).out, run("diff", *pair, "--verbose").out
+    assert sum(name in short for name in names) == 5 and "and 3 more" in short and "--verbose" in short
+    assert all(name in full for name in names) and "--verbose" not in full
+
+
+def test_no_weights(run, pair):
+    found = json.loads(run("diff", *pair, "--no-weights", "-j").out)
+    assert (found["equivalent"], found["weights"], found["weights_compared"]) == (True, [], False)
+    assert "weights were not compared" in run("diff", *pair, "--no-weights").out
+
+
+def test_a_missing_weight_file_is_said(run, tmp_path):
+    one, other = (create(tmp_path / name / "m.onnx", 21, external_data=True) for name in "ab")
+    other.data_file.unlink()
+    outcome = run("diff", one.path, other.path, "--run")
+    assert outcome.status == 0 and "8 weights could not be read" in outcome.out and "m.onnx.data" in outcome.err
+
+
+def test_run(run, pair, tmp_path):
+    found = json.loads(run("diff", *pair, "--no-weights", "--run", "-j").out)
+    assert (found["verification"]["status"], found["equivalent"]) == ("mismatch", False)
+    found = json.loads(run("diff", pair[0], create(tmp_path / "m.ort", 21).path, "--run", "-j").out)
+    assert (found["verification"]["status"], found["equivalent"], found["identical"]) == ("passed", True, False)
+
+
+def test_a_dim_applies_to_the_model_that_has_it(run, pair, save):
+    model = onnx.load(pair[0])
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    outcome = run("diff", pair[0], save(model), "--dim", "N=1", "--dim", "batch=3", "-j")
+    assert json.loads(outcome.out)["totals"]["macs"] == [MACS, 3 * MACS] and "applies only to" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [("--dim M=1", "'M'"), ("--input-shape X=1,3", "rank"), ("--input-shape X=1,4,8,8", "Conv"), ("--atol 1", "--run")],
+)
+def test_bad_options(run, pair, options, message):
+    outcome = run("diff", *pair, *options.split())
+    assert (outcome.status, outcome.out) == (2, "") and message in outcome.err
+
+
+def test_names_stay_text(run, pair, save):
+    model = onnx.load(pair[0])
+    model.producer_name = model.graph.node[2].name = model.graph.node[2].op_type = "\x1b[31m\n"
+    model.graph.node[0].input[1] = model.graph.initializer[0].name = model.graph.input[0].name = "\x1b]"
+    for options in ([], ["--verbose"]):
+        outcome = run("diff", save(model), pair[1], *options)
+        assert "\x1b" not in outcome.out + outcome.err and "\\x1b[31m\\n" in outcome.out
+
+
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.ort1.32.0.ort")), ids=lambda path: path.name)
+def test_ort_files(run, path):
+    assert run("diff", path, path).status == 0
+    outcome = run("diff", SAMPLES / f"{path.name.split('.')[0]}.onnx", path, "--verbose")
+    assert outcome.status == 1 and "format: onnx -> ort" in outcome.out
