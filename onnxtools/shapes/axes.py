@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from onnxtools.shapes.call import Mismatch, Unknown
 from onnxtools.shapes.facts import Extent, Shape, shape_text
 from onnxtools.shapes.formulas import at_least, maximum
+from onnxtools.shapes.limits import is_small
 
 
 def axis_index(axis: int, rank: int) -> int:
@@ -70,4 +71,5 @@ def _broadcast_unsure(x: Extent, y: Extent) -> Extent:
     if x is None or y is None:
         known = y if x is None else x
         return known if known is not None and at_least(known, 2) else None
-    return maximum(x, y)
+    longer = maximum(x, y)
+    return longer if isinstance(longer, int) or is_small(longer) else None

@@ -113,6 +113,12 @@ class Call:
         value: int = self._attribute(name, "int", default)
         return value
 
+    def flag(self, name: str, default: bool = False) -> bool:
+        value = self.integer(name, default)
+        if value not in (0, 1):
+            raise Unknown(f"its attribute {name!r} is {value}, which runtimes read as either true or false")
+        return bool(value)
+
     def integers(self, name: str, default: Sequence[int] | None = None) -> tuple[int, ...]:
         return tuple(self._attribute(name, "ints", default))
 

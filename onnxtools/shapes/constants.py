@@ -14,6 +14,8 @@ def tensor_fact(tensor: Tensor) -> Fact:
     if len(shape) > limits.RANK or min(shape, default=0) < 0:
         return Fact(dtype, cause=Cause(None, f"tensor {tensor.name!r} has a negative size or too many axes"))
     most = limits.READ_INDICES if tensor.dtype.name in _INDEX_TYPES else limits.READ_OTHERS
+    if tensor.dtype.kind == "float" and len(shape) > 1 and tensor.size > 1:
+        return Fact(dtype, shape)
     if not is_foldable(dtype) or tensor.size > most or max(shape, default=0) > most:
         return Fact(dtype, shape)
     try:

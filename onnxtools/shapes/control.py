@@ -203,7 +203,13 @@ def _unroll(
 def _final(
     call: Call, trips: Extent, initial: Sequence[Fact], last: Sequence[Fact], either: Sequence[Fact]
 ) -> Sequence[Fact]:
-    return initial if trips == 0 else last if trips is not None and call.order.at_least(trips, 1) else either
+    if trips is not None and call.order.at_least(trips, 1):
+        return last
+    # An optional that goes in may come out as its content.
+    return [
+        (fact.element or UNKNOWN) if fact.kind == "optional" and returned.kind in ("tensor", "sequence") else fact
+        for fact, returned in zip(initial if trips == 0 else either, last, strict=False)
+    ]
 
 
 def _repeated(call: Call, body: GraphShapes, trips: Extent, outputs: Sequence[Fact]) -> Flow:

@@ -9,6 +9,7 @@ from typing import Literal, TypeVar
 from onnxtools.dtypes import DType
 from onnxtools.model import Node, ValueType
 from onnxtools.shapes.formulas import Formula, Size
+from onnxtools.shapes.limits import SHAPE_TERMS
 
 Extent = Size | None
 """The length of an axis: a number, a formula in the free dims, or None where it is unknown."""
@@ -125,7 +126,7 @@ def _common(a: tuple[Item, ...] | None, b: tuple[Item, ...] | None) -> tuple[Ite
 
 
 def product(extents: Iterable[Extent]) -> Extent:
-    """The product, or None if a factor is unknown and none is 0."""
+    """The product, or None if a factor is unknown and none is 0, or if the formula would be huge."""
     result: Size = 1
     unknown = False
     for extent in extents:
@@ -133,6 +134,8 @@ def product(extents: Iterable[Extent]) -> Extent:
             unknown = True
         else:
             result = result * extent
+            if isinstance(result, Formula) and len(result.terms) > SHAPE_TERMS:
+                return None
     return None if unknown and result != 0 else result
 
 

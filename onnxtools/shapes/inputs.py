@@ -28,9 +28,11 @@ class Inputs:
         self._path = model.path
         self._values = {value.name: value for value in model.graph.inputs}
         self._sizes = _declared_sizes(self._values.values())
-        self._names = list(dict.fromkeys(name for size in self._sizes.values() for name in sorted(names(size))))
+        self._names = dict.fromkeys(name for size in self._sizes.values() for name in sorted(names(size)))
+        self._graph = model.graph
         self._bound: dict[str, Size] = {}
-        self._wholes: dict[str, Size] = {}
+        self.asserted: dict[str, int] = {}
+        """Dims that were given by their whole spelling, but that no formula holds: "past + seq", or an output's."""
         self._shapes = {name: self._checked_shape(name, shape) for name, shape in shapes.items()}
         self.warnings: list[str] = []
         self.overridden = False
@@ -55,10 +57,11 @@ class Inputs:
         """A stored dim in terms of the inputs' dims. None if it names any other."""
         if not isinstance(dim, str):
             return dim
-        if dim in self._wholes:
-            return self._wholes[dim]
+        return self.asserted[dim] if dim in self.asserted else self._derived(dim)
+
+    def _derived(self, dim: str) -> Extent:
         size = self._sizes[dim] if dim in self._sizes else _parse(dim)
-        if size is None or not names(size).issubset(self._names):
+        if size is None or not self._names.keys() >= names(size):
             return None
         try:
             size = substitute(size, self._bound)
@@ -72,9 +75,16 @@ class Inputs:
         if spelled is not None:
             self._bound[spelled] = operator.index(size)
         elif name in self._sizes:
-            self._wholes[name] = operator.index(size)
+            self.asserted[name] = operator.index(size)
+        elif any(
+            each.type and name in (each.type.shape or ()) for each in self._graph.outputs + self._graph.value_info
+        ):
+            self.asserted[name] = operator.index(size)
+            self.warnings.append(f"dim {name!r} is on no input, so it is used only where a size can't be derived.")
         else:
-            remedy = f"Its dims are {_listing(self._names)}." if self._names else "It has none: use --input-shape."
+            remedy = (
+                f"Its dims are {_listing(list(self._names))}." if self._names else "It has none: use --input-shape."
+            )
             raise ShapeError(f"{self._path}: no input has a dim named {name!r}. {remedy}")
 
     def _checked_shape(self, name: str, shape: Sequence[int | str]) -> tuple[Size, ...]:
@@ -83,7 +93,7 @@ class Inputs:
             raise ShapeError(f"{self._path}: no input is named {name!r}. {remedy}")
         declared = self._values[name].type
         if declared and declared.kind not in ("tensor", "sparse_tensor"):
-            raise ShapeError(f"{self._path}: input {name!r} is a {declared.kind}, not a tensor. Leave its shape out.")
+            raise ShapeError(f"{self._path}: input {name!r} is no tensor ({declared.kind}). Leave its shape out.")
         if declared and declared.shape is not None and len(declared.shape) != len(shape):
             dims = ", ".join("?" if dim is None else str(dim) for dim in declared.shape)
             raise ShapeError(
@@ -109,6 +119,10 @@ class Inputs:
         for _, _, dim, size in self._iter_given():
             if isinstance(dim, str) and dim in self._names:
                 self._bound.setdefault(dim, size)
+        for _, _, dim, size in self._iter_given():
+            self._solve(self.extent(dim), size)
+        for dim in sorted(self.asserted.keys() & self._sizes.keys()):
+            self._solve(self._derived(dim), self.asserted[dim])
         for name, axis, dim, size in self._iter_given():
             expected = self.extent(dim)
             if expected is None or expected == size:
@@ -126,6 +140,17 @@ class Inputs:
                 # Exporters reuse a name for unrelated axes, and runtimes don't hold them to it.
                 self.warnings.append(f"{where} is taken as {size}, although {dim!r} is {expected} elsewhere.")
 
+    def _solve(self, declared: Extent, given: Size) -> None:
+        """Bind the one dim that is left in an axis such as "past + seq"."""
+        if not isinstance(declared, Formula) or not isinstance(given, int) or len(names(declared)) != 1:
+            return
+        (name,) = names(declared)
+        factor = (declared - declared.constant) // symbol(name)
+        if name not in self._bound and isinstance(factor, int) and factor:
+            size, rest = divmod(given - declared.constant, factor)
+            if size >= 0 and not rest:
+                self._bound[name] = size
+
     def _input_fact(self, value: Value) -> Fact:
         fact = stored_fact(value.type, self.extent)
         if value.name in self._shapes:
@@ -135,9 +160,7 @@ class Inputs:
         if fact.resolved:
             return fact
         if fact.kind not in ("tensor", "sparse_tensor", "unknown"):
-            return replace(
-                fact, cause=Cause(None, f"input {value.name!r} is a {fact.kind}, whose size is not declared")
-            )
+            return replace(fact, cause=Cause(None, f"the size of {fact.kind} input {value.name!r} is not declared"))
         lack = "no declared shape" if fact.shape is None else "an axis without a size or a name"
         return replace(fact, cause=Cause(None, f"input {value.name!r} has {lack}; set it with --input-shape"))
 

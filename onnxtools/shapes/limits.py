@@ -22,7 +22,7 @@ FUNCTION_NODES = 500_000
 REPEATED_NODES = 100_000
 """The most nodes that are visited again for the sake of loops, over the whole model."""
 UNROLLED_TRIPS = 1024
-SHAPE_TERMS = 4096
+SHAPE_TERMS = 512
 """The most terms that the product of a shape's formulas may have."""
 
 

@@ -59,6 +59,8 @@ def _value_cause(call: Call, fact: Fact) -> Cause | None:
             cause = cause or each.value_cause
     if cause is None and can_evaluate(call) and foldable_count(fact.shape) is not None:
         return Cause(call.node, NOT_FOLDED)
+    if cause is None and foldable_count(fact.shape) is not None and not all(map(is_constant, call.facts())):
+        return Cause(call.node, "its values depend on the sizes of free dims; bind them with --dim")
     return cause
 
 

@@ -9,6 +9,7 @@ from onnxtools.shapes.scope import Scope
 class StoredTypes:
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
+        self._stale: dict[Graph, bool] = {}
         self._types: dict[Graph, dict[str, ValueType]] = {}
 
     def fact(self, graph: Graph, name: str) -> Fact:
@@ -18,10 +19,22 @@ class StoredTypes:
         """The stored outputs of a node, without their shapes if those may have been recorded for other inputs."""
         facts = [self.fact(scope.graph, name) for name in node.outputs]
         pairs = ((self.fact(scope.graph, name), fact) for name, fact in zip(node.inputs, inputs, strict=True) if fact)
-        # A function's body is stored once, but called with any shapes.
-        if self._inputs.overridden or scope.calls or not all(_agree(stored, fact) for stored, fact in pairs):
+        if scope.graph not in self._stale:
+            earlier = (_agree(self.fact(scope.graph, name), fact) for name, fact in scope.facts.items())
+            # A function's body is stored once, but called with any shapes.
+            self._stale[scope.graph] = self._inputs.overridden or scope.calls > 0 or not all(earlier)
+        if self._stale[scope.graph] or not all(_agree(stored, fact) for stored, fact in pairs):
             return [without_shapes(fact) for fact in facts]
         return facts
+
+    def with_asserted(self, graph: Graph, name: str, fact: Fact) -> Fact:
+        """Fill in the unknown axes whose stored names the caller has bound, such as the count of detections."""
+        stored = self._by_name(graph).get(name)
+        if fact.shape is None or stored is None or stored.shape is None or len(stored.shape) != len(fact.shape):
+            return fact
+        given = [self._inputs.asserted.get(dim) if isinstance(dim, str) else None for dim in stored.shape]
+        shape = tuple(size if extent is None else extent for extent, size in zip(fact.shape, given, strict=True))
+        return fact if shape == fact.shape else Fact(fact.dtype, shape, cause=fact.cause if None in shape else None)
 
     def _by_name(self, graph: Graph) -> dict[str, ValueType]:
         if graph not in self._types:
@@ -39,4 +52,6 @@ def _agree(stored: Fact, inferred: Fact) -> bool:
         return True
     if len(stored.shape) != len(inferred.shape):
         return False
-    return all(a is None or b is None or a == b for a, b in zip(stored.shape, inferred.shape, strict=True))
+    # Two formulas may be equal in another form, but a number that should vary is stale.
+    pairs = zip(stored.shape, inferred.shape, strict=True)
+    return not any(isinstance(a, int) and b is not None and a != b for a, b in pairs)

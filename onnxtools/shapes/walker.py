@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from onnxtools.model import Function, Graph, Model, Node, Tensor
@@ -14,6 +14,7 @@ from onnxtools.shapes.control import FLOWS, Flow
 from onnxtools.shapes.elements import Order
 from onnxtools.shapes.facts import UNKNOWN, Cause, Fact, explained
 from onnxtools.shapes.inputs import Inputs, stored_fact
+from onnxtools.shapes.memo import Memo
 from onnxtools.shapes.ordering import Scheduler
 from onnxtools.shapes.results import Conflict, GraphShapes, Nested, NodeShapes
 from onnxtools.shapes.rules.registry import RULES, Rule
@@ -39,6 +40,7 @@ class Walker:
         self._scheduler, self._stored, self._functions = Scheduler(), StoredTypes(inputs), functions.Functions(model)
         self._tensors: dict[Tensor, Fact] = {}
         self._onnx: OnnxRules | None = None
+        self._memo = Memo()
         self._depth = 0
         self.order = Order()
         self.visits = 0
@@ -54,20 +56,19 @@ class Walker:
         graph, facts = scope.graph, scope.facts
         for tensor in graph.initializers:
             if tensor not in self._tensors:
-                self._tensors[tensor] = tensor_fact(tensor)
+                self._tensors[tensor] = self._memo.shared(tensor_fact(tensor))
             facts.setdefault(tensor.name, self._tensors[tensor])
         self.visits += len(graph.nodes) + len(facts) + 1
         conflicts: list[Conflict] = []
-        stored = functools.partial(self._stored.fact, graph)
         self._depth += 1
         try:
-            nodes = tuple([self._visit(scope, node, stored, conflicts) for node in self._scheduler.order(graph)])
+            nodes = tuple([self._visit(scope, node, conflicts) for node in self._scheduler.order(graph)])
         finally:
             self._depth -= 1
         outputs = tuple(scope.find(value.name) or _undefined(None, value.name) for value in graph.outputs)
         return GraphShapes(graph, nodes, facts, outputs, tuple(conflicts))
 
-    def _visit(self, scope: Scope, node: Node, stored: Callable[[str], Fact], conflicts: list[Conflict]) -> NodeShapes:
+    def _visit(self, scope: Scope, node: Node, conflicts: list[Conflict]) -> NodeShapes:
         if scope.arguments is not None:
             node = functions.bound(node, scope.arguments)
         facts = scope.facts
@@ -75,8 +76,20 @@ class Walker:
         if self._rewrite:
             inputs = self._rewrite(node, inputs)
         version = node.ort.since_version if node.ort and node.ort.since_version > 0 else scope.opsets.get(node.domain)
-        call = Call(node, inputs, version or _NEWEST, self.order, stored)
-        function = self._functions.find(node)
+        key = None if node.overload else Memo.key(node, inputs, version or _NEWEST)
+        outputs = self._memo.get(key)
+        if outputs is None:
+            call = Call(node, inputs, version or _NEWEST, self.order, functools.partial(self._stored.fact, scope.graph))
+            result = self._derive(scope, call, key, conflicts)
+        else:
+            result = NodeShapes(node, inputs, outputs)
+        for name, fact in zip(node.outputs, result.outputs, strict=True):
+            if fact:
+                facts[name] = fact
+        return result
+
+    def _derive(self, scope: Scope, call: Call, key: Hashable, conflicts: list[Conflict]) -> NodeShapes:
+        node, function = call.node, self._functions.find(call.node)
         rule = None if function else RULES.get((node.domain, node.op_type))
         known, nested = True, None
         try:
@@ -88,17 +101,21 @@ class Walker:
                 conflicts.extend(flow.conflicts)
             else:
                 found, known = self._without_rule(scope, call)
+            if self._inputs.asserted:
+                found = [
+                    self._stored.with_asserted(scope.graph, *pair) for pair in zip(node.outputs, found, strict=False)
+                ]
+                key = None
             outputs = _by_position(call, found)
         except (Mismatch, Unknown, *_MALFORMED) as error:
-            outputs = _by_position(call, _given_up(call, rule, error, conflicts))
-        if nested is None and rule is None and node.attributes:
+            outputs, key = _by_position(call, _given_up(call, rule, error, conflicts)), None
+        if nested is None and node.attributes and any(node.iter_subgraphs()):
             nested = self._unfollowed(scope, call)
-        if (call.cause or nested) and _missed_a_fold(call):
-            self.wants_evaluation = True
-        for name, fact in zip(node.outputs, outputs, strict=True):
-            if fact:
-                facts[name] = fact
-        return NodeShapes(node, inputs, outputs, known, nested)
+        if call.cause or nested:
+            self.wants_evaluation = self.wants_evaluation or _missed_a_fold(call)
+        elif rule and key and not self.order.floors:  # What the order has learned may hold in one subgraph only.
+            outputs = self._memo.put(key, call.inputs, outputs)
+        return NodeShapes(node, call.inputs, outputs, known, nested)
 
     def _apply(self, rule: Rule, call: Call) -> Sequence[Fact]:
         result = rule.shapes(call)
@@ -132,19 +149,19 @@ class Walker:
             schema = onnx_rules.find_schema(node.domain, node.op_type, call.version)
             if schema and schema.has_type_and_shape_inference_function and not any(node.iter_subgraphs()):
                 self._onnx = self._onnx or onnx_rules.OnnxRules()
-                return self._onnx.outputs(call, schema), True
+                found = self._onnx.outputs(call, schema)
+                call.lose("onnx's rule for this operator leaves the shape open")
+                return found, True
         call.lose("there is no shape rule for this operator")
         return self._stored.outputs(scope, node, call.inputs), schema is not None
 
-    def _unfollowed(self, scope: Scope, call: Call) -> Nested | None:
+    def _unfollowed(self, scope: Scope, call: Call) -> Nested:
         """The subgraphs of a node whose way of running them is not known, walked from their declared inputs."""
         graphs = {
             name if len(attribute.graphs) == 1 else f"{name}[{index}]": graph
             for name, attribute in call.node.attributes.items()
             for index, graph in enumerate(attribute.graphs)
         }
-        if not graphs:
-            return None
         cause = call.cause or Cause(call.node, "how it runs its subgraphs is not known")
         # A malformed Loop has walked its body already, so nested ones would double the work at every level.
         if self._depth >= limits.NESTED_GRAPHS or self.repeats > limits.REPEATED_NODES:

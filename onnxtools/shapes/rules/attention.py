@@ -31,7 +31,7 @@ def projected_attention(call: Call) -> Outputs:
     hidden, heads = sizes[2] if sizes else split_evenly(columns, 3, "a weight"), call.integer("num_heads")
     past = 8 if call.node.op_type == "QAttention" else 4
     seen = call.shape(past, rank=5)[3] if call.has(past) else 0
-    if not (call.has(past) and call.integer("past_present_share_buffer", 0)):
+    if not (call.has(past) and call.flag("past_present_share_buffer")):
         seen = plus(seen, length)
     return [(batch, length, hidden), (2, batch, heads, seen, split_evenly(hidden, heads, "a hidden size"))]
 
@@ -66,9 +66,8 @@ def group_query_attention(call: Call) -> Outputs:
     total, past = call.size(6), _past_length(call, 3)
     # A cache that is longer than the tokens so far is a buffer that the present one shares.
     kept = None if total is None or past is None else call.order.maximum(total, past)
-    if call.integer("sliding_window_cache", 0):
-        call.lose("its cache is a sliding window")
-        kept = None
+    if call.flag("sliding_window_cache"):
+        kept = past
     width = size
     if call.has(3):
         stored = call.shape(3, rank=4)[3]
@@ -76,6 +75,11 @@ def group_query_attention(call: Call) -> Outputs:
         width = stored if packed else same_extent(size, stored, "the head sizes of the query and the cache")
     present = (batch, kv_heads, kept, width)
     return [(batch, length, times(heads, size)), present, present, (batch, heads, length, total)]
+
+
+@rule("FlexAttention", "ai.onnx.preview")
+def flex_attention(call: Call) -> Outputs:
+    return (*call.shape(0, rank=4)[:3], call.shape(2, rank=4)[3])
 
 
 @rule("RelativePositionBias", MICROSOFT)

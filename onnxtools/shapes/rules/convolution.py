@@ -51,6 +51,7 @@ def _spread_length(call: Call, side: Extent, stride: int, reach: Extent, padding
         return None
     if call.text("auto_pad", "NOTSET").startswith("SAME"):
         # The spec says side * stride, but ONNX Runtime adds no negative padding to get there.
+        call.lose("runtimes disagree on automatic padding for a stride that may be longer than the kernel")
         return side * stride if call.order.at_least(reach, stride) else None
     return (side - 1) * stride + reach - padding
 
@@ -130,7 +131,7 @@ def _operands(call: Call) -> tuple[Shape, Shape]:
 
 
 def _channels_last(call: Call) -> bool:
-    return call.node.domain == NHWC or call.node.op_type.startswith("Nhwc") or bool(call.integer("channels_last", 0))
+    return call.node.domain == NHWC or call.node.op_type.startswith("Nhwc") or call.flag("channels_last")
 
 
 def _channels_first(call: Call, shape: Shape) -> Shape:
@@ -182,11 +183,11 @@ def _window_count(call: Call, start_padded: Size, end_pad: int, reach: Size, str
         problem = f"its window of {reach} is longer than the padded input of {start_padded + end_pad}"
         if slack <= -stride and ("Pool" not in call.node.op_type or slack <= -2 * stride):
             raise Mismatch(problem)
-        if slack <= -stride or not call.integer("ceil_mode", 0):
+        if slack <= -stride or not call.flag("ceil_mode"):
             # The spec rounds down to no window at all, where ONNX Runtime may round toward zero and run.
             call.lose(problem)
             return None
-    if call.integer("ceil_mode", 0):
+    if call.flag("ceil_mode"):
         # A window may not start in the padding at the end.
         return minimum((slack + stride - 1) // stride + 1, (start_padded + stride - 1) // stride)
     return slack // stride + 1

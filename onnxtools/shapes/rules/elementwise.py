@@ -13,7 +13,7 @@ from onnxtools.shapes.rules.registry import BOOL, MICROSOFT, Outputs, attribute_
 Binary = Callable[[el.Order, Element, Element], Element]
 
 _UNARY: dict[str, Callable[[el.Order, Element], Element]] = {
-    "Abs": lambda order, a: el.larger(order, a, el.multiply(order, a, -1)),
+    "Abs": lambda order, a: a if el.less(order, a, 0) is False else el.larger(order, a, el.multiply(order, a, -1)),
     "Ceil": el.ceiling,
     "Floor": el.floor,
     "Neg": lambda order, a: el.multiply(order, a, -1),
@@ -47,7 +47,7 @@ _LOGIC: dict[str, Binary] = {
 
 @rule(
     "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh CumProd CumSum Elu Erf Exp Expm1 Gelu HardSigmoid "
-    "HardSwish Hardmax LeakyRelu Log Log1p LogCumSumExp LogSoftmax Mish PRelu ReverseSequence Selu Shrink Sigmoid Sin "
+    "HardSwish Hardmax LeakyRelu Log Log1p LogCumSumExp LogSoftmax Mish ReverseSequence Selu Shrink Sigmoid Sin "
     "Sinh Softmax Softplus Softsign Swish Tan Tanh ThresholdedRelu Trilu "
     "Affine ImageScaler ParametricSoftplus Scale ScaledTanh"
 )
@@ -107,7 +107,7 @@ def divide(call: Call) -> Outputs:
 
 @rule("Mod")
 def modulo(call: Call) -> Outputs:
-    return _combine(call, el.remainder if call.integer("fmod", 0) else el.modulo, call.dtype(0))
+    return _combine(call, el.remainder if call.flag("fmod") else el.modulo, call.dtype(0))
 
 
 @rule("BitShift BitwiseAnd BitwiseOr BitwiseXor Mean StringConcat")
@@ -118,6 +118,12 @@ def broadcast_inputs(call: Call) -> Shape:
     for index in range(1, 1 if "broadcast" in call.node.attributes else len(call.inputs)):
         shape = broadcast(shape, call.shape(index))
     return shape
+
+
+@rule("PRelu")
+def parametric_relu(call: Call) -> Outputs:
+    # Before opset 7, a vector of slopes applied to the channels.
+    return call.shape(0) if call.version < 7 else broadcast_inputs(call)
 
 
 @rule("Where", types=lambda call: call.dtype(1) or call.dtype(2))
@@ -153,7 +159,9 @@ def _combine(call: Call, function: Binary, dtype: DType | None) -> Fact:
     shape, facts = broadcast_inputs(call), call.facts()
     if len(facts) < 2 and call.node.op_type not in ("Max", "Min", "Sum"):
         raise Unknown("it lacks input 1")
-    if "axis" in call.node.attributes or len(facts) > 8:
+    # One known operand settles only And and Or.
+    unsettled = call.node.op_type not in ("And", "Or") and any(fact.value is None for fact in facts)
+    if unsettled or "axis" in call.node.attributes or len(facts) > 8:
         return Fact(dtype, shape)
     return _folded(dtype, shape, facts, lambda *items: functools.reduce(functools.partial(function, call.order), items))
 

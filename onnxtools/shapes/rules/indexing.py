@@ -136,6 +136,7 @@ def nonzero(call: Call) -> Outputs:
 @rule("Compress")
 def compress(call: Call) -> Outputs:
     count = _true_count(call, call.fact(1))
+    call.lose("its condition is not as long as the axis")
     if "axis" not in call.node.attributes:
         return (count if call.fact(1).size == call.fact(0).size else None,)
     shape, axis = call.shape(0), call.integer("axis")

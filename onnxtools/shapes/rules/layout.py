@@ -34,7 +34,7 @@ def reshape(call: Call) -> Outputs:
         raise Unknown("its target shape is missing or too long")
     if target.count(-1) > 1 or any(isinstance(extent, int) and extent < -1 for extent in target):
         raise Mismatch(f"its target {shape_text(target)} is not a shape")
-    copied = [] if call.integer("allowzero", 0) else [axis for axis, extent in enumerate(target) if extent == 0]
+    copied = [] if call.flag("allowzero") else [axis for axis, extent in enumerate(target) if extent == 0]
     if fact.shape is None:
         return tuple(None if extent == -1 or axis in copied else extent for axis, extent in enumerate(target))
     problem = f"shape {shape_text(fact.shape)} can't be reshaped to {shape_text(target)}"
@@ -189,6 +189,8 @@ def pad(call: Call) -> Outputs:
         pads = call.sizes(1, "paddings" if "paddings" in call.node.attributes else "pads") or ()
     except Unknown:
         pads = (None,) * (2 * len(axes))
+    if len(set(axes)) < len(axes):
+        raise Unknown("its axes repeat")
     if len(pads) != 2 * len(axes):
         raise Mismatch(f"it has {len(pads)} pads for {len(axes)} axes")
     for index, axis in enumerate(axes):

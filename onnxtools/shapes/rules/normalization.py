@@ -18,7 +18,7 @@ def normalization(call: Call) -> Outputs:
 @rule("BatchNormalization", types=(0, 3))
 def batch_normalization(call: Call) -> Outputs:
     data, mean = call.fact(0).shape, call.fact(3).shape
-    if data and len(data) > 1 and mean and len(mean) == 1 and call.integer("spatial", 1):
+    if data and len(data) > 1 and mean and len(mean) == 1 and call.flag("spatial", default=True):
         same_extent(data[1], mean[0], "the input's channels and the statistics'")
     return [data, mean, mean, mean, mean]
 

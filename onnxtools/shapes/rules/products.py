@@ -30,9 +30,9 @@ def qlinear_matmul(call: Call) -> Outputs:
 def fused_matmul(call: Call) -> Outputs:
     def operand(index: int, letter: str) -> Shape:
         shape = call.shape(index)
-        if len(shape) > 2 and call.integer(f"transBatch{letter}", 0):
+        if len(shape) > 2 and call.flag(f"transBatch{letter}"):
             shape = (*shape[1:-1], shape[0], shape[-1])
-        return (*shape[:-2], shape[-1], shape[-2]) if len(shape) > 1 and call.integer(f"trans{letter}", 0) else shape
+        return (*shape[:-2], shape[-1], shape[-2]) if len(shape) > 1 and call.flag(f"trans{letter}") else shape
 
     return _product(operand(0, "A"), operand(1, "B"))
 
@@ -40,7 +40,7 @@ def fused_matmul(call: Call) -> Outputs:
 @rule("MatMulBnb4 MatMulNBits", MICROSOFT)
 def packed_matmul(call: Call) -> Outputs:
     weight = call.integer("K"), call.integer("N")
-    return _product(call.shape(0), weight if call.integer("transB", 1) else weight[::-1])
+    return _product(call.shape(0), weight if call.flag("transB", default=True) else weight[::-1])
 
 
 def _qgemm_type(call: Call) -> DType | None:
@@ -56,7 +56,7 @@ def gemm(call: Call) -> Outputs:
     # ONNX Runtime takes a vector as one row.
     a = (1, *call.shape(0)) if len(call.fact(0).shape or ()) == 1 else call.shape(0, rank=2)
     b = call.shape(second, rank=2)
-    shape = _product(a[::-1] if call.integer("transA", 0) else a, b[::-1] if call.integer("transB", 0) else b)
+    shape = _product(a[::-1] if call.flag("transA") else a, b[::-1] if call.flag("transB") else b)
     bias = call.fact(third).shape if call.has(third) else None
     for length, extent in zip(reversed(shape), reversed(bias or ()), strict=False):
         if extent != 1:

@@ -91,7 +91,7 @@ def short_time_fourier(call: Call) -> Outputs:
     batch, samples = call.shape(0)[:2]
     step, length = call.size(1), call.size(3) if call.has(3) else call.shape(2, rank=1)[0]
     frames = None if samples is None or step is None or length is None else (samples - length) // step + 1
-    return batch, frames, _half(length) if call.integer("onesided", 1) else length, 2
+    return batch, frames, _half(length) if call.flag("onesided", default=True) else length, 2
 
 
 @rule("DFT")
@@ -100,9 +100,9 @@ def fourier(call: Call) -> Outputs:
     (axis,) = call.numbers(2) or (call.integer("axis", 1 if call.version < 20 else -2),)
     given = shape[axis_index(axis, len(shape))]
     length = call.size(1) if call.has(1) else given
-    if not call.integer("onesided", 0):
+    if not call.flag("onesided"):
         return (*with_extent(shape, axis, length)[:-1], 2)
-    if not call.integer("inverse", 0):
+    if not call.flag("inverse"):
         return (*with_extent(shape, axis, _half(length))[:-1], 2)
     if not call.has(1):
         length = None if given is None else 2 * (given - 1)

@@ -3,10 +3,12 @@
 import functools
 from collections.abc import Iterable
 
+import numpy
+
 from onnxtools.model import ValueType
 from onnxtools.shapes import limits
-from onnxtools.shapes.axes import axis_index, same_extent, times, with_extent
-from onnxtools.shapes.call import Call, Mismatch, Unknown
+from onnxtools.shapes.axes import axis_index, same_extent, with_extent
+from onnxtools.shapes.call import Call, Mismatch, Unknown, moved
 from onnxtools.shapes.facts import UNKNOWN, Fact, Shape, join, total
 from onnxtools.shapes.inputs import stored_fact
 from onnxtools.shapes.rules.layout import concatenated, pieces
@@ -15,9 +17,15 @@ from onnxtools.shapes.rules.registry import BOOL, FLOAT, INT64, Outputs, rule
 
 def sequence_of(items: Iterable[Fact], empty: Fact | None = None) -> Fact:
     """`empty` is the type of the items if there are none."""
-    listed = tuple(items)
+    listed = tuple(map(_as_item, items))
     element = functools.reduce(join, listed) if listed else empty
     return Fact(kind="sequence", element=element, items=listed if len(listed) <= limits.SEQUENCE_ITEMS else None)
+
+
+def _as_item(fact: Fact) -> Fact:
+    if fact.element:
+        raise Unknown("only sequences of tensors are followed")
+    return fact
 
 
 def _item_type(call: Call) -> Fact:
@@ -45,7 +53,7 @@ def construct(call: Call) -> Outputs:
 
 @rule("SequenceInsert")
 def insert(call: Call) -> Outputs:
-    items, item = call.fact(0).items, call.fact(1)
+    items, item = call.fact(0).items, _as_item(call.fact(1))
     element = item if items == () else join(call.fact(0).element or Fact(item.dtype), item)
     if items is not None and len(items) < limits.SEQUENCE_ITEMS:
         position = _position(call, 2, len(items), past_end=True) if call.has(2) else len(items)
@@ -84,7 +92,7 @@ def split_to_sequence(call: Call) -> Outputs:
         return Fact(kind="sequence", element=Fact(fact.dtype))
     axis = axis_index(call.integer("axis", 0), len(fact.shape))
     parts = _parts(call, fact.shape[axis:])
-    if not call.has(1) and not call.integer("keepdims", 1):
+    if not call.has(1) and not call.flag("keepdims", default=True):
         element = Fact(fact.dtype, fact.shape[:axis] + fact.shape[axis + 1 :])
         return Fact(kind="sequence", element=element, items=None if parts is None else (element,) * len(parts))
     element = Fact(fact.dtype, with_extent(fact.shape, axis, None if call.has(1) else 1))
@@ -113,13 +121,17 @@ def _parts(call: Call, shape: Shape) -> Shape | None:
 def concat_from_sequence(call: Call) -> Outputs:
     items, axis = call.fact(0).items, call.integer("axis")
     shapes = [item.shape for item in items or (_item_type(call),)]
-    if call.integer("new_axis", 0):
+    if stacked := call.flag("new_axis"):
         for index, shape in enumerate(shapes):
             if shape is not None:
                 position = axis_index(axis, len(shape) + 1)
                 shapes[index] = (*shape[:position], 1, *shape[position:])
     joined = concatenated(shapes, axis)
-    return with_extent(joined, axis, times(joined[axis], 1 if items else None))
+    if not items:
+        return with_extent(joined, axis, None)
+    if any(item.size == 0 for item in items):
+        return joined
+    return moved(joined, items, lambda *arrays: (numpy.stack if stacked else numpy.concatenate)(arrays, axis))
 
 
 @rule("Optional")
