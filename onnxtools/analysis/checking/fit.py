@@ -98,9 +98,9 @@ class Fit:
     def _obstacles_in(self, release: RuntimeRelease) -> list[tuple[Use, Obstacle]]:
         """Operators of an opset that is too new are left out: that is one fault, not one for each."""
         if release not in self._obstacles:
-            uses = self._uses if is_measured(release) else []
-            admitted = (use for use in uses if (use.opset or 0) <= newest_opset(release, use.node.domain))
-            judged = ((use, self._support.obstacle(use, release)) for use in admitted)
+            admitted = (use for use in self._uses if (use.opset or 0) <= newest_opset(release, use.node.domain))
+            measured = is_measured(release)
+            judged = ((use, self._support.obstacle(use, release) if measured else _undefined(use)) for use in admitted)
             self._obstacles[release] = [(use, obstacle) for use, obstacle in judged if obstacle]
         return self._obstacles[release]
 
@@ -115,7 +115,7 @@ class Fit:
             return found is None or found.code == "not-checked"
 
         options = []
-        if use.opset is not None:
+        if use.opset is not None and is_measured(release):
             opsets = range(1, newest_opset(release, use.node.domain) + 1)
             nearest = sorted(opsets, key=lambda each: abs(each - (use.opset or 0)))
             if opset := next((each for each in nearest if runs(release, each)), None):
@@ -126,6 +126,14 @@ class Fit:
             options.append("replace the operator, or run on an execution provider that has it")
         upgrade = next((each for each in self._upgrades(release) if is_measured(each) and runs(each)), None)
         return _fix(upgrade, options or ["export the model without it"])
+
+
+def _undefined(use: Use) -> Obstacle | None:
+    """No kernel table is needed to rule out an operator that ONNX never had."""
+    node = use.node
+    if node.domain in ("", "ai.onnx.ml") and not kernels.has_operator(node.domain, node.op_type):
+        return Obstacle("unknown-operator", f"has no operator {node.operator}")
+    return None
 
 
 def _same(one: Fault, other: Fault) -> bool:

@@ -9,7 +9,7 @@ from functools import cached_property
 from onnxtools.analysis.checking.findings import Fault, fault
 from onnxtools.analysis.checking.support import is_custom, newest_opset
 from onnxtools.analysis.checking.uses import Use, type_string
-from onnxtools.model import Model
+from onnxtools.model import Model, Tensor
 from onnxtools.versions import kernels
 from onnxtools.versions.onnx_releases import release_key
 from onnxtools.versions.runtime_releases import RuntimeRelease, runtime_releases
@@ -28,6 +28,8 @@ _IR_OF_TYPE = {
 }
 # Measured on their wheels: these releases read no ORT format but their own, and the others read every older one.
 _ONE_FORMAT_ONLY = (1, 8), (1, 13)
+# The format's list of types ends at float8e5m2fnuz. Earlier releases let the newer ones through; these refuse them.
+_LAST_ORT_TYPE, _CHECKS_ORT_TYPES = 20, (1, 28)
 
 
 class Stamps:
@@ -74,6 +76,13 @@ class Stamps:
             readable = f"version {own}" if oldest == own else f"versions up to {own}"
             message = f"reads ORT format {readable}, and the model has {stored if stored.isdecimal() else repr(stored)}"
             yield fault("ort-format", message, "ORT format version", convert)
+        if release_key(release.release) >= _CHECKS_ORT_TYPES and (tensor := self._newer_than_ort_format):
+            message = f"can't read {tensor.dtype} weights from ORT format"
+            yield fault("unsupported-type", message, f"tensor {tensor.name!r}", "use the source ONNX model", "ort")
+
+    @cached_property
+    def _newer_than_ort_format(self) -> Tensor | None:
+        return next((each for each in self._model.iter_tensors() if each.dtype.number > _LAST_ORT_TYPE), None)
 
     def _lower_ir(self, release: RuntimeRelease) -> str:
         if self._model.ir_version > _NEWEST_KNOWN_IR:

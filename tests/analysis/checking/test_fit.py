@@ -66,6 +66,7 @@ def test_early_releases_are_judged_by_their_limits_alone(save):
     assert (result.min_onnxruntime, result.kernels_checked) == ("1.12", False)
     assert result.bound == ("1.11 supports ai.onnx up to opset 16, and the model imports 17",)
     assert check(save(stamped(single("int8", "Add(x, x)"))), runtime="1.14").findings == ()
+    assert codes(check(save(stamped(single("float", "Nonsense(x)"))), runtime="1.14")) == ["unknown-operator"]
 
 
 def test_an_opset_without_a_kernel_names_one_that_has_it(save):
@@ -149,6 +150,11 @@ def test_ort_formats(writer, loading, refusing):
     result = check(path)
     assert result.min_onnxruntime == loading[0]
     assert ("newer-runtime" in codes(result)) == (writer != "1.32.0")
+
+
+def test_int4_weights_in_ort_format_load_only_from_1_19_to_1_27():
+    path = ORT_SAMPLES / "int4.ort1.32.0.ort"
+    assert [check(path, runtime=each).loads for each in ("1.18", "1.19", "1.27", "1.28")] == [False, True, True, False]
 
 
 LOCAL = '<domain: "local", opset_import: ["": 17]> F (a) => (b) { b = Max(a, a) }'
