@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
+from onnxtools.analysis.costs.modules import OTHER
 from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost, Uncounted, ValueCost
 from onnxtools.analysis.summary import named_opsets
 from onnxtools.model import Node
 from onnxtools.render.tables import Style, table_lines
 from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten, type_name
+from onnxtools.shapes.formulas import identifier
 
 _FORMULA_WIDTH = 80
 _CAUSES, _EXAMPLES = 10, 3
@@ -24,15 +27,19 @@ def macs_text(cost: Cost) -> str:
     return f"at least {amount_text(cost.macs_at_least)}"
 
 
+def macs_cell(cost: Cost) -> str:
+    return "unknown" if cost.macs_at_least == 0 else macs_text(cost)
+
+
 def amount_text(amount: int | str | None) -> str:
     return "?" if amount is None else f"{amount:,}" if isinstance(amount, int) else escape(amount)
 
 
-def compact(count: int) -> str:
+def compact(count: int, *, round_down: bool = False) -> str:
     """As in "812" and "1.43 G"."""
     if count < 1000:
         return str(count)
-    digits = str(count + 5 * 10 ** (len(str(count)) - 4))
+    digits = str(count if round_down else count + 5 * 10 ** (len(str(count)) - 4))
     power, whole = divmod(len(digits) - 1, 3)
     if power > 6:
         return f"{digits[0]}.{digits[1:3]}e{len(digits) - 1}"
@@ -109,7 +116,7 @@ def io_rows(analysis: Analysis) -> list[tuple[str, ...]]:
 
 
 def _cost_cells(cost: Cost, style: Style) -> tuple[str, ...]:
-    macs = "unknown" if cost.macs_at_least == 0 else shorten(macs_text(cost), _FORMULA_WIDTH)
+    macs = shorten(macs_cell(cost), _FORMULA_WIDTH)
     return macs, f"{cost.parameters:,}", share_text(cost.share), style.bar(cost.share)
 
 
@@ -134,6 +141,8 @@ def module_lines(analysis: Analysis, style: Style, depth: int) -> Iterator[str]:
 def _module_rows(modules: Sequence[ModuleCost], depth: int, indent: str | None) -> Iterator[tuple[str, ModuleCost]]:
     """`indent` is None at the top, which has no lines drawn. A wrapper around the whole model takes no level."""
     shown = [each for each in modules if each.macs != 0 or each.parameters] or (modules if indent is None else [])
+    if indent is not None and [each.name for each in shown] == [OTHER]:
+        return
     for module in shown:
         last = module is shown[-1]
         branch, trunk = ("", "") if indent is None else (f"{indent}└─ ", f"{indent}   ")
@@ -186,7 +195,12 @@ def uncounted_lines(analysis: Analysis, style: Style) -> Iterator[str]:
 
 
 def free_dims_lines(analysis: Analysis) -> Iterator[str]:
-    if analysis.sample_dims:
-        flags = " ".join(f"--dim {shlex.quote(f'{name}={size}')}" for name, size in analysis.sample_dims.items())
+    """Suggests the dims that the MACs depend on, since a size for another, such as a head's, may not fit the graph."""
+    totals, free = analysis.totals, analysis.sample_dims
+    words = set(re.findall(r"\w+", str(totals.macs_formula or totals.macs_at_least)))
+    needed = [name for name in free if identifier(name) in words]
+    if free:
+        flags = " ".join(f"--dim {shlex.quote(f'{name}={free[name]}')}" for name in needed or free)
         yield f"Some dims are free. To turn formulas into numbers, add sizes such as: {escape(flags)}"
+    if needed:
         yield "Shares and ranks are for those sizes."

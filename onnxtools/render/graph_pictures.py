@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 
 from onnxtools.analysis.inspecting.pictures import Box, Picture
-from onnxtools.model import Value
-from onnxtools.render.costs import compact, module_name, node_name, share_text
+from onnxtools.model import Tensor, Value
+from onnxtools.render.costs import compact, dims_text, module_name, share_text
 from onnxtools.render.text import escape, plural, shape_text, shorten, type_name, type_text
+from onnxtools.render.values import tensor_text
 
-_WIDTH, _LISTED = 44, 3
+_WIDTH, _LISTED, _SHOWN_ELEMENTS = 44, 3, 4
 _INK, _FAINT, _LINE, _FOCUS = "#1f2933", "#52606d", "#7b8794", "#d9480f"
 _FILLS = {"input": "#d3f9d8", "output": "#d0ebff", "weight": "#f3f0ff", "stub": "#ffffff"}
 # The fill of a box by its share of the MACs.
@@ -25,22 +26,35 @@ def _tail(name: str) -> str:
 
 def _lines(box: Box) -> list[str]:
     if box.value:
-        return [_tail(box.value.name), shorten(type_text(box.value.type), 2 * _WIDTH)]
+        return [
+            _tail(box.value.name + f", x{box.repeats}" * (box.repeats > 1)),
+            shorten(type_text(box.value.type), 2 * _WIDTH),
+        ]
     first = box.nodes[0]
     if box.kind == "node":
         name = [_tail(first.name)] if first.name and not box.inside else []
-        weights = [f"{_tail(each.name)} {_shape(each)}" for each in box.weights if not box.inside]
-        return [shorten(escape(first.op_type), _WIDTH), *name, *_few(weights), *_cost_lines(box)]
-    if box.module:
-        title = _tail(module_name(box.module))
-    else:
-        title = f"{_tail(node_name(first))} and {plural(len(box.nodes) - 1, 'more node')}"
-    counts = Counter(node.op_type for node in box.nodes)
-    if box.module and len(set(counts.values())) == 1:
-        operators = list(counts)
-    else:
-        operators = [f"{count} {name}" for name, count in counts.most_common()]
-    return [title, shorten(escape(", ".join(operators)), _WIDTH), *_cost_lines(box)]
+        weights = [_weight(name, tensor) for name, tensor in box.weights.items() if not box.inside]
+        return [
+            shorten(escape(first.op_type), _WIDTH) + f", x{box.repeats}" * (box.repeats > 1),
+            *name,
+            *_few(weights),
+            *_cost_lines(box),
+        ]
+    title = _tail(module_name(box.module)) if box.module else plural(len(box.nodes), "node")
+    operators = list(dict.fromkeys(shorten(escape(node.op_type), _WIDTH) for node in box.nodes))
+    fitting = max(sum(length <= _WIDTH for length in accumulate(len(name) + 2 for name in operators)), 1)
+    return [title, ", ".join(operators[:fitting]) + ", ..." * (fitting < len(operators)), *_cost_lines(box)]
+
+
+def _weight(name: str, tensor: Tensor) -> str:
+    """An axis or a scale says more by its value than by its name."""
+    if tensor.size <= _SHOWN_ELEMENTS:
+        return f"= {shorten(tensor_text(tensor), _WIDTH)}"
+    return f"{_tail(name)} {shorten(shape_text(tensor.shape), _WIDTH)}"
+
+
+def _caption(picture: Picture) -> str:
+    return shorten(f"Shares of MACs are for {dims_text(picture.sample_dims)}", 4 * _WIDTH)
 
 
 def _few(items: list[str]) -> list[str]:
@@ -60,7 +74,7 @@ def _cost_lines(box: Box) -> list[str]:
         parts.append(f"{share or '0%'} of MACs")
     elif macs := sum(cost.macs or 0 for cost in box.costs):
         parts.append(f"{compact(macs)} MACs ({share})")
-    if parameters := sum(cost.parameters for cost in box.costs):
+    if (parameters := sum(cost.parameters for cost in box.costs)) > 2 * _SHOWN_ELEMENTS:
         parts.append(f"{compact(parameters)} params")
     return [", ".join(parts)] if parts else []
 
@@ -130,6 +144,8 @@ def dot(picture: Picture) -> str:
     for (source, target), values in picture.arrows.items():
         label = "<br/>".join(f" {_dot_text(line)}" for line in _arrow_lines(values))
         lines.append(f"{ids[source]} -> {ids[target]} [label=<{label}>];")
+    if picture.sample_dims:
+        lines.append(f"label=<{_dot_text(_caption(picture))}>;")
     return "digraph model {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
@@ -155,4 +171,6 @@ def mermaid(picture: Picture) -> str:
     for box, name in ids.items():
         stroke = f"{_FOCUS},stroke-width:3px" if box.focus else _LINE
         lines.append(f"style {name} fill:{_fill(box)},color:{_INK},stroke:{stroke}")
+    if picture.sample_dims:
+        lines += f"caption[{_mermaid_text([_caption(picture)])}]", "style caption fill:none,stroke:none"
     return "flowchart TD\n" + "".join(f"  {line}\n" for line in lines)

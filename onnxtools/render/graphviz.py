@@ -6,6 +6,8 @@ import subprocess
 from onnxtools.errors import OnnxToolsError
 
 _SECONDS = 60
+# A larger picture is scaled down to 100 inches, or 12,000 pixels, a side.
+_PNG = ("-Gdpi=120", "-Gsize=100,100")
 
 
 def lay_out(source: str, image_format: str) -> bytes:
@@ -15,7 +17,7 @@ def lay_out(source: str, image_format: str) -> bytes:
         raise OnnxToolsError(
             f"writing .{image_format} needs Graphviz, whose `dot` is not on PATH. Install it, or write .dot or .mmd."
         )
-    command = [program, f"-T{image_format}", *(["-Gdpi=120"] if image_format == "png" else [])]
+    command = [program, f"-T{image_format}", *(_PNG if image_format == "png" else [])]
     try:
         done = subprocess.run(
             command, input=source.encode("utf-8", "replace"), capture_output=True, timeout=_SECONDS, check=False

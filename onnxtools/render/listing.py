@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -36,7 +36,7 @@ def _graph_lines(title: str, graph: Graph, graphs: Mapping[Graph, TypedGraph]) -
     typed = graphs[graph]
     declared = {value.name for value in graph.declared_inputs}
     stored = [(each.name, ValueType("tensor", each.dtype, each.shape)) for each in graph.initializers]
-    sections = {
+    sections: dict[str, Sequence[tuple[str, ValueType | None]]] = {
         "": [(value.name, typed.types.get(value.name)) for value in graph.inputs],
         " optional inputs with matching initializers": [each for each in stored if each[0] in declared],
         " initializers": [each for each in stored if each[0] not in declared],

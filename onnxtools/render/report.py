@@ -22,7 +22,7 @@ def report_html(analysis: Analysis) -> str:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters.update(name=escape, node_name=costs.node_name, macs=costs.macs_text, share=costs.share_text)
+    environment.filters.update(name=escape, node_name=costs.node_name, macs=costs.macs_cell, share=costs.share_text)
     return environment.get_template("report.html").render(
         title=escape(Path(analysis.model.path).name),
         version=__version__,
@@ -38,9 +38,14 @@ def report_html(analysis: Analysis) -> str:
 
 def _headlines(analysis: Analysis) -> dict[str, str]:
     totals = analysis.totals
-    macs = totals.macs_at_least if totals.macs is None else totals.macs
+    if totals.macs is not None:
+        macs = costs.compact(totals.macs)
+    elif isinstance(totals.macs_at_least, int):
+        macs = f"≥ {costs.compact(totals.macs_at_least, round_down=True)}"
+    else:
+        macs = "depend on dims"
     return {
-        "MACs": "≥ " * (totals.macs is None) + costs.compact(macs) if isinstance(macs, int) else "by formula",
+        "MACs": macs,
         "parameters": costs.compact(totals.parameters),
         "weights": byte_size(totals.weight_bytes),
         "peak activations": "≥ " * bool(totals.unsized_tensors) + byte_size(totals.peak_live_bytes),
@@ -51,7 +56,7 @@ def _headlines(analysis: Analysis) -> dict[str, str]:
 def _module(module: ModuleCost) -> dict[str, Any]:
     return {
         "name": escape(costs.module_name(module)),
-        "macs": costs.macs_text(module),
+        "macs": costs.macs_cell(module),
         "share": module.share or 0,
         "parameters": module.parameters,
         "children": list(map(_module, module.children)),
@@ -66,7 +71,7 @@ def _node(cost: NodeCost) -> tuple[Any, ...]:
         escape(cost.node.op_type),
         escape("/".join(cost.module)),
         " ".join(map(shape_text, cost.output_shapes)),
-        "unknown" if cost.macs_at_least == 0 else costs.macs_text(cost),
+        costs.macs_cell(cost),
         cost.share or 0,
         cost.parameters,
         cost.output_bytes,

@@ -65,6 +65,13 @@ def test_branches_are_wired_to_outer_values_and_to_their_if(draw):
     assert ("x", "[2]", "If.then_branch") in found and ("If.else_branch", "[2]", "If") in found
 
 
+def test_the_caches_of_folded_layers_share_a_box(draw):
+    inputs = ", ".join(f"float[2] past_{n}" for n in range(8))
+    layers = " ".join(f'["/h.{n}/Add"] v{n + 1} = Add (v{n}, past_{n})' for n in range(8))
+    found = arrows(draw(f"g (float[2] v0, {inputs}) => (float v8) {{ {layers} }}", "mmd"))
+    assert found == [("h.0-7, x8", "[2]", "v8"), ("past_*, x8", "[2]", "h.0-7, x8"), ("v0", "[2]", "h.0-7, x8")]
+
+
 def test_a_large_graph_gives_a_bounded_picture(draw):
     assert 10 < draw(chain(2000), "dot").count("fillcolor") < 120
     assert draw(chain(2000), "dot", "w").count("<b>MatMul</b>") == 200

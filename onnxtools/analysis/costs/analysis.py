@@ -49,7 +49,7 @@ class _Measurement:
         self._counts: list[Count] = self._counter.count(shapes.graph)
         self._nodes = [count.shapes.node for count in self._counts]
         self._weights: Ownership = assign_weights(shapes.model, self._nodes)
-        self._ledger = Ledger(self._counts, self._weights.by_node, self._sample)
+        self._ledger = Ledger(self._counts, self._weights, self._sample)
         self._memory = Memory(self._sample)
         self._timeline = self._memory.timeline(shapes.graph)
         self._shown_shapes: dict[Shape | None, tuple[Dim, ...] | None] = {None: None}
@@ -130,5 +130,5 @@ class _Measurement:
             return None
         if fact.shape not in self._shown_shapes:
             value_type = fact.type
-            self._shown_shapes[fact.shape] = value_type and value_type.shape
+            self._shown_shapes[fact.shape] = value_type.shape if value_type else None
         return self._shown_shapes[fact.shape]

@@ -32,25 +32,40 @@ def module_paths(graph: GraphShapes, outer: ModulePath = ()) -> dict[Node, Modul
 
 
 def _stated_path(node: Node) -> ModulePath | None:
-    if node.metadata:
-        # PyTorch's dynamo exporter lists the enclosing modules, each by its full name, and then the operation.
-        scopes = _QUOTED.findall(node.metadata.get("pkg.torch.onnx.name_scopes", "")) or [
-            scope.partition(": ")[0] for scope in node.metadata.get("namespace", "").split("/")
-        ]
-        if len(scopes) > 1:
-            return _split_dotted(scopes[-2])
-    for name in (node.name, *node.outputs[:1]):
-        if "/" in name:
-            # Converters join the names of fused nodes with ";". ONNX Runtime puts words such as "fused" before a name.
-            parts = re.sub(r"^[\w ]* (?=/)", "", name.partition(";")[0]).split("/")
-            while parts and _APPENDED.fullmatch(parts[-1]):
-                parts.pop()
-            return tuple(filter(None, parts[:-1]))
+    if node.metadata and (scope := _exporter_scope(node)) is not None:
+        # A Conv that took in a BatchNorm has the BatchNorm's scope, but its own weight.
+        weight = _weight_path(node) if node.op_type == "Conv" else None
+        return weight if weight and weight[:-1] == scope[:-1] else scope
+    output = node.outputs[0] if node.outputs else ""
+    if "/" in node.name:
+        return _slashed_path(node.name)
+    if output.startswith("/") or ("/" in output and not node.name):
+        return _slashed_path(output)
+    dotted = _DOTTED.fullmatch(node.name[:1000]) if "." in node.name else None
+    return _weight_path(node) or (_split_dotted(dotted[1]) if dotted else None)
+
+
+def _exporter_scope(node: Node) -> ModulePath | None:
+    """PyTorch's dynamo exporter lists the enclosing modules, each by its full name, and then the operation."""
+    scopes = _QUOTED.findall(node.metadata.get("pkg.torch.onnx.name_scopes", "")) or [
+        scope.partition(": ")[0] for scope in node.metadata.get("namespace", "").split("/")
+    ]
+    return _split_dotted(scopes[-2]) if len(scopes) > 1 else None
+
+
+def _slashed_path(name: str) -> ModulePath:
+    # Converters join the names of fused nodes with ";". ONNX Runtime puts words such as "fused" before a name.
+    parts = re.sub(r"^[\w ]* (?=/)", "", name.partition(";")[0]).split("/")
+    while parts and _APPENDED.fullmatch(parts[-1][:1000]):
+        parts.pop()
+    return tuple(filter(None, parts[:-1]))
+
+
+def _weight_path(node: Node) -> ModulePath | None:
     for name in node.inputs[1:]:
         if "." in name and (match := _WEIGHT.fullmatch(name[:1000])):
             return _split_dotted(match[1])
-    match = _DOTTED.fullmatch(node.name[:1000]) if "." in node.name else None
-    return _split_dotted(match[1]) if match else None
+    return None
 
 
 @lru_cache(maxsize=256)
@@ -76,12 +91,12 @@ def _fill_gaps(nodes: Sequence[Node], paths: list[ModulePath | None], inputs: se
         reader = path
         if path is None:
             reader = next((read_in[name] for name in node.outputs if name in read_in), None)
-            path = reader if source is None or reader is None else common_path(source, reader)
+            path = reader if source is None or reader is None else _common_path(source, reader)
         read_in.update((name, reader) for name in node.inputs if name)
         filled.append(path)
     return filled[::-1]
 
 
-def common_path(one: ModulePath, other: ModulePath) -> ModulePath:
+def _common_path(one: ModulePath, other: ModulePath) -> ModulePath:
     shared = next((depth for depth, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(other))
     return one[:shared]

@@ -22,6 +22,7 @@ class _Sibling:
     """The digits that end the name."""
     indices: list[int]
     tally: Tally
+    private_parameters: int
     submodules: frozenset[str]
 
 
@@ -56,7 +57,7 @@ class _Tree:
         deeper = (self._paths[index] for index in indices if self._ledger.has_macs(index))
         submodules = frozenset(path[depth + 1] for path in deeper if len(path) > depth + 1)
         number = name[len(name.rstrip("0123456789")) :][-9:]
-        return _Sibling(name, number, indices, self._ledger.tally(indices), submodules)
+        return _Sibling(name, number, indices, self._ledger.tally(indices), self._ledger.private(indices), submodules)
 
     def _module(self, run: list[_Sibling], depth: int) -> ModuleCost:
         indices = sorted(index for each in run for index in each.indices)
@@ -78,12 +79,20 @@ def _runs(siblings: list[_Sibling]) -> Iterator[list[_Sibling]]:
         families.setdefault((stem, each.tally.macs, each.tally.complete, each.submodules), []).append(each)
     for family in families.values():
         runs: list[list[_Sibling]] = []
-        for each in sorted(family, key=lambda sibling: sibling.tally.parameters):
-            # Within 1%, since the first layer is given the small constants that all of them share.
-            if not runs or 99 * each.tally.parameters > 100 * runs[-1][0].tally.parameters:
+        for each in sorted(family, key=lambda sibling: sibling.private_parameters):
+            # Within 1%, since exporters merge or drop small constants, such as a bias of zeros.
+            if not runs or 99 * each.private_parameters > 100 * runs[-1][0].private_parameters:
                 runs.append([])
             runs[-1].append(each)
-        yield from (sorted(run, key=lambda sibling: int(sibling.number or 0)) for run in runs)
+        for run in runs:
+            run.sort(key=lambda sibling: int(sibling.number or 0))
+            yield from ([each] for each in run) if len(run) == 2 and not _repeats(*run) else [run]
+
+
+def _repeats(one: _Sibling, other: _Sibling) -> bool:
+    """Two modules often cost the same by chance, as "fc1" and "fc2" do. Neighbours in a list of blocks don't."""
+    listed = one.name.endswith(f".{one.number}") or bool(one.submodules)
+    return listed and int(other.number) == int(one.number) + 1
 
 
 def _folded_name(run: list[_Sibling]) -> str:

@@ -75,7 +75,7 @@ class Call:
 
     def optional(self, index: int) -> Operand | None:
         fact = self.shapes.inputs[index] if index < len(self.shapes.inputs) else None
-        return fact and Operand(fact, repr(self.node.inputs[index]))
+        return Operand(fact, repr(self.node.inputs[index])) if fact else None
 
     @property
     def output(self) -> Operand:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from onnxtools.model import Model, Node
 class Ownership:
     by_node: list[int]
     """The parameters of each node, by position."""
+    private: list[int]
+    """Those of them that no other node reads."""
     unused: int
     nbytes: int
 
@@ -21,15 +24,17 @@ def assign_weights(model: Model, nodes: Sequence[Node]) -> Ownership:
     """A weight belongs to its first user, and one in a function's body to the first call."""
     positions = {node: position for position, node in enumerate(nodes)}
     positions |= _first_calls(model, nodes)
-    by_node, unused, nbytes = [0] * len(nodes), 0, 0
+    readers = Counter(name for node in nodes for name in node.inputs)
+    by_node, private, unused, nbytes = [0] * len(nodes), [0] * len(nodes), 0, 0
     for weight in iter_weights(model):
         nbytes += weight.nbytes or 0
         user = weight.first_user or weight.constant
         if user in positions:
             by_node[positions[user]] += weight.parameters
+            private[positions[user]] += weight.parameters if readers[weight.name] <= 1 else 0
         else:
             unused += weight.parameters
-    return Ownership(by_node, unused, nbytes)
+    return Ownership(by_node, private, unused, nbytes)
 
 
 def _first_calls(model: Model, nodes: Sequence[Node]) -> dict[Node, int]:

@@ -8,12 +8,17 @@ from onnxtools.shapes.results import ModelShapes
 _BATCH, _LENGTH = 1, 128
 
 
+def _length(name: str) -> int:
+    """With an empty cache, a language model's total length can equal its sequence length."""
+    return 0 if name.lower().startswith("past_") and name.isidentifier() else _LENGTH
+
+
 class Sample:
     def __init__(self, shapes: ModelShapes) -> None:
         inputs = (shapes.graph.facts.get(value.name) for value in shapes.model.graph.inputs)
         leading = (fact.shape[0] for fact in inputs if fact and fact.shape)
         batches = {name for extent in leading if isinstance(extent, Formula) for name in names(extent)}
-        self.dims = {name: _BATCH if name in batches else _LENGTH for name in shapes.free_dims}
+        self.dims = {name: _BATCH if name in batches else _length(name) for name in shapes.free_dims}
         self._numbers: dict[Formula, int] = {}
 
     def number(self, size: Size) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxtools.analysis.costs.counting import Count, add_up
+from onnxtools.analysis.costs.ownership import Ownership
 from onnxtools.analysis.costs.sampling import Sample
 from onnxtools.shapes.formulas import Size
 
@@ -23,16 +24,20 @@ class Tally:
 class Ledger:
     """Each node's parameters and MACs, by position."""
 
-    def __init__(self, counts: Sequence[Count], parameters: Sequence[int], sample: Sample) -> None:
-        self._counts, self._parameters, self._sample = counts, parameters, sample
+    def __init__(self, counts: Sequence[Count], weights: Ownership, sample: Sample) -> None:
+        self._counts, self._weights, self._sample = counts, weights, sample
         self._texts: dict[Size, str] = {}
         self.whole = self.tally(range(len(counts)))
         self._whole_number = sample.number(self.whole.macs)
 
     def tally(self, indices: Sequence[int]) -> Tally:
         counts = [self._counts[index] for index in indices]
-        parameters = sum(self._parameters[index] for index in indices)
+        parameters = sum(self._weights.by_node[index] for index in indices)
         return Tally(parameters, add_up(each.macs for each in counts), not any(each.reason for each in counts))
+
+    def private(self, indices: Sequence[int]) -> int:
+        """The parameters that the nodes share with no other, which don't depend on which node comes first."""
+        return sum(self._weights.private[index] for index in indices)
 
     def has_macs(self, index: int) -> bool:
         return self._counts[index].macs != 0 or self._counts[index].reason is not None

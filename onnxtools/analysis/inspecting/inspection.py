@@ -9,7 +9,6 @@ from onnxtools.analysis.inspecting.lookup import Found, Names
 from onnxtools.analysis.inspecting.typed_graphs import TypedGraph, typed_graphs
 from onnxtools.analysis.inspecting.wiring import Definition, Wiring
 from onnxtools.analysis.statistics import Statistics, tensor_statistics
-from onnxtools.analysis.weights import constant_tensor
 from onnxtools.errors import WeightsError
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Graph, Model, Node, Tensor, Value, ValueType
@@ -103,10 +102,10 @@ def _match(found: Found, wiring: Wiring, graphs: Mapping[Graph, TypedGraph]) -> 
 
 
 def _value_match(value: Definition, scope: str, value_type: ValueType | None) -> ValueMatch:
-    tensor = constant_tensor(value.producer) if value.producer else value.initializer
+    tensor = value.tensor
     statistics = problem = None
     try:
-        statistics = tensor and tensor_statistics(tensor)
+        statistics = tensor_statistics(tensor) if tensor else None
     except WeightsError as error:
         problem = str(error)
     consumers = (*value.consumers, *value.returned_to)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from onnxtools.analysis.inspecting.lookup import Found
-from onnxtools.analysis.inspecting.pictures import Box, Picture, Scene, is_stored
+from onnxtools.analysis.inspecting.pictures import Box, Picture, Scene
 from onnxtools.analysis.inspecting.wiring import Definition
 from onnxtools.model import Node
 
@@ -16,7 +16,7 @@ _MAX_VALUES = 200
 
 def neighbourhood(scene: Scene, found: Sequence[Found], radius: int) -> Picture:
     """The nodes up to `radius` steps upstream or downstream. A value is one step from its producer and consumers."""
-    picture = Picture(scene.model.graph.name)
+    picture = Picture(scene.analysis.sample_dims)
     near = _near(scene, found, radius)
     if len(near) > MAX_NODES:
         picture.warnings.append(
@@ -71,7 +71,7 @@ def _draw_value(scene: Scene, picture: Picture, boxes: dict[Node, Box], definiti
     targets = [boxes[node] for node in readers if node in boxes]
     is_output = definition.is_output and definition.graph not in scene.wiring.owners
     if source is None:
-        start = Box("weight" if is_stored(definition) else "stub" if definition.producer else "input", value=value)
+        start = Box("weight" if definition.tensor else "stub" if definition.producer else "input", value=value)
         source = picture.add(start)
         source.focus = focus
     elif focus:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from onnxtools.analysis.costs.module_names import ModulePath
 from onnxtools.analysis.costs.modules import OTHER
 from onnxtools.analysis.costs.results import ModuleCost
 from onnxtools.analysis.inspecting.pictures import Box, Picture, Scene
 from onnxtools.analysis.inspecting.wiring import Definition
-from onnxtools.model import Node
+from onnxtools.model import Node, Value
 
 MAX_BOXES = 120
-_READABLE_BOXES = 36
+_READABLE_BOXES = 40
+_LOOSE_NODES, _LOOSE_ENDS = 16, 6
+_TABLE_SIZE = 1000
 _WORTH_OPENING = 0.02
 
 
@@ -26,6 +30,8 @@ class _Outline:
     def __init__(self, scene: Scene) -> None:
         self._scene, self._analysis = scene, scene.analysis
         self._drawn = _data_nodes(scene)
+        in_order = (cost.node for cost in self._analysis.nodes if cost.node in self._drawn)
+        self._ranks = {node: rank for rank, node in enumerate(in_order)}
         self._members: dict[int, list[Node]] = {}
         """The drawn nodes of each module, by the module's id: hashing a module would walk its whole tree."""
         self._lineage: dict[Node, tuple[ModuleCost, ...]] = {}
@@ -40,32 +46,38 @@ class _Outline:
             self._members[id(module)] = own + [node for each in module.children for node in self._members[id(each)]]
 
     def picture(self) -> Picture:
-        picture = Picture(self._scene.model.graph.name, self._open_modules())
+        picture = Picture(self._analysis.sample_dims, self._open_modules())
         if len(picture.boxes) > MAX_BOXES:
             picture.boxes = self._merge_runs(picture.boxes)
         boxes = {node: box for box in picture.boxes for node in box.nodes}
-        ends: dict[Definition, Box] = {}
-        for definition in self._scene.wiring.definitions:
-            if definition.graph is self._scene.model.graph and len(ends) < MAX_BOXES:
-                self._draw_end(picture, definition, boxes, ends)
-        for node, target in boxes.items():
-            for definition in self._scene.sources([node]):
-                producer = definition.producer or self._scene.wiring.owners.get(definition.graph)
-                source = boxes.get(producer) if producer else ends.get(definition)
-                if source and not (producer and self._in_other_copies(producer, node)):
-                    picture.connect(source, target, self._scene.value(definition))
+        main = [each for each in self._scene.wiring.definitions if each.graph is self._scene.model.graph]
+        inputs = self._end_boxes(picture, "input", [each for each in main if not (each.producer or each.initializer)])
+        outputs = self._end_boxes(picture, "output", [each for each in main if each.is_output])
+        reads = [(each, node, box) for node, box in boxes.items() for each in self._scene.sources([node])]
+        for definition, reader, target in (*reads, *((each, None, box) for each, box in outputs.items())):
+            producer = definition.producer or self._scene.wiring.owners.get(definition.graph)
+            source = boxes.get(producer) if producer else inputs.get(definition)
+            if source and not (producer and reader and self._in_other_copies(producer, reader)):
+                picture.connect(source, target, self._scene.value(definition))
+        _merge_twins(picture)
         return picture
 
-    def _draw_end(self, picture: Picture, end: Definition, boxes: dict[Node, Box], ends: dict[Definition, Box]) -> None:
-        value = self._scene.value(end)
-        if end.producer is None and end.initializer is None:
-            ends[end] = picture.add(Box("input", value=value))
-        if end.is_output:
-            source = boxes.get(end.producer) if end.producer else ends.get(end)
-            target = picture.add(Box("output", value=value))
-            ends.setdefault(end, target)
-            if source:
-                picture.connect(source, target, value)
+    def _end_boxes(
+        self, picture: Picture, kind: Literal["input", "output"], ends: list[Definition]
+    ) -> dict[Definition, Box]:
+        """Those that differ only in a number, such as each layer's cache, share a box."""
+        families: dict[Value, list[Definition]] = {}
+        for end in ends:
+            value = self._scene.value(end)
+            name = re.sub(r"\d+", "*", value.name) if len(ends) > _LOOSE_ENDS else value.name
+            families.setdefault(Value(name, value.type), []).append(end)
+        if len(families) > MAX_BOXES:
+            families = {Value(f"{kind}s", None): ends}
+        boxes: dict[Definition, Box] = {}
+        for value, family in families.items():
+            box = Box(kind, value=value if len(family) > 1 else self._scene.value(family[0]), repeats=len(family))
+            boxes.update(dict.fromkeys(family, picture.add(box)))
+        return boxes
 
     def _open_modules(self) -> list[Box]:
         boxes = list(self._boxes(self._analysis.modules, ()))
@@ -75,7 +87,8 @@ class _Outline:
             assert box.module is not None
             parts = list(self._boxes(box.module.children, (*box.inside, box.module)))
             limit = MAX_BOXES if len(boxes) == 1 else _READABLE_BOXES
-            if len(parts) > 1 and len(boxes) + len(parts) - 1 > limit:
+            trivial = len(boxes) > 1 and len(parts) <= 2 and not any(map(self._weight, parts))
+            if trivial or (len(parts) > 1 and len(boxes) + len(parts) - 1 > limit):
                 closed.add(box)
             else:
                 at = boxes.index(box)
@@ -113,17 +126,24 @@ class _Outline:
             else:
                 boxes[key] = self._scene.node_box(node)
                 boxes[key].inside = inside
-        return list(boxes.values())
+        return list(boxes.values()) if len(boxes) <= _LOOSE_NODES else self._merge_free_nodes(list(boxes.values()))
+
+    def _merge_free_nodes(self, boxes: list[Box]) -> list[Box]:
+        """Nodes without MACs that run one straight after another become one box."""
+        runs: list[list[Box]] = []
+        expected = None
+        for box in boxes:
+            rank, free = self._ranks[box.nodes[0]], all(cost.macs == 0 for cost in box.costs)
+            if not free or rank != expected:
+                runs.append([])
+            runs[-1].append(box)
+            expected = rank + 1 if free else None
+        return [_group(run, run[0].inside) for run in runs]
 
     def _merge_runs(self, boxes: list[Box]) -> list[Box]:
-        position = {cost.node: index for index, cost in enumerate(self._analysis.nodes)}
-        ordered = sorted(boxes, key=lambda box: position[box.nodes[-1]])
+        ordered = sorted(boxes, key=lambda box: self._ranks[box.nodes[-1]])
         length = math.ceil(len(ordered) / _READABLE_BOXES)
-        runs = (ordered[start : start + length] for start in range(0, len(ordered), length))
-        return [
-            Box("group", [node for box in run for node in box.nodes], costs=[c for box in run for c in box.costs])
-            for run in runs
-        ]
+        return [_group(ordered[start : start + length], ()) for start in range(0, len(ordered), length)]
 
     def _in_other_copies(self, one: Node, other: Node) -> bool:
         """Whether the nodes are in different copies of a folded layer. Such an arrow would only point backwards."""
@@ -134,6 +154,32 @@ class _Outline:
         return False
 
 
+def _group(run: list[Box], inside: tuple[ModuleCost, ...]) -> Box:
+    if len(run) == 1:
+        return run[0]
+    nodes, costs = [node for box in run for node in box.nodes], [cost for box in run for cost in box.costs]
+    return Box("group", nodes, costs=costs, inside=inside)
+
+
+def _merge_twins(picture: Picture) -> None:
+    """A loop over several lists of layers leaves a copy of its own nodes, such as a residual Add, for each turn."""
+    links: dict[Box, set[tuple[str, Box]]] = {box: set() for box in picture.boxes}
+    for source, target in picture.arrows:
+        links[source].add(("to", target))
+        links[target].add(("from", source))
+    firsts: dict[object, Box] = {}
+    twins: set[Box] = set()
+    for box, around in links.items():
+        if box.kind == "node" and any(other.module and other.module.repeats > 1 for _, other in around):
+            first = firsts.setdefault((box.nodes[0].operator, frozenset(around), *map(id, box.inside)), box)
+            if first is not box:
+                twins.add(box)
+                first.costs += box.costs
+                first.repeats += 1
+    picture.boxes = [box for box in picture.boxes if box not in twins]
+    picture.arrows = {ends: values for ends, values in picture.arrows.items() if twins.isdisjoint(ends)}
+
+
 def _data_nodes(scene: Scene) -> set[Node]:
     """The nodes that work on the inputs' data. The others compute shapes or prepare weights, and would hide them."""
     wiring = scene.wiring
@@ -142,7 +188,8 @@ def _data_nodes(scene: Scene) -> set[Node]:
     ]
     for cost in scene.analysis.nodes:
         returned = any(each.is_output for each in wiring.makes[cost.node])
-        if cost.macs != 0 or (returned and wiring.graphs[cost.node] is scene.model.graph):
+        embeds = cost.node.op_type.startswith("Gather") and cost.parameters > _TABLE_SIZE
+        if cost.macs != 0 or embeds or (returned and wiring.graphs[cost.node] is scene.model.graph):
             pending.append(cost.node)
     drawn: set[Node] = set()
     while pending:

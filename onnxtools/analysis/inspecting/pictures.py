@@ -10,7 +10,7 @@ from onnxtools.analysis.costs.analysis import measure
 from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost
 from onnxtools.analysis.inspecting.typed_graphs import typed_graphs
 from onnxtools.analysis.inspecting.wiring import Definition, Wiring
-from onnxtools.model import Node, Value
+from onnxtools.model import Node, Tensor, Value
 from onnxtools.shapes.results import ModelShapes
 
 
@@ -23,16 +23,18 @@ class Box:
     value: Value | None = None
     module: ModuleCost | None = None
     costs: list[Cost] = field(default_factory=list)
-    weights: list[Value] = field(default_factory=list)
+    weights: dict[str, Tensor] = field(default_factory=dict)
     """The stored tensors that a node reads."""
     inside: tuple[ModuleCost, ...] = ()
     """The modules that are drawn around it, outermost first."""
     focus: bool = False
+    repeats: int = 1
+    """How many inputs, outputs or side-by-side nodes it stands for."""
 
 
 @dataclass(slots=True)
 class Picture:
-    title: str
+    sample_dims: Mapping[str, int]
     boxes: list[Box] = field(default_factory=list)
     arrows: dict[tuple[Box, Box], list[Value]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -60,14 +62,9 @@ class Scene:
         return Value(definition.name, self._graphs[definition.graph].types.get(definition.name))
 
     def node_box(self, node: Node) -> Box:
-        weights = [self.value(each) for each in self.wiring.reads[node] if is_stored(each)]
+        weights = {each.name: tensor for each in self.wiring.reads[node] if (tensor := each.tensor)}
         return Box("node", [node], costs=[self.costs[node]] if node in self.costs else [], weights=weights)
 
     def sources(self, nodes: Iterable[Node]) -> Sequence[Definition]:
         """What the nodes read, without the stored tensors."""
-        return [each for node in nodes for each in self.wiring.reads[node] if not is_stored(each)]
-
-
-def is_stored(definition: Definition) -> bool:
-    producer = definition.producer
-    return definition.initializer is not None or (producer is not None and producer.operator == "Constant")
+        return [each for node in nodes for each in self.wiring.reads[node] if each.tensor is None]

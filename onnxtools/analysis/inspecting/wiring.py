@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from dataclasses import dataclass, field
 
+from onnxtools.analysis.weights import constant_tensor
 from onnxtools.model import Graph, Model, Node, Tensor
 
 
@@ -20,6 +21,11 @@ class Definition:
     returned_to: list[Node] = field(default_factory=list)
     """The nodes whose subgraphs have it as an output."""
     is_output: bool = False
+
+    @property
+    def tensor(self) -> Tensor | None:
+        """The initializer, or a Constant's value."""
+        return constant_tensor(self.producer) if self.producer else self.initializer
 
 
 class Wiring:

@@ -36,6 +36,13 @@ function showNode(node) {
   byId("filter").scrollIntoView();
 }
 
+// A long name breaks after a slash.
+function cell(text, style) {
+  const made = element("td", "", style);
+  for (const piece of text.split(/(?<=\/)/)) made.append(piece, element("wbr"));
+  return made;
+}
+
 // Only a page of rows is in the document, which keeps a graph of any size quick.
 function drawTable(shown = PAGE) {
   const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
@@ -51,7 +58,7 @@ function drawTable(shown = PAGE) {
   table.column.header.setAttribute("aria-sort", table.descending ? "descending" : "ascending");
   const body = element("tbody");
   for (const node of rows.slice(0, shown)) {
-    body.insertRow().append(...COLUMNS.map(column => element("td", column.text(node), column.style)));
+    body.insertRow().append(...COLUMNS.map(column => cell(column.text(node), column.style)));
   }
   byId("nodes").tBodies[0].replaceWith(body);
   const within = state.trail.length > 1 ? " in " + state.trail.slice(1).map(module => module.name).join(" / ") : "";

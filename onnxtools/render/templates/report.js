@@ -36,8 +36,8 @@ function start() {
   for (const [id, metric] of [["by-macs", "share"], ["by-parameters", "parameters"]]) {
     byId(id).onclick = () => { state.metric = metric; drawTreemap(); };
   }
-  addEventListener("resize", () => { drawTreemap(); drawMemory(); });
   startTable();
   enter(state.trail);
   drawMemory();
+  new ResizeObserver(() => { drawTreemap(); drawMemory(); }).observe(byId("treemap"));
 }

@@ -43,8 +43,9 @@ function tile(part, trail, [x, y, width, height], hue, isGroup) {
   made.type = "button";
   made.style.cssText = "left:" + x + "px;top:" + y + "px;width:" + width + "px;height:" + height + "px;--hue:" + hue;
   const amount = state.metric === "share" ? percent(part.share) : grouped(part.parameters);
-  if (width > 34 && height > 20) {
-    made.append(element("b", part.children ? part.name : part.name.split("/").pop() || part.type));
+  if (width > 44 && height > 20) {
+    made.append(element("b", part.children ? part.name : part.type));
+    if (!part.children && height > 58) made.append(element("span", part.name.split("/").slice(-4).join("/")));
     if (isGroup || height > 40) made.append(element("span", amount));
   } else {
     made.classList.add("bare");
@@ -59,12 +60,12 @@ function drawParts(trail, box, hue, depth, palette) {
   const parts = partsOf(trail.at(-1));
   squarify(parts, box).forEach(([x, y, width, height], position) => {
     const part = parts[position], inner = partsOf(part);
-    // A module of one node says more than that node does.
-    const opens = inner.length > 1 || (inner.length === 1 && inner[0].children);
-    const isGroup = Boolean(opens) && depth < DEEPEST && width > 70 && height > 60;
+    // A module's name says more than its nodes do, so they show only once it is all there is.
+    const opens = inner.length > 0 && (Boolean(inner[0].children) || (depth === 0 && parts.length === 1));
+    const isGroup = opens && depth < DEEPEST && width > 70 && height > 60;
     // A tile that fills nearly everything is only a frame, so the colours tell its parts apart.
     const isFrame = hue === null && isGroup && width * height > 0.85 * box[2] * box[3];
-    const own = hue ?? (isFrame ? HUES[0] : HUES[palette.used++ % HUES.length]);
+    const own = hue ?? HUES[isFrame || !part.children ? 0 : palette.used++ % HUES.length];
     byId("treemap").append(tile(part, trail, [x, y, width, height], own, isGroup));
     if (isGroup) {
       const inside = [x + 4, y + TITLE_HEIGHT, width - 8, height - TITLE_HEIGHT - 4];

@@ -60,7 +60,20 @@ def test_layers_that_differ_stay_apart(save):
 
 def test_alternating_layers_fold_by_kind(save):
     model = chain(*(f"/flows.{index}/{'odd' if index % 2 else 'even'}/MatMul" for index in range(5)))
-    assert [each.name for each in analyze(save(model)).modules] == ["flows.0,2,4", "flows.1,3"]
+    assert [each.name for each in analyze(save(model)).modules] == ["flows.0,2,4", "flows.1", "flows.3"]
+
+
+def test_two_modules_fold_only_as_neighbours_in_a_list(save):
+    model = chain("/fc1/MatMul", "/fc2/MatMul", "/h.0/MatMul", "/h.1/MatMul")
+    assert [each.name for each in analyze(save(model)).modules] == ["fc1", "fc2", "h.0-1"]
+
+
+def test_a_weight_that_all_layers_share_does_not_set_the_first_apart(save):
+    model = chain("/h.0/MatMul", "/h.1/MatMul", "/h.2/MatMul")
+    del model.graph.initializer[1:]
+    for node in model.graph.node:
+        node.input[1] = "w0"
+    assert [(each.name, each.parameters) for each in analyze(save(model)).modules] == [("h.0-2", 16)]
 
 
 def test_a_name_of_any_depth_is_no_recursion_error(save):
