@@ -97,6 +97,8 @@ def compare_rows(
             return _compare_layouts(name, parts, got, old, new, tolerance)
     result = worst(name, [compare(name, part, got, tolerance) for part in parts])
     if result.matches is False and (new < old or not all(compare(name, first, p, tolerance).matches for p in parts)):
+        if isinstance(got, np.ndarray) and got.ndim > 1 and len(got) == old:
+            return replace(result, problem=f"it keeps a batch of {old}, and so merges the rows")
         return OutputDifference(name, None, None, "it depends on the rows, but has no batch axis")
     return result
 

@@ -40,7 +40,7 @@ class Recipe:
     spread: bool = False
     """Gives each named dim a size of its own, so that two swapped axes show."""
     tame: bool = False
-    """Keeps to positive floats and to the integer 1, for roots, logarithms and small tables."""
+    """Keeps to positive floats, the integer 1 and one new token: for roots, small tables and decoders with a cache."""
 
 
 def iter_recipes() -> Iterator[Recipe]:
@@ -170,6 +170,8 @@ class FeedMaker:
         labels = (dim for shape in self._shapes.values() for dim in shape or () if isinstance(dim, str))
         names = dict.fromkeys(part.strip() for label in labels for part in label.split("+"))
         sizes = {name: recipe.size + (index % 8 if recipe.spread else 0) for index, name in enumerate(names)}
+        if recipe.tame and "past_sequence_length" in sizes:
+            sizes["sequence_length"] = 1
         sizes |= {name: int(name) for name in names if re.fullmatch(r"[0-9]{1,9}", name)} | self._bound
         # A decoder's mask covers its cache and the new tokens.
         if "past_sequence_length" in sizes and "total_sequence_length" not in self._bound:

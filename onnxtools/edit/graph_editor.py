@@ -34,14 +34,14 @@ class GraphEditor:
         self._suffixes: Counter[str] = Counter()
         self._added: dict[Node | None, list[onnx.NodeProto]] = {}
         self._released: list[str] = []
-        self._constants: dict[tuple[str | int, ...], str] = {}
+        self._constants: dict[tuple[str, tuple[int, ...]], str] = {}
 
     def __contains__(self, node: Node) -> bool:
         return node in self._protos
 
     def constant(self, hint: str, values: Sequence[int], dtype: type[np.integer[Any]] = np.int64) -> str:
         """A new initializer of the main graph, which subgraphs can read too."""
-        key = (hint, *values)
+        key = hint, tuple(values)
         if key in self._constants:
             return self._constants[key]
         tensor = numpy_helper.from_array(np.array(values, dtype), self._fresh(hint))

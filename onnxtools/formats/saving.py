@@ -48,8 +48,7 @@ def write_model(
 ) -> None:
     """Write `proto`, whose cut and external tensors are those of `skeleton`. Stage `path`: this is not atomic.
 
-    The large tensors go to `data_path(path)` if `external` asks for it, if any tensor is external now, or if the model
-    is too large for one file.
+    The large tensors go to `data_path(path)` if `external` asks for it, or if the model is too large for one file.
     """
     result = onnx.ModelProto()
     result.CopyFrom(proto)
@@ -62,7 +61,7 @@ def write_model(
         for field in (*_STORAGE_FIELDS, "data_location"):
             each.ClearField(field)
     too_large = result.ByteSize() + total + _CACHE_LINE * len(stored) > LARGEST_FILE
-    if external or too_large or any(tensor.location is not None for _, tensor in stored):
+    if external or too_large:
         stored = _write_weight_file(result, stored, data_path(path), copy)
     with open(path, "wb") as file:
         for piece in _serialize(result, stored):
@@ -83,7 +82,7 @@ def binary_file(model: Model) -> Iterator[Path]:
     skeleton = Skeleton(model)
     with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder:
         path = Path(folder, "model.onnx")
-        write_model(skeleton.proto(), skeleton, path)
+        write_model(skeleton.proto(), skeleton, path, external=bool(model.external_files))
         yield path
 
 
@@ -122,9 +121,13 @@ def _largest_weight(graph: onnx.GraphProto, skeleton: Skeleton) -> list[_Stored]
 
 
 def _write_weight_file(model: onnx.ModelProto, stored: list[_Stored], path: Path, copy: _Copier) -> list[_Stored]:
-    """Returns the tensors that stay in the model: onnx loads no external data for a sparse initializer."""
+    """Returns the tensors that stay in the model.
+
+    onnx loads no external data for a sparse initializer, nor for shape inference, which reads small integer tensors.
+    """
     sparse = {id(part): part for each in model.graph.sparse_initializer for part in (each.values, each.indices)}
-    moving = [pair for pair in stored if id(pair[0]) not in sparse]
+    staying = {id(proto) for proto, tensor in stored if id(proto) in sparse or _may_be_a_shape(tensor)}
+    moving = [pair for pair in stored if id(pair[0]) not in staying]
     if not moving:
         return stored
     try:
@@ -139,7 +142,11 @@ def _write_weight_file(model: onnx.ModelProto, stored: list[_Stored], path: Path
             for key, value in (("location", location), ("offset", file.tell()), ("length", size)):
                 proto.external_data.add(key=key, value=str(value))
             copy(tensor, file)
-    return [pair for pair in stored if id(pair[0]) in sparse]
+    return [pair for pair in stored if id(pair[0]) in staying]
+
+
+def _may_be_a_shape(tensor: Tensor) -> bool:
+    return tensor.dtype.name == "int64" and len(tensor.shape) <= 1 and _size(tensor) < wire.CUT_FROM
 
 
 def _serialize(model: onnx.ModelProto, stored: Sequence[_Stored]) -> list[bytes | Tensor]:

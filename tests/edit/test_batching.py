@@ -24,7 +24,8 @@ def constants(path):
     return {each.name: numpy_helper.to_array(each).tolist() for each in onnx.load(path).graph.initializer}
 
 
-FLATTEN = f"""g (float[1,3,2,2] x) => (float[1,5] y) <int64[2] t = {{1,12}}, float[12,5] w = {floats(60)}, float[1,12] f>
+FLATTEN = f"""g (float[1,3,2,2] x) => (float[1,5] y)
+    <int64[2] t = {{1,12}}, float[12,5] w = {floats(60)}, float[1,12] f>
     {{ f = Reshape(x, t)  y = MatMul(f, w) }}"""
 
 # Each takes x and gives y, with the batch first in both.
@@ -34,9 +35,11 @@ BAKED = {
     "-1 on another axis": "g (float[1,4,6] x) => (float[1,4,2,3] y) <int64[4] t = {1,4,-1,3}> { y = Reshape(x, t) }",
     "0 copies the batch": "g (float[2,4,6] x) => (float[2,24] y) <int64[2] t = {0,24}> { y = Reshape(x, t) }",
     "batch equals other dims": """g (float[2,2,2] x) => (float[2,2,2] y) <int64[3] t = {2,2,2}>
-        { a = Transpose<perm=[1,0,2]>(x)  b = Reshape(a, t)  c = Softmax<axis=0>(b)  y = Transpose<perm=[1,0,2]>(c) }""",
+        { a = Transpose<perm=[1,0,2]>(x)  b = Reshape(a, t)  c = Softmax<axis=0>(b)
+        y = Transpose<perm=[1,0,2]>(c) }""",
     "batch times heads": """g (float[1,4,6] x) => (float[1,4,6] y) <int64[3] a = {4,2,3}, int64[3] b = {4,1,6}> {
-        s = Transpose<perm=[1,0,2]>(x)  h = Reshape(s, a)  q = Transpose<perm=[1,0,2]>(h)  k = Transpose<perm=[1,2,0]>(h)
+        s = Transpose<perm=[1,0,2]>(x)  h = Reshape(s, a)  q = Transpose<perm=[1,0,2]>(h)
+        k = Transpose<perm=[1,2,0]>(h)
         p = MatMul(q, k)  v = MatMul(p, q)  u = Transpose<perm=[1,0,2]>(v)  r = Reshape(u, b)
         y = Transpose<perm=[1,0,2]>(r) }""",
     "steps times batch": f"""g (float[1,4,6] x) => (float[1,4,6] y)
@@ -45,30 +48,37 @@ BAKED = {
         y = Transpose<perm=[1,0,2]>(r) }}""",
     "a likely axis that is wrong": """g (float[1,6] x) => (float[1,6] y) <int64[3] t = {1,1,6}, int64[1] zero = {0}>
         { r = Reshape(x, t)  y = Squeeze(r, zero) }""",
-    "Constant node": "g (float[1,2,3] x) => (float[1,6] y) { t = Constant<value = int64[2] {1,6}>()  y = Reshape(x, t) }",
+    "Constant node": """g (float[1,2,3] x) => (float[1,6] y) { t = Constant<value = int64[2] {1,6}>()
+        y = Reshape(x, t) }""",
     "value_ints": "g (float[1,2,3] x) => (float[1,6] y) { t = Constant<value_ints = [1,6]>()  y = Reshape(x, t) }",
     "Concat of constants": """g (float[2,2,3] x) => (float[2,6] y) <int64[1] b = {2}, int64[1] n = {6}>
         { t = Concat<axis=0>(b, n)  y = Reshape(x, t) }""",
     "Concat with a free dim": """g (float[2,n,6] x) => (float[2,n,2,3] y) <int64[1] b = {2}, int64[2] rest = {2,3}>
         { n = Shape<start=1, end=2>(x)  t = Concat<axis=0>(b, n, rest)  y = Reshape(x, t) }""",
     "-1 for a free dim": "g (float[1,n,6] x) => (float[1,m,3] y) <int64[3] t = {1,-1,3}> { y = Reshape(x, t) }",
-    "constant shared with a weight": f"""g (float[1,2,3] x) => (float[1,6] y) <int64[2] t = {{1,6}}, float[6] w = {floats(6)}>
+    "constant shared with a weight": f"""g (float[1,2,3] x) => (float[1,6] y)
+        <int64[2] t = {{1,6}}, float[6] w = {floats(6)}>
         {{ a = Reshape(x, t)  b = Reshape(w, t)  y = Add(a, b) }}""",
     "Expand of the batch": "g (float[2,1] x) => (float[2,2,2] y) <int64[3] t = {2,2,2}, int64[1] one = {1}>"
     " { u = Unsqueeze(x, one)  y = Expand(u, t) }",
-    "Expand of a class token": f"""g (float[2,3,4] x) => (float[2,4,4] y) <int64[3] t = {{2,1,4}}, float[1,1,4] c = {floats(4)}>
+    "Expand of a class token": f"""g (float[2,3,4] x) => (float[2,4,4] y)
+        <int64[3] t = {{2,1,4}}, float[1,1,4] c = {floats(4)}>
         {{ e = Expand(c, t)  y = Concat<axis=1>(e, x) }}""",
-    "folded class token": f"g (float[1,3,4] x) => (float[1,4,4] y) <float[1,1,4] c = {floats(4)}> {{ y = Concat<axis=1>(c, x) }}",
+    "folded class token": f"""g (float[1,3,4] x) => (float[1,4,4] y) <float[1,1,4] c = {floats(4)}>
+        {{ y = Concat<axis=1>(c, x) }}""",
     "traced zeros": """g (float[2,2] x) => (float[2,2] y) <float[2,2] c = {0,0,0,0}>
         { s = Shape(x)  e = Expand(c, s)  y = Add(x, e) }""",
     "ConstantOfShape": """g (float[2,3] x) => (float[2,3] y) <int64[2] t = {2,3}>
         { c = ConstantOfShape<value = float[1] {2}>(t)  n = Neg(c)  y = Mul(x, n) }""",
     "constant with equal rows": "g (float[2,2] x) => (float[2,2] y) <float[2,2] c = {1,5,1,5}> { y = Add(x, c) }",
-    "bias for each head": f"""g (float[1,6] x) => (float[1,6] y) <int64[2] a = {{2,3}}, int64[2] b = {{1,6}}, float[2,3] w = {floats(6)}>
+    "bias for each head": f"""g (float[1,6] x) => (float[1,6] y) <int64[2] a = {{2,3}},
+        int64[2] b = {{1,6}}, float[2,3] w = {floats(6)}>
         {{ h = Reshape(x, a)  s = Add(h, w)  y = Reshape(s, b) }}""",
     "Resize": 'g (float[1,1,2,2] x) => (float[1,1,4,4] y) <int64[4] s = {1,1,4,4}> { y = Resize(x, "", "", s) }',
-    "Resize of some axes": 'g (float[2,1,2,2] x) => (float[2,1,2,4] y) <int64[2] s = {2,4}> { y = Resize<axes=[2,3]>(x, "", "", s) }',
-    "Slice of every row": "g (float[1,4] x) => (float[1,2] y) <int64[2] s = {0,1}, int64[2] e = {1,3}> { y = Slice(x, s, e) }",
+    "Resize of some axes": """g (float[2,1,2,2] x) => (float[2,1,2,4] y) <int64[2] s = {2,4}>
+        { y = Resize<axes=[2,3]>(x, "", "", s) }""",
+    "Slice of every row": """g (float[1,4] x) => (float[1,2] y) <int64[2] s = {0,1}, int64[2] e = {1,3}>
+        { y = Slice(x, s, e) }""",
     "If": """g (float[1,2,3] x) => (float[1,6] y) <int64[2] t = {1,6}, bool c = {1}> { y = If(c) <
         then_branch = a () => (float[1,6] p) <int64[2] u = {1,6}> { r = Reshape(x, u)  p = Neg(r) },
         else_branch = b () => (float[1,6] q) { q = Reshape(x, t) }> }""",
@@ -76,10 +86,14 @@ BAKED = {
         y = Loop(n, "", x) <body = l (int64 i, bool go, float[1,6] v) => (bool more, float[1,6] w) {
             more = Identity(go)  r = Reshape(v, a)  s = Softmax(r)  w = Reshape(s, b) }> }""",
     "LSTM with a constant state": f"""g (float[1,4,2] x) => (float[1,3] y)
-        <float[1,12,2] w = {floats(24)}, float[1,12,3] r = {floats(36)}, float[1,1,3] h = {floats(3)}, int64[2] t = {{1,3}}> {{
-        s = Transpose<perm=[1,0,2]>(x)  all, last = LSTM<hidden_size=3>(s, w, r, "", "", h, h)  y = Reshape(last, t) }}""",
-    "function": """<ir_version: 10, opset_import: ["" : 21, "own" : 1]> g (float[1,2,3] x) => (float[1,6] y) { y = own.Flat(x) }
-        <domain: "own", opset_import: ["" : 21]> Flat (a) => (b) { t = Constant<value = int64[2] {1,6}>()  b = Reshape(a, t) }""",
+        <float[1,12,2] w = {floats(24)}, float[1,12,3] r = {floats(36)}, float[1,1,3] h = {floats(3)},
+        int64[2] t = {{1,3}}> {{
+        s = Transpose<perm=[1,0,2]>(x)  all, last = LSTM<hidden_size=3>(s, w, r, "", "", h, h)
+        y = Reshape(last, t) }}""",
+    "function": """<ir_version: 10, opset_import: ["" : 21, "own" : 1]> g (float[1,2,3] x) => (float[1,6] y)
+    { y = own.Flat(x) }
+        <domain: "own", opset_import: ["" : 21]> Flat (a) => (b) { t = Constant<value = int64[2] {1,6}>()
+        b = Reshape(a, t) }""",
     "IR 3": """<ir_version: 3, opset_import: ["" : 8]> g (float[1,2,3] x, int64[2] t, float[1,6] w) => (float[1,6] y)
         <int64[2] t = {1,6}, float[1,6] w = {1,2,3,4,5,6}> { a = Reshape(x, t)  b = Reshape(w, t)  y = Add(a, b) }""",
     "declared dynamic": FLATTEN.replace("[1,3,2,2]", "[B,3,2,2]").replace("[1,5]", "[B,5]"),
@@ -125,7 +139,8 @@ def test_a_model_whose_inputs_alone_were_changed_is_mended(save, edit, outputs_o
     assert outputs_of(saved, x=np.ones((4, 3, 2, 2), np.float32))[0].shape == shapes(saved)["y"] == (4, 5)
 
 
-GRU = f"""g (float[1,4,2] x, float[1,1,3] first) => (float[1,1,3] last) <float[1,9,2] w = {floats(18)}, float[1,9,3] r = {floats(27)}>
+GRU = f"""g (float[1,4,2] x, float[1,1,3] first) => (float[1,1,3] last) <float[1,9,2] w = {floats(18)},
+    float[1,9,3] r = {floats(27)}>
     {{ s = Transpose<perm=[1,0,2]>(x)  all, last = GRU<hidden_size=3>(s, w, r, "", "", first) }}"""
 
 
@@ -138,7 +153,8 @@ GRU = f"""g (float[1,4,2] x, float[1,1,3] first) => (float[1,1,3] last) <float[1
             {"x": (5, 4), "s": (), "scale": (1,), "lengths": (5,), "y": (5, 4), "n": (5,), "t": ()},
         ),
         (
-            "g (float[2,1,8] state, float[1,4] x) => (float[1,4] y, float[2,1,8] next) { y = Neg(x)  next = Neg(state) }",
+            """g (float[2,1,8] state, float[1,4] x) => (float[1,4] y, float[2,1,8] next) { y = Neg(x)
+                next = Neg(state) }""",
             {"state": (2, 1, 8), "x": (5, 4), "y": (5, 4), "next": (2, 1, 8)},
         ),
         (

@@ -37,7 +37,8 @@ def test_without_shape_they_do_not(save, edit):
 
 def test_an_input_shape_replaces_a_fixed_size_and_all_that_followed_from_it(save, edit, outputs_of):
     path = save("""g (float[1,4] x, bool c) => (float[1,4] y) { y = If(c) <
-        then_branch = a () => (float[1,4] p) { n = Neg(x)  p = Abs(n) }, else_branch = b () => (float[1,4] q) { q = Neg(x) }> }""")
+        then_branch = a () => (float[1,4] p) { n = Neg(x)  p = Abs(n) }, else_branch = b () => (float[1,4] q)
+        { q = Neg(x) }> }""")
     saved = edit(path, shape=True, input_shapes={"x": (1, 9)}).path
     assert stored(saved) == {"c": (), **dict.fromkeys("xynpq", (1, 9))}
     assert outputs_of(saved, x=np.ones((1, 9), np.float32), c=np.array(True))[0].shape == (1, 9)

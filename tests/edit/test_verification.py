@@ -61,6 +61,12 @@ def test_a_second_model_that_fails_is_a_mismatch(save):
     assert verify(save(adding(1)), broken).status == "mismatch"
 
 
+def test_an_output_that_merges_the_rows_is_a_mismatch(save, edit):
+    path = save("g (float[1,3] x) => (float[1,3] y) { y = ReduceMean(x, axes)  axes = Constant<value_ints=[0]>() }")
+    result = edit(path, batch=4, verify=None)
+    assert (result.path, result.verification.status) == (None, "mismatch")
+
+
 def test_a_dynamic_original_that_takes_only_one_row_is_run_so(save, edit):
     """The shape pass can't see this target, so the batch of 1 stays in, and the result must not be saved."""
     path = save("""g (float[N,3] x) => (float[N,3] y) <int64[2] t = {1,3}> {
@@ -139,6 +145,16 @@ def test_generated_inputs_are_seeded_valid_and_not_zero(save):
     assert feeds["attention_mask"].tolist() == [[1] * 32] * 3
     assert (feeds["lengths"].tolist(), feeds["sr"]) == ([32] * 3, 16000)
     np.testing.assert_array_equal(feeds["ids"], maker.make(Recipe(32), 3)["ids"])
+
+
+@pytest.mark.parametrize(("tame", "new_tokens"), [(False, 8), (True, 1)])
+def test_a_decoders_mask_covers_its_cache_and_its_new_tokens(tame, new_tokens, save):
+    model = load(
+        save("""g (int64[1,sequence_length] ids, float[1,past_sequence_length] past,
+            int64[1,total_sequence_length] mask) => (float[1,n] y) { y = Neg(past) }""")
+    )
+    feeds = FeedMaker([model], {}, {}, {}, {}).make(Recipe(8, tame=tame), None)
+    assert [array.shape[1] for array in feeds.values()] == [new_tokens, 8, 8 + new_tokens]
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,8 @@ def everywhere():
     """A large tensor in each place that can hold one, with fields that onnx doesn't know on the way there."""
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21, "own" : 1]>
         g (float[600] x, bool c) => (float[600] y) { k = Constant<value = float {0}>()  a = Add(x, w)  f = own.F(a)
-            y = If(c) <then_branch = t () => (float[600] p) { p = Add(f, inner) }, else_branch = e () => (float[600] q) { q = Add(f, k) }> }
+            y = If(c) <then_branch = t () => (float[600] p) { p = Add(f, inner) }, else_branch = e () => (float[600] q)
+            { q = Add(f, k) }> }
         <domain: "own", opset_import: ["" : 21]> F (i) => (o) { j = Constant<value = float {0}>()  o = Mul(i, j) }""")
     model.graph.initializer.append(weight("w"))
     model.graph.node[0].attribute[0].t.CopyFrom(weight("constant"))
@@ -78,6 +79,20 @@ def test_a_model_too_large_for_one_file_gets_a_weight_file(save, tmp_path, monke
     assert copy.stat().st_size < 5000
     assert values(copy) == values(path)
     assert onnx.load(copy).graph.initializer[0].raw_data == weight("w").raw_data
+
+
+def test_an_external_target_shape_comes_inline_where_shape_inference_can_read_it(save, tmp_path):
+    model = onnx.load(save("g (float[1,600] x) => (float[2,300] y) { a = Add(x, w)  y = Reshape(a, t) }"))
+    model.graph.initializer.extend([weight("w"), numpy_helper.from_array(np.int64([2, 300]), "t")])
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    copy = rewrite(tmp_path / "model.onnx", tmp_path / "copy.onnx", external=True)
+    assert [tensor.location for tensor in load(copy).graph.initializers] == ["copy.onnx.data", None]
+
+
+def test_weights_come_inline_unless_a_weight_file_is_asked_for(external, tmp_path):
+    """onnxsim's scratch output may have a weight file where the user's model has none."""
+    copy = rewrite(external, tmp_path / "copy.onnx")
+    assert (load(copy).external_files, values(copy)) == ((), values(external))
 
 
 def test_external_weights_go_to_one_file_and_load_from_any_folder(external, tmp_path):
