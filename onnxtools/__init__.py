@@ -1,3 +1,84 @@
-"""Read, measure, check and compare ONNX and ORT-format models."""
+"""Read, measure, check and compare ONNX and ORT-format models.
+
+`__all__` is the whole public API. Each name is imported on first use, so that `import onnxtools` costs nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+_MODULES = {
+    "analysis.checking.findings": ("CheckResult", "Finding"),
+    "analysis.checking.verdict": ("check",),
+    "analysis.comparing.comparison": ("diff",),
+    "analysis.comparing.results": ("ModelDiff",),
+    "analysis.costs.analysis": ("analyze",),
+    "analysis.costs.results": ("Analysis",),
+    "analysis.summary": ("Summary", "describe"),
+    "dtypes": ("DType",),
+    "edit.editing": ("edit_model",),
+    "edit.example": ("CreatedModel", "create"),
+    "edit.results": ("EditResult",),
+    "errors": ("LoadError", "OnnxToolsError", "WeightsError"),
+    "formats.loader": ("load",),
+    "model": ("Attribute", "Function", "Graph", "Model", "Node", "Tensor", "Value", "ValueType"),
+    "versions.lookup": ("VersionMatch", "map_version"),
+}
+__all__ = [
+    "Analysis",
+    "Attribute",
+    "CheckResult",
+    "CreatedModel",
+    "DType",
+    "EditResult",
+    "Finding",
+    "Function",
+    "Graph",
+    "LoadError",
+    "Model",
+    "ModelDiff",
+    "Node",
+    "OnnxToolsError",
+    "Summary",
+    "Tensor",
+    "Value",
+    "ValueType",
+    "VersionMatch",
+    "WeightsError",
+    "analyze",
+    "check",
+    "create",
+    "describe",
+    "diff",
+    "edit_model",
+    "load",
+    "map_version",
+]
+
+if TYPE_CHECKING:
+    from onnxtools.analysis.checking.findings import CheckResult, Finding
+    from onnxtools.analysis.checking.verdict import check
+    from onnxtools.analysis.comparing.comparison import diff
+    from onnxtools.analysis.comparing.results import ModelDiff
+    from onnxtools.analysis.costs.analysis import analyze
+    from onnxtools.analysis.costs.results import Analysis
+    from onnxtools.analysis.summary import Summary, describe
+    from onnxtools.dtypes import DType
+    from onnxtools.edit.editing import edit_model
+    from onnxtools.edit.example import CreatedModel, create
+    from onnxtools.edit.results import EditResult
+    from onnxtools.errors import LoadError, OnnxToolsError, WeightsError
+    from onnxtools.formats.loader import load
+    from onnxtools.model import Attribute, Function, Graph, Model, Node, Tensor, Value, ValueType
+    from onnxtools.versions.lookup import VersionMatch, map_version
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

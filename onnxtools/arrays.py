@@ -45,6 +45,7 @@ def decode(name: str, pieces: Iterable[bytes], dtype: DType, size: int, elements
     if dtype.kind == "unknown":
         raise WeightsError(f"tensor {name!r} has element type {dtype.number}, which this release can't decode.")
     target = numpy_dtype(dtype)
+    flat: Iterator[NDArray[Any]]
     if dtype.bits is None:
         flat = (np.array([piece.decode("utf-8", "backslashreplace")], target) for piece in pieces)
     elif dtype.bits < 8:

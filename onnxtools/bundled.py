@@ -2,10 +2,10 @@
 
 import os
 
-from onnxtools import data
+import onnxtools.data
 
 
 def read_text(name: str) -> str:
     # importlib.resources would add a third to the start-up time of `describe`.
-    with open(os.path.join(os.path.dirname(data.__file__), name), encoding="utf-8") as file:
+    with open(os.path.join(os.path.dirname(onnxtools.data.__file__), name), encoding="utf-8") as file:
         return file.read()

@@ -5,6 +5,7 @@ import gc
 import importlib
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -23,17 +24,12 @@ COMMANDS = {
     "check": "tell whether a model is valid and which ONNX Runtime release loads it",
     "diff": "compare two models",
 }
-_UNUSABLE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+_UNUSABLE, _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 2, 130, 141, 143
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    thresholds = gc.get_threshold()
-    # Records live until the end, so frequent collections only walk a large graph again and again.
-    gc.set_threshold(200_000, 50, 100)
+    """Run one command and return its exit code. Without `argv`, this is the process's own command line."""
+    arguments = _prepare_process() if argv is None else list(argv)
     try:
         status = _dispatch(arguments)
         sys.stdout.flush()
@@ -48,35 +44,51 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         _report(error)
         return _UNUSABLE
-    finally:
-        gc.set_threshold(*thresholds)
 
 
-def build_parser(name: str | None = None) -> argparse.ArgumentParser:
-    """The parser of one command, or the one that lists them all. Only the named command's module is imported."""
-    if name is None:
-        parser = argparse.ArgumentParser(
-            "onnxtools",
-            description="Tell what is inside an ONNX or ORT-format model.",
-            epilog="Run `onnxtools COMMAND --help` for a command's options and examples.",
-        )
-        commands = parser.add_subparsers(metavar="COMMAND", required=True)
-        for command, summary in COMMANDS.items():
-            commands.add_parser(command, help=summary)
-    else:
-        summary, module = COMMANDS[name], _command(name)
-        parser = argparse.ArgumentParser(
-            f"onnxtools {name}",
-            description=f"{summary[0].upper()}{summary[1:]}.",
-            epilog="examples:\n" + "\n".join(f"  {example}" for example in module.EXAMPLES),
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            # An abbreviation that works today would break when a similar flag is added.
-            allow_abbrev=False,
-        )
-        module.add_arguments(parser)
+def _prepare_process() -> list[str]:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Unwinding removes temporary files, which the default action would leave behind.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
+    # Records live until the end, so frequent collections only walk a large graph again and again.
+    gc.set_threshold(200_000, 50, 100)
+    return sys.argv[1:]
+
+
+def build_parser(*, complete: bool = False) -> argparse.ArgumentParser:
+    """The parser that lists the commands. It imports them, for their options, only if it is to be `complete`."""
+    parser = argparse.ArgumentParser(
+        "onnxtools",
+        description="Tell what is inside an ONNX or ORT-format model.",
+        epilog="Run `onnxtools COMMAND --help` for a command's options and examples.",
+    )
+    _add_common_options(parser)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary, add_help=False, parents=[_command_parser(name)] if complete else [])
+    return parser
+
+
+def _command_parser(name: str) -> argparse.ArgumentParser:
+    summary, module = COMMANDS[name], _command(name)
+    parser = argparse.ArgumentParser(
+        f"onnxtools {name}",
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog="examples:\n" + "\n".join(f"  {example}" for example in module.EXAMPLES),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        # An abbreviation that works today would break when a similar flag is added.
+        allow_abbrev=False,
+    )
+    module.add_arguments(parser)
+    _add_common_options(parser)
+    return parser
+
+
+def _add_common_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--debug", action="store_true", help="show a traceback with an error")
     parser.add_argument("--version", action="version", version=f"onnxtools {__version__}")
-    return parser
 
 
 def _command(name: str) -> ModuleType:
@@ -84,6 +96,10 @@ def _command(name: str) -> ModuleType:
 
 
 def _dispatch(arguments: list[str]) -> int:
+    if "_ARGCOMPLETE" in os.environ:
+        import argcomplete
+
+        argcomplete.autocomplete(build_parser(complete=True))
     name = next((argument for argument in arguments if argument != "--debug"), None)
     if name not in COMMANDS:
         parser = build_parser()
@@ -91,7 +107,7 @@ def _dispatch(arguments: list[str]) -> int:
         parser.error("the command must come first")
     rest = arguments.copy()
     rest.remove(name)
-    status: int = _command(name).run(build_parser(name).parse_intermixed_args(rest))
+    status: int = _command(name).run(_command_parser(name).parse_intermixed_args(rest))
     return status
 
 

@@ -16,7 +16,7 @@ class Summary:
 
     model: Model
     opsets: Mapping[str, int]
-    """The default domain is "ai.onnx". An ORT file imports every domain of the runtime, so only those in use are kept."""
+    """The default domain is "ai.onnx". An ORT file imports every domain there is, so only those in use are kept."""
     onnx_release: str | None
     nodes: int
     operators: Mapping[str, int]
@@ -31,7 +31,7 @@ class Summary:
 def describe(model: ModelSource) -> Summary:
     """Count a model's nodes, operators, parameters and weight bytes, without reading a weight."""
     model = as_model(model)
-    operators = count_operators(model)
+    operators = Counter(node.operator for node in model.graph.iter_nodes())
     parameters = 0
     by_type: dict[str, int | None] = {}
     for weight in iter_weights(model):
@@ -51,10 +51,6 @@ def describe(model: ModelSource) -> Summary:
         weight_bytes_by_type=dict(sorted(by_type.items(), key=lambda entry: -(entry[1] or 0))),
         warnings=(*model.warnings, *releases.warnings),
     )
-
-
-def count_operators(model: Model) -> Counter[str]:
-    return Counter(node.operator for node in model.graph.iter_nodes())
 
 
 def named_opsets(model: Model) -> dict[str, int]:

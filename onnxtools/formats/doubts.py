@@ -39,7 +39,7 @@ def _newer(model: Model) -> Iterator[str]:
         if opsets.get(domain, 0) > int(newest[column]):
             newer.append(f"{domain} opset {opsets[domain]}".lstrip())
     if newer:
-        yield f"the model is newer than ONNX {newest['onnx_version']} ({', '.join(newer)}); what is new may be left out."
+        yield f"the model is newer than ONNX {newest['onnx_version']} ({', '.join(newer)}); new fields are not shown."
 
 
 def _faults(model: Model) -> Iterator[str]:

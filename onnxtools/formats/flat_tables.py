@@ -1,4 +1,4 @@
-"""FlatBuffers tables that check what they read. The `flatbuffers` runtime trusts its buffer, and ours is a stranger's."""
+"""FlatBuffers tables that check what they read. The `flatbuffers` runtime trusts its buffer, which we can't."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ from onnxtools.model import (
 )
 
 NEWEST_FORMAT = 6
-_NO_NODE = 0xFFFFFFFF
+_NO_NODE, _NO_VERSION = (1 << 32) - 1, (1 << 63) - 1
 _TENSOR_TYPE, _SEQUENCE_TYPE, _MAP_TYPE = 1, 2, 3
 _DIM_VALUE, _DIM_PARAM = 1, 2
 
@@ -55,7 +55,7 @@ def read(path: str, source: Source) -> Model:
             producer_name=model.string(2),
             producer_version=model.string(3),
             domain=model.string(4),
-            model_version=model.scalar(5, "q"),
+            model_version=0 if (stored := model.scalar(5, "q")) == _NO_VERSION else stored,
             doc_string=model.string(6),
             metadata={entry.string(0): entry.string(1) for entry in model.tables(9)},
             graph=graph,

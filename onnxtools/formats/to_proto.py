@@ -1,5 +1,7 @@
 """Our records to onnx's messages, for onnx's own shape rules and operators."""
 
+from typing import Any
+
 import onnx
 
 from onnxtools.formats.onnx_records import ATTRIBUTE_KINDS
@@ -59,7 +61,8 @@ def attribute_proto(attribute: Attribute, *, elements: bool = True) -> onnx.Attr
             items = [onnx.GraphProto(name=item.name) for item in items]
         case "type_proto":
             items = [type_proto(item) for item in items]
-    proto.MergeFrom(onnx.AttributeProto(**{field: items if many else items[0]}))
+    value: dict[str, Any] = {field: items if many else items[0]}
+    proto.MergeFrom(onnx.AttributeProto(**value))
     return proto
 
 

@@ -1,5 +1,6 @@
 """Tensors and attributes as short text and as JSON."""
 
+from contextlib import suppress
 from typing import Any
 
 from onnxtools.errors import WeightsError
@@ -46,6 +47,15 @@ def attribute_text(attribute: Attribute) -> str:
         first = ", ".join(_item_text(kind, item) for item in value[:_FIRST_ELEMENTS])
         return f"[{first}, ...] ({len(value):,} elements)"
     return f"[{', '.join(_item_text(kind, item) for item in value)}]"
+
+
+def attribute_block(attribute: Attribute) -> str:
+    """Like `attribute_text`, but a small numeric tensor keeps numpy's line breaks, as readers of `dump` expect."""
+    tensor = attribute.value
+    if attribute.kind == "tensor" and tensor and 0 < tensor.size <= SHOWN_ELEMENTS and tensor.dtype.bits:
+        with suppress(WeightsError):
+            return f"{tensor.dtype.onnx_name}, {tensor.numpy()!s}"
+    return attribute_text(attribute)
 
 
 def _item_text(kind: str, item: Any) -> str:

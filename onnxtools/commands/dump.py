@@ -1,0 +1,59 @@
+"""`onnxtools dump`."""
+
+import argparse
+from collections import Counter
+
+from onnxtools.analysis.selection import OperatorFilter
+from onnxtools.commands import console
+from onnxtools.render.dump import SECTIONS, dump_json, dump_lines
+from onnxtools.render.json_output import document
+
+EXAMPLES = (
+    "onnxtools dump model.onnx",
+    "onnxtools dump --section operators,io model.onnx",
+    "onnxtools dump --section nodes --op Conv model.onnx",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX or ORT file, or - for standard input")
+    parser.add_argument(
+        "--section",
+        metavar="NAME,...",
+        type=_sections,
+        action="extend",
+        help=f"print only these sections: {', '.join(SECTIONS)}",
+    )
+    parser.add_argument(
+        "--op",
+        metavar="NAME,...",
+        type=lambda names: names.split(","),
+        action="extend",
+        help="print only the nodes of these operators, and the initializers that they read",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    model = console.open_model(args.model)
+    nodes, status = model.graph.iter_nodes(), 0
+    if args.op:
+        wanted = OperatorFilter(args.op)
+        model, nodes = wanted.apply(model), filter(wanted.matches, nodes)
+        if not model.graph.nodes and not model.functions:
+            console.note(f"{args.model} has no {' or '.join(args.op)} node. `--section operators` lists what it has.")
+            status = 1
+    operators, sections = Counter(node.operator for node in nodes), args.section or SECTIONS
+    if args.json:
+        print(document(dump_json(model, operators, sections), model.warnings))
+    elif status == 0:
+        console.print_lines(dump_lines(model, operators, sections))
+    return status
+
+
+def _sections(text: str) -> list[str]:
+    names = text.lower().split(",")
+    for name in names:
+        if name not in SECTIONS:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(SECTIONS)}")
+    return names

@@ -1,0 +1,65 @@
+"""The records of a model as JSON objects."""
+
+from typing import Any
+
+from onnxtools.model import Function, Graph, Node, Tensor, Value
+from onnxtools.render.text import type_name
+from onnxtools.render.values import attribute_json
+
+
+def value_json(value: Value) -> dict[str, Any]:
+    """`shape` is null for an unknown rank, and for a type that is not a tensor."""
+    shape = value.type.shape if value.type else None
+    return {"name": value.name, "type": type_name(value.type), "shape": None if shape is None else list(shape)}
+
+
+def tensor_json(tensor: Tensor) -> dict[str, Any]:
+    return {
+        "name": tensor.name,
+        "type": tensor.dtype.name,
+        "shape": list(tensor.shape),
+        "bytes": tensor.nbytes,
+        "sparse": bool(tensor.sparse),
+        "location": tensor.location,
+    }
+
+
+def node_json(node: Node) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "name": node.name,
+        "type": node.op_type,
+        "domain": node.domain or "ai.onnx",
+        "inputs": node.inputs,
+        "outputs": node.outputs,
+        "attrs": {name: attribute_json(attribute) for name, attribute in node.attributes.items()},
+        "subgraphs": [
+            {"attribute": name, **graph_json(graph)}
+            for name, attribute in node.attributes.items()
+            for graph in attribute.graphs
+        ],
+    }
+    if node.ort:
+        record["index"] = node.ort.index
+        record["since_version"] = node.ort.since_version
+        record["execution_provider"] = node.ort.execution_provider
+    return record
+
+
+def graph_json(graph: Graph) -> dict[str, Any]:
+    return {
+        "name": graph.name,
+        "inputs": list(map(value_json, graph.declared_inputs)),
+        "outputs": list(map(value_json, graph.outputs)),
+        "initializers": list(map(tensor_json, graph.initializers)),
+        "value_info": [value_json(value) for value in graph.value_info if value.name],
+        "nodes": list(map(node_json, graph.nodes)),
+    }
+
+
+def function_json(function: Function) -> dict[str, Any]:
+    return {
+        **graph_json(function.body),
+        "domain": function.domain or "ai.onnx",
+        "overload": function.overload,
+        "attrs": {name: default and attribute_json(default) for name, default in function.attributes.items()},
+    }

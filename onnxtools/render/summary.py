@@ -1,0 +1,176 @@
+"""The output of `describe`."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+from onnxtools.analysis.summary import Summary
+from onnxtools.model import Value
+from onnxtools.render.records_json import value_json
+from onnxtools.render.tables import table_lines
+from onnxtools.render.text import byte_size, escape, path_text, shorten, type_text
+
+_MOST_VALUES, _MOST_METADATA, _MOST_FILES = 8, 5, 3
+_WIDTH = 100
+_NUMBER = re.compile(r"[0-9]{1,9}")
+
+
+@cache
+def onnx_library_version() -> str:
+    """Read from the name of onnx's dist-info folder if possible: importing onnx or importlib.metadata is slow."""
+    spec = find_spec("onnx")
+    if spec is None or spec.origin is None:
+        return "not installed"
+    site = os.path.dirname(os.path.dirname(spec.origin))
+    found = [match[1] for name in os.listdir(site) if (match := re.fullmatch(r"onnx-(.+)\.dist-info", name))]
+    if len(found) == 1:
+        return found[0]
+    import onnx
+
+    return onnx.__version__
+
+
+def summary_json(summary: Summary) -> dict[str, Any]:
+    model = summary.model
+    # `properties` is what the script that `describe` replaces printed, down to protobuf's text form of the opsets.
+    opsets = (
+        ("" if domain is None else f"domain: {json.dumps(domain, ensure_ascii=False)}\n") + f"version: {version}\n"
+        for domain, version in model.opset_import
+    )
+    return {
+        "properties": {
+            "ONNX_file": path_text(model.path),
+            "file_size_KB": round(model.file_size / 1024),
+            "described-with-onnx-library-version": onnx_library_version(),
+            "domain": model.domain,
+            "ir_version": model.ir_version,
+            "opset_import": f"[{', '.join(opsets)}]",
+            "producer_name": model.producer_name,
+            "producer_version": model.producer_version,
+            "IR_VERSION_FIELD_NUMBER": 1,
+            "OPSET_IMPORT_FIELD_NUMBER": 8,
+            "PRODUCER_VERSION_FIELD_NUMBER": 3,
+            "MODEL_VERSION_FIELD_NUMBER": 5,
+            "model_version": model.model_version,
+        },
+        "model": {
+            "format": model.format,
+            "ort_format_version": model.ort_format_version,
+            "ir_version": model.ir_version,
+            "opsets": dict(summary.opsets),
+            "onnx_release": summary.onnx_release,
+            "inputs": list(map(value_json, model.graph.inputs)),
+            "outputs": list(map(value_json, model.graph.outputs)),
+            "nodes": summary.nodes,
+            "operators": dict(summary.operators),
+            "functions": len(model.functions),
+            "parameters": summary.parameters,
+            "weight_bytes": summary.weight_bytes,
+            "weight_bytes_by_type": dict(summary.weight_bytes_by_type),
+            "doc_string": model.doc_string,
+            "metadata": dict(model.metadata),
+            "external_data": [
+                {"location": file.location, "bytes": file.nbytes, "status": file.status}
+                for file in model.external_files
+            ],
+        },
+    }
+
+
+def summary_lines(summary: Summary) -> Iterator[str]:
+    model = summary.model
+    yield from _facts(
+        ("ONNX file", model.path),
+        ("file size (KB)", round(model.file_size / 1024)),
+        ("described-with-onnx-library-version", onnx_library_version()),
+        ("domain", model.domain),
+        ("ir_version", model.ir_version),
+        ("opset_import", ", ".join(f"{domain} {version}" for domain, version in summary.opsets.items())),
+        ("producer_name", model.producer_name),
+        ("producer_version", model.producer_version),
+        ("model_version", model.model_version),
+        ("ORT format version", model.ort_format_version),
+        ("ONNX release", summary.onnx_release or "none has this IR version and opset"),
+    )
+    yield from _block("inputs", len(model.graph.inputs), _folded(model.graph.inputs), _MOST_VALUES)
+    yield from _block("outputs", len(model.graph.outputs), _folded(model.graph.outputs), _MOST_VALUES)
+    yield from _facts(
+        ("nodes", f"{summary.nodes:,}"),
+        ("operators", _operators(summary)),
+        ("functions", len(model.functions) or None),
+        ("parameters", f"{summary.parameters:,}"),
+        ("weight bytes", _weight_bytes(summary)),
+        ("doc_string", _brief(model.doc_string) or None),
+    )
+    if model.metadata:
+        rows = [(escape(shorten(key, 40)), escape(_brief(value))) for key, value in model.metadata.items()]
+        yield from _block("metadata", len(rows), rows, _MOST_METADATA)
+    if model.external_files:
+        files = sorted(model.external_files, key=lambda file: file.status == "ok")
+        rows = [(escape(file.location), f"{byte_size(file.nbytes)}, {file.status}") for file in files]
+        yield from _block("external files", len(rows), rows, _MOST_FILES)
+
+
+def _facts(*facts: tuple[str, object]) -> Iterator[str]:
+    return (f"{key}: {escape(str(value))}" for key, value in facts if value is not None)
+
+
+def _block(title: str, count: int, rows: Sequence[tuple[str, str]], most: int) -> Iterator[str]:
+    yield f"{title}: {count:,}"
+    shown = rows if len(rows) <= most + 1 else rows[:most]
+    yield from table_lines((), shown, "<")
+    if len(shown) < len(rows):
+        yield f"  ... {len(rows) - len(shown):,} more lines; --json lists everything"
+
+
+def _brief(text: str) -> str:
+    return shorten(" ".join(text[:1000].split()), 72)
+
+
+def _operators(summary: Summary) -> str:
+    parts: list[str] = []
+    for name, count in sorted(summary.operators.items(), key=lambda entry: -entry[1]):
+        name = name.rpartition(".")[2]
+        if parts and len(", ".join(parts)) + len(name) > _WIDTH - 28:
+            parts.append("...")
+            break
+        parts.append(f"{name} {count:,}")
+    return f"{len(summary.operators):,} ({', '.join(parts)})" if parts else "0"
+
+
+def _weight_bytes(summary: Summary) -> str:
+    by_type = summary.weight_bytes_by_type
+    known = sum(filter(None, by_type.values()))
+    parts = ", ".join(
+        f"{name} {'size not stated' if size is None else byte_size(size)}" for name, size in by_type.items()
+    )
+    return f"{'at least ' if summary.weight_bytes is None else ''}{known:,}" + (f" ({parts})" if parts else "")
+
+
+def _folded(values: Sequence[Value]) -> list[tuple[str, str]]:
+    """One row for three or more values of a type whose names differ in one number: `past.{0-29}.key (x30)`."""
+    groups: dict[tuple[tuple[str, ...], str], list[str]] = {}
+    for value in values:
+        groups.setdefault((tuple(_NUMBER.split(value.name)), type_text(value.type)), []).append(value.name)
+    rows = []
+    for (pieces, kind), names in groups.items():
+        columns = list(zip(*map(_NUMBER.findall, names), strict=True))
+        if len(names) < 3 or sum(len(set(column)) > 1 for column in columns) != 1:
+            rows += [(escape(name), kind) for name in names]
+        else:
+            name = "".join(piece + number for piece, number in zip(pieces, [*map(_span, columns), ""], strict=True))
+            rows.append((f"{escape(name)} (x{len(names)})", kind))
+    return rows
+
+
+def _span(numbers: Sequence[str]) -> str:
+    ordered = sorted(set(numbers), key=int)
+    if len(ordered) == 1:
+        return ordered[0]
+    if int(ordered[-1]) - int(ordered[0]) + 1 == len(ordered):
+        return f"{{{ordered[0]}-{ordered[-1]}}}"
+    return f"{{{','.join(ordered if len(ordered) <= 4 else [*ordered[:2], '...', ordered[-1]])}}}"
