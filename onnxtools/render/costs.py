@@ -15,6 +15,7 @@ from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten
 from onnxtools.shapes.formulas import identifier
 
 _FORMULA_WIDTH = 80
+_UNKNOWN_WEIGHTS = "unknown: a weight has an element type that this release doesn't know"
 _CAUSES, _EXAMPLES = 10, 3
 
 
@@ -77,7 +78,7 @@ def overview(analysis: Analysis) -> dict[str, str]:
         **({"dims": dims_text(analysis.dims)} if analysis.dims else {}),
         "model_MACs": macs_text(totals),
         "model_params": f"{totals.parameters:,}",
-        "weight_bytes": _bytes_text(totals.weight_bytes),
+        "weight_bytes": _UNKNOWN_WEIGHTS if totals.weight_bytes is None else _bytes_text(totals.weight_bytes),
         "peak_activation_bytes": peak_text(analysis),
     }
     return {name: text or "-" for name, text in rows.items()}

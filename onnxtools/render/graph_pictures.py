@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from onnxtools.analysis.inspecting.pictures import Box, Picture
 from onnxtools.model import Tensor, Value
-from onnxtools.render.costs import compact, dims_text, module_name, share_text
+from onnxtools.render.costs import compact, dims_text, module_name, node_name, share_text
 from onnxtools.render.text import escape, plural, shape_text, shorten, type_name, type_text
 from onnxtools.render.values import tensor_text
 
@@ -41,6 +41,8 @@ def _lines(box: Box) -> list[str]:
             *_cost_lines(box),
         ]
     title = _tail(module_name(box.module)) if box.module else plural(len(box.nodes), "node")
+    if box.kind == "group" and not box.inside:
+        title += f" from {_tail(node_name(first))}"
     operators = list(dict.fromkeys(shorten(escape(node.op_type), _WIDTH) for node in box.nodes))
     fitting = max(sum(length <= _WIDTH for length in accumulate(len(name) + 2 for name in operators)), 1)
     return [title, ", ".join(operators[:fitting]) + ", ..." * (fitting < len(operators)), *_cost_lines(box)]

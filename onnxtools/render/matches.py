@@ -9,13 +9,17 @@ from typing import Any
 from onnxtools.analysis.inspecting.inspection import Inspection, NodeMatch, ValueMatch
 from onnxtools.analysis.inspecting.typed_graphs import TypedGraph
 from onnxtools.analysis.statistics import Statistics
+from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Graph, Node, Tensor, ValueType
+from onnxtools.render.costs import share_text
 from onnxtools.render.listing import Types, node_text, value_text
 from onnxtools.render.npy import standard_dtype
 from onnxtools.render.text import byte_size, escape, plural, type_name
 from onnxtools.render.values import attribute_json, tensor_text
 
 _LISTED_NODES, _ELEMENTS_IN_A_LINE = 20, 4096
+# The document is built in memory, at about 100 bytes for each element.
+_ELEMENTS_IN_JSON = 1 << 22
 
 
 def match_lines(match: NodeMatch | ValueMatch, *, full: bool) -> Iterator[str]:
@@ -62,7 +66,7 @@ def _statistics_lines(statistics: Statistics, tensor: Tensor) -> Iterator[str]:
     measured = {"string": " (of lengths)", "complex": " (of magnitudes)"}.get(tensor.dtype.kind, "")
     figures = ", ".join(f"{name}: {number(getattr(statistics, name))}" for name in ("min", "max", "mean", "std"))
     yield f"  {figures}{measured}"
-    share = f" ({statistics.zeros / statistics.count:.1%})" if statistics.zeros else ""
+    share = f" ({share_text(statistics.zeros / statistics.count)})" if statistics.zeros else ""
     yield f"  zeros: {statistics.zeros:,}{share}, NaN: {statistics.nans:,}, Inf: {statistics.infs:,}"
 
 
@@ -135,6 +139,11 @@ def _value_match_json(match: ValueMatch, full: bool) -> dict[str, Any]:
         "problem": match.problem,
     }
     if full and tensor and match.statistics:
+        if tensor.size > _ELEMENTS_IN_JSON:
+            raise OnnxToolsError(
+                f"{match.name!r} has {tensor.size:,} elements, and --full --json takes {_ELEMENTS_IN_JSON:,}. "
+                "Leave out --json, or use --save FILE.npy."
+            )
         record["elements"] = [element for chunk in tensor.iter_chunks() for element in _plain(chunk, tensor)]
     return record
 

@@ -157,3 +157,11 @@ def test_control_characters_are_escaped(run, save):
     for arguments in ([], ["*", "--full"]):
         out = run("inspect", path, *arguments).out
         assert "a\\n\\x1b[2J" in out and "\x1b" not in out
+
+
+def test_full_json_refuses_what_would_not_fit_in_memory(run, save):
+    model = holding()
+    values, indices = numpy_helper.from_array(np.ones(1), "w"), numpy_helper.from_array(np.array([0]))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2**31]))
+    outcome = run("inspect", save(model), "w", "--full", "--json")
+    assert (outcome.status, outcome.out) == (2, "") and "--save" in outcome.err

@@ -17,7 +17,7 @@ class Ownership:
     private: list[int]
     """Those of them that no other node reads."""
     unused: int
-    nbytes: int
+    nbytes: int | None
 
 
 def assign_weights(model: Model, nodes: Sequence[Node]) -> Ownership:
@@ -25,9 +25,11 @@ def assign_weights(model: Model, nodes: Sequence[Node]) -> Ownership:
     positions = {node: position for position, node in enumerate(nodes)}
     positions |= _first_calls(model, nodes)
     readers = Counter(name for node in nodes for name in node.inputs)
-    by_node, private, unused, nbytes = [0] * len(nodes), [0] * len(nodes), 0, 0
+    by_node, private, unused = [0] * len(nodes), [0] * len(nodes), 0
+    nbytes: int | None = 0
     for weight in iter_weights(model):
-        nbytes += weight.nbytes or 0
+        size = weight.nbytes
+        nbytes = None if nbytes is None or size is None else nbytes + size
         user = weight.first_user or weight.constant
         if user in positions:
             by_node[positions[user]] += weight.parameters

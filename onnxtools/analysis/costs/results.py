@@ -29,7 +29,8 @@ class Totals(Cost):
 
     macs_counted: int
     """The sum over the nodes whose MACs are a known number."""
-    weight_bytes: int
+    weight_bytes: int | None
+    """None if a weight has an unknown element type and the file doesn't state its size."""
     peak_activation_bytes: int | None
     """None if a tensor's size is unknown or depends on free dims."""
     peak_live_bytes: int

@@ -46,7 +46,7 @@ class _Outline:
             self._members[id(module)] = own + [node for each in module.children for node in self._members[id(each)]]
 
     def picture(self) -> Picture:
-        picture = Picture(self._analysis.sample_dims, self._open_modules())
+        picture = Picture(self._scene.sample_dims, self._open_modules())
         if len(picture.boxes) > MAX_BOXES:
             picture.boxes = self._merge_runs(picture.boxes)
         boxes = {node: box for box in picture.boxes for node in box.nodes}

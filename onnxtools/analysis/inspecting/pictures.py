@@ -35,6 +35,7 @@ class Box:
 @dataclass(slots=True)
 class Picture:
     sample_dims: Mapping[str, int]
+    """The sizes that the shares are for, if they depend on any."""
     boxes: list[Box] = field(default_factory=list)
     arrows: dict[tuple[Box, Box], list[Value]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -56,6 +57,9 @@ class Scene:
         self.analysis: Analysis = measure(shapes)
         self.wiring = Wiring(shapes.model)
         self.costs: Mapping[Node, NodeCost] = {cost.node: cost for cost in self.analysis.nodes}
+        totals = self.analysis.totals
+        depends = isinstance(totals.macs_at_least, str) or (totals.macs is None and totals.macs_formula is not None)
+        self.sample_dims = self.analysis.sample_dims if depends else {}
         self._graphs = typed_graphs(shapes)
 
     def value(self, definition: Definition) -> Value:

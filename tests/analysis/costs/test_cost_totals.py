@@ -190,3 +190,9 @@ def test_fusion_by_onnx_runtime_keeps_the_macs(save, tmp_path, level, suffix):
 def test_a_chain_longer_than_the_recursion_limit(save):
     nodes = " ".join(f"v{step + 1} = MatMul (v{step}, w)" for step in range(3000))
     assert analyze(save(f"g (float[1, 2] v0, float[2, 2] w) => (float v3000) {{ {nodes} }}")).totals.macs == 3000 * 4
+
+
+def test_weight_bytes_are_unknown_rather_than_short(save):
+    model = onnx.load(save("g () => (float w) <float[2] w = {1, 2}> {}"))
+    model.graph.initializer.add(name="novel", data_type=200, dims=[5], int32_data=[1] * 5)
+    assert analyze(save(model)).totals.weight_bytes is None

@@ -1,5 +1,8 @@
 """Each rule against its formula, written out with the sizes of the case."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -166,6 +169,11 @@ def test_every_onnx_operator_is_counted_or_known_to_be_free():
     operators = {f"{each.domain}.{each.name}".lstrip(".") for each in onnx.defs.get_all_schemas()}
     assert operators - RULES.keys() - WITHOUT_MACS == {"ai.onnx.preview.training.Gradient"}
     assert not WITHOUT_MACS & RULES.keys()
+
+
+def test_the_docs_name_every_operator_that_has_a_rule():
+    words = set(re.findall(r"\w+", (Path(__file__).parents[3] / "docs/costs.md").read_text(encoding="utf-8")))
+    assert {operator.rpartition(".")[2] for operator in RULES} <= words
 
 
 def test_an_unknown_operator_with_one_input_is_free_with_a_warning(save):
