@@ -93,7 +93,7 @@ class _Report:
         counts = {"nodes": result.node_counts, "parameters": (a.parameters, b.parameters)}
         sizes = {"weight bytes": (a.weight_bytes, b.weight_bytes), "file size": result.file_bytes}
         rows = [(title, f"{old:,}", f"{new:,}", _growth(old, new)) for title, (old, new) in counts.items()]
-        rows += [(title, byte_size(old), byte_size(new), _growth(old, new)) for title, (old, new) in sizes.items()]
+        rows += [(title, _size(old), _size(new), _growth(old, new)) for title, (old, new) in sizes.items()]
         left, right = macs_text(a), macs_text(b)
         if a.macs_formula and a.macs_formula == b.macs_formula and len(left) > _VALUE_WIDTH // 2:
             return [*rows, ("MACs", left if self._verbose else "needs --dim", "the same", "")]
@@ -149,7 +149,8 @@ class _Report:
     def _weights(self, weights: WeightComparison) -> Iterator[str]:
         groups = {"added": weights.added, "removed": weights.removed, "unreadable": weights.unread}
         yield f"weights: {_tally(weights.unchanged, changed=weights.changed, **groups)}"
-        forms = Counter((each.a.type, each.b.type) for each in weights.changed if each.a.type != each.b.type)
+        pairs = weights.changed + weights.unread
+        forms = Counter((each.a.type, each.b.type) for each in pairs if each.a.type != each.b.type)
         yield from self._indented([f"{count:,} {a} became {b}" for (a, b), count in forms.most_common()])
         if weights.changed:
             shown, rest = self._first(weights.changed)
@@ -195,6 +196,10 @@ def _tally(unchanged: int, **groups: Sequence[object]) -> str:
     return ", ".join(
         (f"{unchanged:,} unchanged", *(f"{len(group):,} {name}" for name, group in groups.items() if group))
     )
+
+
+def _size(count: int | None) -> str:
+    return "unknown" if count is None else byte_size(count)
 
 
 def _growth(old: int | None, new: int | None) -> str:

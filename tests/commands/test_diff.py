@@ -88,3 +88,11 @@ def test_ort_files(run, path):
     assert run("diff", path, path).status == 0
     outcome = run("diff", SAMPLES / f"{path.name.split('.')[0]}.onnx", path, "--verbose")
     assert outcome.status == 1 and "format: onnx -> ort" in outcome.out
+
+
+def test_weights_of_an_unknown_size(run, pair, save):
+    model = onnx.load(pair[0])
+    model.graph.initializer.add(name="future", data_type=99, dims=[2], int32_data=[1, 2])
+    outcome = run("diff", pair[0], save(model))
+    assert outcome.status == 1 and "+ future unknown(99) [2]" in outcome.out
+    assert next(line for line in outcome.out.splitlines() if "weight bytes" in line).endswith("unknown")

@@ -63,7 +63,8 @@ def diff(
         and all(one and other and one.type == other.type for one, other in ports)
         and _same_content(nodes, compared)
         # Where weights are skipped or shared differently, only their totals can show it.
-        and (totals[0].parameters, totals[0].weight_bytes) == (totals[1].parameters, totals[1].weight_bytes)
+        and totals[0].parameters == totals[1].parameters
+        and (weights or totals[0].weight_bytes == totals[1].weight_bytes)
         and not (verification and verification.status == "mismatch")
     )
     left, right = (Counter(node.operator for node in model.graph.iter_nodes()) for model in models)
@@ -105,7 +106,10 @@ def _boundaries(matching: Matching, comparer: NodeComparer) -> Iterator[Change]:
 def _same_content(nodes: NodeComparison, weights: WeightComparison | None) -> bool:
     if nodes.changed or nodes.added or nodes.removed:
         return False
-    return weights is None or not (weights.changed or weights.added or weights.removed)
+    if weights is None:
+        return True
+    retyped = any((each.a.type, each.a.shape) != (each.b.type, each.b.shape) for each in weights.unread)
+    return not (weights.changed or weights.added or weights.removed or retyped)
 
 
 def _differing_counts(left: Counter[str], right: Counter[str]) -> dict[str, tuple[int, int]]:

@@ -2,6 +2,9 @@
 
 from onnxtools.analysis.comparing.wiring import Vertex, Wire
 
+ADAPTERS = frozenset(("Cast", "CastLike", "Identity", "QuantizeLinear", "DequantizeLinear"))
+"""These hand a value on with its meaning unchanged."""
+
 # The plain operator, and the input slots of its operands in its own order.
 _FORMS: dict[str, tuple[str, tuple[int, ...]]] = {
     "Gemm": ("MatMul", (0, 1, 2)),

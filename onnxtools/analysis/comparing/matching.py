@@ -12,7 +12,7 @@ from itertools import islice
 from typing import TypeVar
 
 from onnxtools.analysis.comparing.contents import Contents, attribute_key
-from onnxtools.analysis.comparing.families import family, input_pairs, operands
+from onnxtools.analysis.comparing.families import ADAPTERS, family, input_pairs, known_type, operands
 from onnxtools.analysis.comparing.wiring import Scope, Vertex, Wire, Wiring, is_setting
 from onnxtools.model import Value
 
@@ -70,6 +70,7 @@ class Matching:
         self.scopes: dict[Scope, Scope] = {}
         self.ports: dict[Wire, Wire] = {}
         """The inputs of graphs, in both directions."""
+        self._most = 2 * min(len(a.vertices), len(b.vertices))
         self._contents = contents
         self._pending: deque[tuple[Wire, Wire]] = deque()
         self._stalled: deque[tuple[Wire, Wire]] = deque()
@@ -175,11 +176,10 @@ class Matching:
 
     def _spread(self) -> None:
         """Pair the producers of paired values, and those of their users that can be told apart."""
-        while self._pending and 2 * min(len(self.a.vertices), len(self.b.vertices)) > len(self.partner):
+        while self._pending and len(self.partner) < self._most:
             one, other = self._pending.popleft()
-            a, b = one.producer, other.producer
-            if a and b and a not in self.partner and b not in self.partner and family(a) == family(b):
-                self._pair(a, b)
+            if not self._pair_producers(one, other):
+                self._pair_producers(self._before_adapters(one), self._before_adapters(other))
             # A value with many users is expanded once, however many values it is paired with.
             if one.tensor or other.tensor or one in self._spread_from or other in self._spread_from:
                 continue
@@ -190,15 +190,34 @@ class Matching:
                 # Users that look alike are left to the walk back from the outputs, which has input slots to go by.
                 self._join(left, right, lambda each: (family(each), each.scope.key), unique=True)
 
+    def _pair_producers(self, one: Wire, other: Wire) -> bool:
+        a, b = one.producer, other.producer
+        if not a or not b or a in self.partner or b in self.partner or family(a) != family(b):
+            return False
+        self._pair(a, b)
+        return True
+
+    def _before_adapters(self, wire: Wire) -> Wire:
+        for _ in range(_SEARCH_DEPTH):
+            if not wire.producer or wire.producer in self.partner or known_type(wire.producer) not in ADAPTERS:
+                break
+            wire = wire.producer.input(0) or wire
+        return wire
+
     def _bridge_gaps(self) -> None:
         """Step over nodes that were added, removed or replaced."""
         self._spread()
-        while self._stalled:
-            one, other = self._stalled.popleft()
-            if found := self._nearest(one, other, _upstream) or self._replaced(one, other):
-                self._pair(*found)
-                self._spread()
-            if found := self._nearest(one, other, _downstream):
+        # Upstream comes first: a value has one producer, but may have many users that look alike.
+        later: deque[tuple[Wire, Wire]] = deque()
+        while (self._stalled or later) and len(self.partner) < self._most:
+            if self._stalled:
+                wires = self._stalled.popleft()
+                later.append(wires)
+                found = self._nearest(*wires, _upstream) or self._replaced(*wires)
+            else:
+                wires = later.popleft()
+                found = self._replaced(*wires) or self._nearest(*wires, _downstream)
+            if found:
                 self._pair(*found)
                 self._spread()
 
@@ -206,14 +225,16 @@ class Matching:
         left = self._reach(one, step)
         right = self._reach(other, step) if left else {}
 
-        def distance(pair: tuple[Vertex, Vertex]) -> int:
+        def distance(pair: tuple[Vertex, Vertex]) -> tuple[int, int, bool]:
             a, b = pair
             # Quantizers surround a layer with common operators, which must not win over the layer itself.
             layer = 2 * (family(a) in ("MatMul", "Conv"))
-            return 2 * (left[a] + right[b] - layer) + (self._context(a) != self._context(b))
+            return left[a] + right[b] - layer, abs(left[a] - right[b]), self._context(a) != self._context(b)
 
         alike = ((a, b) for a in left for b in right if family(a) == family(b) and a.operator != "Constant")
-        return min(alike, key=distance, default=None)
+        best = sorted(alike, key=distance)[:2]
+        tied = step is _downstream and len(best) == 2 and distance(best[0]) == distance(best[1])
+        return best[0] if best and not tied else None
 
     def _reach(self, start: Wire, step: "_Step") -> dict[Vertex, int]:
         """The unmatched nodes near a value, with their distances."""

@@ -9,7 +9,7 @@ from onnxtools.analysis.comparing.contents import Contents
 from onnxtools.analysis.comparing.matching import Matching
 from onnxtools.analysis.comparing.results import Change, NodeChange, NodeComparison, NodeRef, Rename
 from onnxtools.analysis.comparing.wiring import Scope, Vertex, Wire, is_setting
-from onnxtools.model import Attribute
+from onnxtools.model import Attribute, Tensor
 
 _LONGEST_DETOUR = 4
 
@@ -92,7 +92,7 @@ class NodeComparer:
     def _attribute_changes(self, a: Vertex, b: Vertex) -> Iterator[Change]:
         left, right = (each.outputs[0].tensor if each.outputs and each.outputs[0] else None for each in (a, b))
         if left and right:  # Two Constants. A large value is compared with the weights.
-            if left.shape != right.shape or (is_setting(left) and not self._contents.same_tensor(left, right)):
+            if self._structure_differs(left, right):
                 yield Change("attribute value", left, right)
             return
         for name in {**a.node.attributes, **b.node.attributes}:
@@ -110,8 +110,7 @@ class NodeComparer:
         elif one.tensor and other.tensor:
             left, right = one.tensor, other.tensor
             reported_by_constant = one.producer and self._matching.corresponds(one, other)
-            differs = left.shape != right.shape or (is_setting(left) and not self._contents.same_tensor(left, right))
-            if differs and not reported_by_constant:
+            if not reported_by_constant and self._structure_differs(left, right):
                 yield Change(what, left, right)
         elif not self._matching.corresponds(one, other) and not self._is_detour(one, other):
             # If the name stays and its producer was added or removed, that says it all.
@@ -120,6 +119,11 @@ class NodeComparer:
                 yield Change(what, one.name, other.name)
             elif not new_producer:
                 yield Change(what, f"{one.name} from {_source(one)}", f"{other.name} from {_source(other)}")
+
+    def _structure_differs(self, one: Tensor, other: Tensor) -> bool:
+        if is_setting(one) or is_setting(other):
+            return not self._contents.same_tensor(one, other)
+        return one.shape != other.shape
 
     def _is_detour(self, one: Wire, other: Wire) -> bool:
         """Whether the same value still arrives, through nodes that are reported as added or removed."""

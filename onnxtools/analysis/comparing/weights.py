@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from onnxtools.analysis.comparing.contents import Contents, same_content
-from onnxtools.analysis.comparing.families import family, input_pairs, known_type, operands
+from onnxtools.analysis.comparing.families import ADAPTERS, family, input_pairs, known_type, operands
 from onnxtools.analysis.comparing.matching import Matching, join
 from onnxtools.analysis.comparing.quantization import QUANTIZED_SUFFIX, Quantization, find_quantizations
 from onnxtools.analysis.comparing.results import Rename, WeightChange, WeightComparison, WeightRef
@@ -15,8 +15,6 @@ from onnxtools.edit.results import Progress
 from onnxtools.errors import WeightsError
 from onnxtools.model import Tensor
 
-# These hand a weight on with its meaning unchanged.
-_ADAPTERS = frozenset(("Cast", "CastLike", "Identity", "QuantizeLinear", "DequantizeLinear"))
 _MOST_ADAPTERS = 6
 _SUFFIX = re.compile(f"({QUANTIZED_SUFFIX}|(_DQ)?_Q[248]|_Bnb4)$")
 _LARGEST_SPARSE = 1 << 26
@@ -123,9 +121,11 @@ class WeightComparer:
             self._pair_wires(a.outputs[0], b.outputs[0], flipped=False)
 
     def _pair_wires(self, one: Wire, other: Wire, *, flipped: bool) -> None:
-        a = self._sides[0].get(_origin(one))
-        if a and (b := self._sides[1].get(_origin(other))):
-            self._pairs.setdefault((a, b), flipped)
+        origin, turned = _origin(one)
+        if a := self._sides[0].get(origin):
+            origin, also_turned = _origin(other)
+            if b := self._sides[1].get(origin):
+                self._pairs.setdefault((a, b), flipped ^ turned ^ also_turned)
 
 
 def _weights(wiring: Wiring) -> dict[Wire, _Weight]:
@@ -137,12 +137,19 @@ def _parts(weights: list[_Weight]) -> set[Tensor]:
     return {part for weight in weights if weight.quantization for part in weight.quantization.parts}
 
 
-def _origin(wire: Wire) -> Wire:
+def _origin(wire: Wire) -> tuple[Wire, bool]:
+    """What is stored for a value, and whether it is transposed on the way."""
+    turned = False
     for _ in range(_MOST_ADAPTERS):
-        if not wire.producer or wire.producer.node.op_type not in _ADAPTERS or wire.slot:
+        producer = wire.producer
+        if not producer or wire.slot:
             break
-        wire = wire.producer.input(0) or wire
-    return wire
+        if producer.operator == "Transpose" and producer.node.get("perm", (1, 0)) == (1, 0):
+            turned = not turned
+        elif known_type(producer) not in ADAPTERS:
+            break
+        wire = producer.input(0) or wire
+    return wire, turned
 
 
 def _transposes_weight(vertex: Vertex) -> bool:
@@ -154,7 +161,7 @@ def _is_packed_matrix(weight: _Weight) -> bool:
 
 
 def _compare(a: _Weight, b: _Weight, flipped: bool) -> WeightChange | None:
-    """None if they are the same. Raises `WeightsError` only if that is all that could have told them apart."""
+    """None if they are the same. Raises `WeightsError`."""
     if not flipped and _stored_alike(a, b):
         return None
     flipped = len(b.shape) == 2 and (flipped or a.shape != b.shape) and a.shape == b.shape[::-1] and 0 not in a.shape
@@ -168,10 +175,9 @@ def _compare(a: _Weight, b: _Weight, flipped: bool) -> WeightChange | None:
         errors = decoding.measure(one, decoding.transposed(other, *b.shape) if flipped else other)
     except decoding.LayoutError:
         return WeightChange(a.ref, b.ref, note="its scales or zero points don't fit it")
-    except WeightsError as error:
-        if (a.type, a.shape) == (b.type, b.shape):
-            raise
-        return WeightChange(a.ref, b.ref, note=str(error))
+    only_sparsity = (a.tensor.sparse or b.tensor.sparse) and (a.tensor.dtype, a.shape) == (b.tensor.dtype, b.shape)
+    if only_sparsity and not (any(errors) or flipped or a.quantization or b.quantization):
+        return None
     return WeightChange(a.ref, b.ref, *errors, "transposed" if flipped else None)
 
 

@@ -168,6 +168,11 @@ def test_unused_nodes_match_too(compare):
         ("y = Elu <alpha = nan> (x)", "y = Elu <alpha = nan> (x)", []),
         ("y = my.Op <k = 0> (x)", "y = my.Op(x)", [("y", "attribute k")]),
         ("y = my.Op <t = float[2] {1, 2}> (x)", "y = my.Op <t = float[2] {1, 3}> (x)", [("y", "attribute t")]),
+        (
+            "y = Constant <value = int32[2] {1, 2}> ()",
+            "y = Constant <value_ints = [1, 2]> ()",
+            [("y", "attribute value")],
+        ),
         ("y = Relu(x)", "y = Tanh(x)", [("y", "operator")]),
         ("y = Relu(x)", "y = my.Relu(x)", [("y", "operator")]),
         ("a = Neg(x) y = Sub(a, x)", "a = Neg(x) y = Sub(x, a)", [("y", "input 0"), ("y", "input 1")]),
@@ -267,3 +272,13 @@ def test_the_work_of_matching_grows_linearly(compare, monkeypatch, shape):
         return len(looks)
 
     assert work(1200) < 12 * work(120)
+
+
+@given(layer_lists(), st.integers(0, 99))
+def test_a_renamed_copy_with_an_adapter_on_every_value_keeps_its_nodes(compare_models, layers, seed):
+    padded = []
+    for operator, *sources in layers:
+        padded += [(operator, *(each if isinstance(each, str) else 3 * each for each in sources))]
+        padded += [("Identity", len(padded)), ("Identity", len(padded) + 1)]
+    result = compare_models(network(layers), scrambled(network(padded, "z"), seed))
+    assert (counts(result), result.weights.changed) == ((0, 2 * len(layers), 0), ())

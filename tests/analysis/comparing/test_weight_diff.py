@@ -73,6 +73,7 @@ def bnb4(quant_type):
 MATRICES = [
     ("float16", model("c = Cast <to = 1> (h) y = MatMul(x, c)", h=WEIGHT.astype("e"))),
     ("float32", model("y = Gemm <transB = 1> (x, t)", t=WEIGHT.T + np.float32(0.5))),
+    ("float32", model("u = Transpose(t) y = MatMul(x, u)", t=WEIGHT.T * np.float32(2))),
     ("uint8 per tensor", qdq("", q=codes("uint8", K, N), s=scales(), z=codes("uint8"))),
     ("int8 per channel", qdq("", q=codes("int8", K, N), s=scales(N))),
     ("int8 per channel", qdq("<axis = 0>", q=codes("int8", K, N), s=scales(K), z=codes("int8", K))),
@@ -221,6 +222,15 @@ def test_sparse_against_dense(save):
     sparse.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [3]))
     result = diff(save(model("y = Add(x, w)", w=np.float32([0, 4, 0])), "a.onnx"), save(sparse, "b.onnx"))
     assert result.weights.changed[0].relative_error == 0.25
+    assert diff(save(model("y = Add(x, w)", w=np.float32([0, 5, 0])), "a.onnx"), save(sparse, "b.onnx")).identical
+
+
+def test_a_new_type_is_a_difference_even_if_the_bytes_are_missing(save):
+    other = model("y = Add(x, w)", w=WEIGHT.astype("e"))
+    onnx.external_data_helper.set_external_data(other.graph.initializer[0], "missing.data")
+    other.graph.initializer[0].ClearField("raw_data")
+    result = diff(save(model("y = Add(x, w)", w=WEIGHT), "a.onnx"), save(other, "b.onnx"))
+    assert (result.equivalent, result.weights.changed, len(result.weights.unread)) == (False, (), 1)
 
 
 def test_memory_stays_far_below_the_size_of_a_weight(save, monkeypatch):
