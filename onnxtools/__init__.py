@@ -15,6 +15,7 @@ _MODULES = {
     "analysis.comparing.results": ("ModelDiff",),
     "analysis.costs.analysis": ("analyze",),
     "analysis.costs.results": ("Analysis",),
+    "analysis.inspecting.inspection": ("Inspection", "inspect"),
     "analysis.summary": ("Summary", "describe"),
     "dtypes": ("DType",),
     "edit.editing": ("edit_model",),
@@ -35,6 +36,7 @@ __all__ = [
     "Finding",
     "Function",
     "Graph",
+    "Inspection",
     "LoadError",
     "Model",
     "ModelDiff",
@@ -52,6 +54,7 @@ __all__ = [
     "describe",
     "diff",
     "edit_model",
+    "inspect",
     "load",
     "map_version",
 ]
@@ -63,6 +66,7 @@ if TYPE_CHECKING:
     from onnxtools.analysis.comparing.results import ModelDiff
     from onnxtools.analysis.costs.analysis import analyze
     from onnxtools.analysis.costs.results import Analysis
+    from onnxtools.analysis.inspecting.inspection import Inspection, inspect
     from onnxtools.analysis.summary import Summary, describe
     from onnxtools.dtypes import DType
     from onnxtools.edit.editing import edit_model

@@ -22,6 +22,8 @@ Dim = int | str | None
 """A size, a name, or None for an unknown size. Two unknown sizes are not known to be equal."""
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
+_GRAPH_KINDS = frozenset({"graph", "graphs"})
+_TENSOR_KINDS = frozenset({"tensor", "tensors", "sparse_tensor", "sparse_tensors"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,16 +136,16 @@ class Attribute:
 
     @property
     def graphs(self) -> tuple[Graph, ...]:
-        return self._items("graph")
+        return self._items() if self.kind in _GRAPH_KINDS else ()
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
-        return self._items("tensor") or self._items("sparse_tensor")
+        return self._items() if self.kind in _TENSOR_KINDS else ()
 
-    def _items(self, kind: str) -> tuple[Any, ...]:
-        if self.value is None or not self.kind.startswith(kind):
+    def _items(self) -> tuple[Any, ...]:
+        if self.value is None:
             return ()
-        return (self.value,) if self.kind == kind else tuple(self.value)
+        return tuple(self.value) if self.kind.endswith("s") else (self.value,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,7 +183,8 @@ class Node:
 
     def iter_subgraphs(self) -> Iterator[Graph]:
         for attribute in self.attributes.values():
-            yield from attribute.graphs
+            if attribute.kind in _GRAPH_KINDS:
+                yield from attribute.graphs
 
 
 @dataclass(frozen=True, slots=True)
@@ -296,7 +299,8 @@ class Model:
             yield from graph.initializers
             for node in graph.nodes:
                 for attribute in node.attributes.values():
-                    yield from attribute.tensors
+                    if attribute.kind in _TENSOR_KINDS:
+                        yield from attribute.tensors
         for function in self.functions:
             for default in filter(None, function.attributes.values()):
                 yield from default.tensors

@@ -27,7 +27,8 @@ def layers(width: int, storage: str, path: Path) -> None:
     weight = numpy_helper.from_array(array)
     if storage == "float_data":
         weight = helper.make_tensor("", TensorProto.FLOAT, array.shape, array.ravel().tolist())
-    nodes, weights, value = [], [], "x"
+    nodes: list[onnx.NodeProto] = []
+    weights, value = [], "x"
     for index in range(250):
         name = weight.name = f"w{index}"
         if storage == "constant":
