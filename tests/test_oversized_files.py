@@ -80,7 +80,8 @@ FILES = {
     "doubling values": doubling_values,
     "nested loops": nested_loops,
     "huge folded values": lambda: parsed("""
-        g (float[1] x) => (float[] y) <int64[2] s = {1000000, 1000000}, int64 a = {0}, int64 b = {999999999999}, int64 c = {1}> {
+        g (float[1] x) => (float[] y)
+        <int64[2] s = {1000000, 1000000}, int64 a = {0}, int64 b = {999999999999}, int64 c = {1}> {
             big = ConstantOfShape<value = int64[1] {1}>(s) r = Range(a, b, c) e = Expand(c, s)
             t = Reshape(x, big) u = Reshape(t, r) y = Tile(u, e) }"""),
     "dims that overflow": lambda: storing(initializer=[TensorProto(name="w", data_type=1, dims=[2**40] * 2)]),
