@@ -42,7 +42,8 @@ def layers(width: int, storage: str, path: Path) -> None:
 
 def chain(count: int, path: Path) -> None:
     """One chain in blocks of four nodes: MatMul, Add with a bias of its own, LeakyRelu, Softmax."""
-    nodes, weights, value = [], [numpy_helper.from_array(np.eye(8, dtype=np.float32), "w")], "x"
+    nodes: list[onnx.NodeProto] = []
+    weights, value = [numpy_helper.from_array(np.eye(8, dtype=np.float32), "w")], "x"
     for block in range(count // 4):
         weights.append(numpy_helper.from_array(np.full(8, block / count, np.float32), f"b{block}"))
         for node in (
