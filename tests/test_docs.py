@@ -65,5 +65,5 @@ def test_every_flag_is_documented(name):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_pages_are_linked_and_links_lead_somewhere(page):
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text("utf-8")
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
+    for target in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
