@@ -1,6 +1,7 @@
-"""Warnings about a model that opens all the same. They need no operator schemas; `check` does the full job."""
+"""Warnings about a model that opens all the same. They are cheap to find; `check` does the full job."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import chain
@@ -14,7 +15,8 @@ _OPSET_COLUMNS = {"": "opset_version_ai_onnx", "ai.onnx.ml": "opset_version_ai_o
 
 
 def iter_doubts(model: Model) -> Iterator[str]:
-    yield from _newer(model)
+    newer = list(_newer(model))
+    yield from newer
     problems = [problem for problem in map(external.problem, model.external_files) if problem]
     yield from problems[:_MOST_FILES]
     if len(problems) > _MOST_FILES:
@@ -22,7 +24,8 @@ def iter_doubts(model: Model) -> Iterator[str]:
     unknown = sorted({tensor.dtype.number for tensor in model.iter_tensors() if tensor.dtype.kind == "unknown"})
     if unknown:
         yield f"some tensors have an unknown element type ({', '.join(map(str, unknown[:5]))}) and can't be decoded."
-    if model.format == "onnx" and (fault := next(_faults(model), None)):
+    faults = chain(_faults(model), () if newer else _undefined_operators(model))
+    if model.format == "onnx" and (fault := next(faults, None)):
         yield f"onnx's checker would reject this model: {fault}. `onnxtools check` tells more."
 
 
@@ -40,6 +43,20 @@ def _newer(model: Model) -> Iterator[str]:
             newer.append(f"{domain} opset {opsets[domain]}".lstrip())
     if newer:
         yield f"the model is newer than ONNX {newest['onnx_version']} ({', '.join(newer)}); new fields are not shown."
+
+
+@cache
+def _first_opsets() -> dict[str, dict[str, int]]:
+    table: dict[str, dict[str, int]] = json.loads(bundled.read_text("onnx-operators.json"))
+    return table
+
+
+def _undefined_operators(model: Model) -> Iterator[str]:
+    local = {(function.domain, function.name) for function in model.functions}
+    opsets, table = model.opsets, _first_opsets()
+    for domain, op_type in sorted({(node.domain, node.op_type) for node in model.graph.iter_nodes()} - local):
+        if domain in table and domain in opsets and table[domain].get(op_type, math.inf) > opsets[domain]:
+            yield f"{domain or 'ai.onnx'} opset {opsets[domain]} has no operator {op_type!r}"
 
 
 def _faults(model: Model) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The loader against `onnx.load`, field by field."""
 
+import json
 import random
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
-from onnxtools import load
+from onnxtools import bundled, load
 from onnxtools.formats import wire
 from onnxtools.formats.skeleton import Skeleton, iter_tensor_protos
 from onnxtools.formats.to_proto import attribute_proto, type_proto
+from scripts.write_operator_table import operator_table
 
 ELEMENT_TYPES = [number for number in TensorProto.DataType.values() if number]
 WHEEL_MODELS = sorted(Path(onnx.__file__).parent.rglob("*.onnx"))
@@ -295,6 +297,8 @@ def test_a_producer_that_spells_the_ort_identifier(save):
         ("g (float[1] x) => (float[1] y) { y = Relu(t) }", "nothing produces"),
         ("g (float[1] x) => (float[1] y) { y = Relu(x) y = Abs(x) }", "defined twice"),
         ("g (float[1] x) => (float[1] y) { y = vendor.Op(x) }", "does not import"),
+        ("g (float[1] x) => (float[1] y) { y = Novel(x) }", "opset 21 has no operator 'Novel'"),
+        ("g (float[1] x) => (float[1] y) { y = Swish(x) }", "opset 21 has no operator 'Swish'"),
         ("g (float[] x) => (float[1] y) { y = Relu(x) }", "has no shape"),
     ],
 )
@@ -304,6 +308,10 @@ def test_what_the_checker_rejects_opens_with_a_warning(save, graph, words):
         onnx.checker.check_model(path)
     (warning,) = load(path).warnings
     assert words in warning
+
+
+def test_the_operator_table_is_current():
+    assert json.loads(bundled.read_text("onnx-operators.json")) == operator_table()
 
 
 def test_a_newer_model_opens_with_a_warning(save):
