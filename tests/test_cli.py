@@ -66,6 +66,7 @@ def test_odd_paths_in_a_read_only_folder_and_an_ascii_locale(tmp_path):
     report = json.loads(process("describe", "--json", path, env=ASCII_LOCALE).stdout)
     assert report["properties"]["ONNX_file"] == str(path)
     assert 'Gather("größe")' in process("dump", path, env=ASCII_LOCALE).stdout.decode()
+    assert process("inspect", path, "größe", env=ASCII_LOCALE).returncode == 0
     assert list(folder.iterdir()) == [path]
 
 

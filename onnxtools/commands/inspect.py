@@ -13,7 +13,7 @@ from onnxtools.errors import OnnxToolsError, WeightsError
 from onnxtools.formats.atomic import replacing
 from onnxtools.model import Model, Tensor
 from onnxtools.render.json_output import document
-from onnxtools.render.text import escape
+from onnxtools.render.text import argument_text, escape
 
 if TYPE_CHECKING:
     from onnxtools.analysis.inspecting.inspection import Inspection
@@ -30,7 +30,9 @@ _DEFAULT_RADIUS = 2
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX or ORT-format model, or - for standard input")
-    parser.add_argument("names", metavar="NAME", nargs="*", help="a node, value or initializer, or a glob")
+    parser.add_argument(
+        "names", metavar="NAME", nargs="*", type=argument_text, help="a node, value or initializer, or a glob"
+    )
     parser.add_argument("--full", action="store_true", help="print every element of the tensors that match")
     parser.add_argument("--save", type=Path, metavar="FILE", help="save the one tensor that matches as .npy")
     parser.add_argument("--json", action="store_true", help="print one JSON document")

@@ -4,7 +4,7 @@ import argparse
 import re
 from typing import Any
 
-from onnxtools.render.text import shorten
+from onnxtools.render.text import argument_text, shorten
 
 _LARGEST = 2**63 - 1
 
@@ -57,7 +57,7 @@ def _input_shape(text: str) -> tuple[str, tuple[int, ...]]:
 
 def _split(text: str, example: str) -> tuple[str, str]:
     # A name may hold "=", and a size can't.
-    name, _, value = text.rpartition("=")
+    name, _, value = argument_text(text).rpartition("=")
     if not name:
         raise argparse.ArgumentTypeError(f"{shorten(text, 60)!r} needs a name and a size, as in {example}")
     return name, value

@@ -12,7 +12,7 @@ from onnxtools.analysis.summary import Summary
 from onnxtools.model import Value
 from onnxtools.render.records_json import value_json
 from onnxtools.render.tables import table_lines
-from onnxtools.render.text import byte_size, escape, path_text, shorten, type_text
+from onnxtools.render.text import argument_text, byte_size, escape, shorten, type_text
 
 _MOST_VALUES, _MOST_METADATA, _MOST_FILES = 8, 5, 3
 _WIDTH = 100
@@ -43,7 +43,7 @@ def summary_json(summary: Summary) -> dict[str, Any]:
     )
     return {
         "properties": {
-            "ONNX_file": path_text(model.path),
+            "ONNX_file": argument_text(model.path),
             "file_size_KB": round(model.file_size / 1024),
             "described-with-onnx-library-version": onnx_library_version(),
             "domain": model.domain,

@@ -9,19 +9,19 @@ from onnxtools.model import Dim, ValueType
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-def path_text(path: str) -> str:
-    """In an ASCII locale, Python hands over each byte of a UTF-8 file name as a lone surrogate."""
+def argument_text(argument: str) -> str:
+    """In an ASCII locale, Python hands over each byte of a UTF-8 argument or file name as a lone surrogate."""
     try:
-        return path.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+        return argument.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
     except UnicodeEncodeError:
-        return path
+        return argument
 
 
 def escape(text: str) -> str:
     """Make a name from a model safe to print on one line of a terminal."""
     if text.isprintable():
         return text
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), path_text(text))
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), argument_text(text))
 
 
 def shorten(text: str, width: int) -> str:
