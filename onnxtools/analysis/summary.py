@@ -59,5 +59,10 @@ def named_opsets(model: Model) -> dict[str, int]:
     return {domain or "ai.onnx": opsets[domain] for domain in sorted(opsets) if domain in used}
 
 
+def total_file_bytes(model: Model) -> int:
+    """A weight file that is not there counts at the size that the model needs it to have."""
+    return model.file_size + sum(file.nbytes for file in model.external_files)
+
+
 def _add(*sizes: int | None) -> int | None:
     return None if None in sizes else sum(filter(None, sizes))

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 
 from onnxtools import extras
+from onnxtools.analysis.summary import total_file_bytes
 from onnxtools.edit.draft import Draft, iter_graphs, pair_graphs
 from onnxtools.edit.results import Progress, Simplification
 from onnxtools.edit.stored_shapes import type_bare_outputs
@@ -128,8 +129,4 @@ def lost_defaults(before: Model, after: Model) -> list[str]:
 def measure(before: Model, after: Model) -> Simplification:
     old, new = (Counter(node.operator for node in model.graph.iter_nodes()) for model in (before, after))
     operators = {name: (old[name], new[name]) for name in sorted(old | new)}
-    return Simplification(operators, (old.total(), new.total()), (_file_bytes(before), _file_bytes(after)))
-
-
-def _file_bytes(model: Model) -> int:
-    return model.file_size + sum(file.nbytes for file in model.external_files)
+    return Simplification(operators, (old.total(), new.total()), (total_file_bytes(before), total_file_bytes(after)))

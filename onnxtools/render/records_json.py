@@ -28,7 +28,7 @@ def node_json(node: Node) -> dict[str, Any]:
     record: dict[str, Any] = {
         "name": node.name,
         "type": node.op_type,
-        "domain": node.domain or "ai.onnx",
+        "domain": node.domain,
         "inputs": node.inputs,
         "outputs": node.outputs,
         "attrs": {name: attribute_json(attribute) for name, attribute in node.attributes.items()},
@@ -59,7 +59,7 @@ def graph_json(graph: Graph) -> dict[str, Any]:
 def function_json(function: Function) -> dict[str, Any]:
     return {
         **graph_json(function.body),
-        "domain": function.domain or "ai.onnx",
+        "domain": function.domain,
         "overload": function.overload,
         "attrs": {name: default and attribute_json(default) for name, default in function.attributes.items()},
     }

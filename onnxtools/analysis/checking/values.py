@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,10 @@ from onnxtools.analysis.checking.findings import Fault, fault
 from onnxtools.analysis.checking.masks import Readers
 from onnxtools.analysis.checking.storage import DAMAGED_FIX, iter_named
 from onnxtools.dtypes import BY_NAME
+from onnxtools.edit.results import Progress
 from onnxtools.errors import WeightsError
 from onnxtools.formats.payloads import InMemory
 from onnxtools.model import Graph, Model, Node, Tensor
-
-Progress = Callable[[str, int, int | None], None]
 
 # Small enough to stay in the processor's cache between the passes over it.
 _CHUNK = 1 << 17

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from difflib import get_close_matches
 
 from onnxtools.analysis.checking import contradictions, operators, storage, structure
 from onnxtools.analysis.checking.findings import CODES, CheckResult, Fault, grouped
 from onnxtools.analysis.checking.fit import Fit, find_release, is_measured
 from onnxtools.analysis.checking.uses import Use, list_bodies, list_uses
+from onnxtools.edit.results import Progress
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.doubts import iter_doubts
 from onnxtools.formats.loader import ModelSource, as_model
@@ -22,7 +23,7 @@ def check(
     runtime: str | None = None,
     weights: bool = False,
     ignore: Iterable[str] = (),
-    progress: Callable[[str, int, int | None], None] | None = None,
+    progress: Progress | None = None,
 ) -> CheckResult:
     """Tell whether a model is valid, and whether ONNX Runtime loads it on the CPU. No onnxruntime is needed.
 

@@ -13,6 +13,7 @@ from onnxtools.analysis.comparing.results import Change, ModelDiff, NodeComparis
 from onnxtools.analysis.comparing.totals import both_totals
 from onnxtools.analysis.comparing.weights import WeightComparer
 from onnxtools.analysis.comparing.wiring import Wiring
+from onnxtools.analysis.summary import total_file_bytes
 from onnxtools.edit.results import Progress, Verification, no_progress
 from onnxtools.errors import OnnxToolsError, WeightsError
 from onnxtools.formats.loader import ModelSource, as_model
@@ -75,7 +76,7 @@ def diff(
         properties=interface + labels,
         inputs=changed_inputs,
         outputs=changed_outputs,
-        file_bytes=(_file_bytes(models[0]), _file_bytes(models[1])),
+        file_bytes=(total_file_bytes(models[0]), total_file_bytes(models[1])),
         node_counts=(left.total(), right.total()),
         totals=totals,
         operators=_differing_counts(left, right),
@@ -116,11 +117,6 @@ def _differing_counts(left: Counter[str], right: Counter[str]) -> dict[str, tupl
     """The largest change first."""
     names = sorted(left | right, key=lambda name: (-abs(left[name] - right[name]), name))
     return {name: (left[name], right[name]) for name in names if left[name] != right[name]}
-
-
-def _file_bytes(model: Model) -> int:
-    """A weight file that is not there counts at the size that the model needs it to have."""
-    return model.file_size + sum(file.nbytes for file in model.external_files)
 
 
 def _unread(weights: WeightComparison | None, contents: Contents) -> Iterator[str]:
