@@ -53,7 +53,7 @@ def _prepare_process() -> list[str]:
     # Unwinding removes temporary files, which the default action would leave behind.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
     # Records live until the end, so frequent collections only walk a large graph again and again.
-    gc.set_threshold(200_000, 50, 100)
+    gc.set_threshold(1_000_000, 50, 100)
     return sys.argv[1:]
 
 

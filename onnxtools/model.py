@@ -211,6 +211,8 @@ class Graph:
     value_info: tuple[Value, ...]
     """Stored types, which may be stale. For an ORT file, its `node_args`."""
     runtime_optimizations: tuple[RuntimeOptimization, ...] = ()
+    _flat: bool = field(default=False, repr=False)
+    """The reader saw no subgraph in it, which spares every walk a look at each attribute."""
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -221,13 +223,16 @@ class Graph:
     def iter_graphs(self) -> Iterator[Graph]:
         """This graph, then every graph nested in it."""
         yield self
-        for node in self.nodes:
+        for node in () if self._flat else self.nodes:
             if node.attributes:
                 for subgraph in node.iter_subgraphs():
                     yield from subgraph.iter_graphs()
 
     def iter_nodes(self) -> Iterator[Node]:
         """Every node, each followed by the nodes of its subgraphs."""
+        return iter(self.nodes) if self._flat else self._iter_nested()
+
+    def _iter_nested(self) -> Iterator[Node]:
         for node in self.nodes:
             yield node
             if node.attributes:

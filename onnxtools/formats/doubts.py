@@ -84,7 +84,7 @@ def _graph_faults(graph: Graph, opsets: Mapping[str, int], outer: tuple[set[str]
                 if not any(name in scope for scope in (known, *outer)):
                     later = any(name in other.outputs for other in graph.nodes)
                     yield f"{_label(node)} reads {name!r}, which {'a later node' if later else 'nothing'} produces"
-        if node.attributes:
+        if node.attributes and not graph._flat:
             for subgraph in node.iter_subgraphs():
                 yield from _graph_faults(subgraph, opsets, (known, *outer))
         for name in node.outputs:

@@ -10,7 +10,7 @@ def decode_text(data: bytes, errors: str = "strict") -> str:
 
 
 class Names(dict[str | bytes, str]):
-    """One `str` for each name in a model. protobuf hands over bytes where a string is not UTF-8."""
+    """One `str` for each name that a model repeats. protobuf hands over bytes where a string is not UTF-8."""
 
     def __missing__(self, stored: str | bytes) -> str:
         name = self[stored] = text(stored)

@@ -1,7 +1,7 @@
 """A parsed skeleton to the records of `onnxtools.model`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, make_dataclass
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -12,8 +12,6 @@ from onnxtools.formats.onnx_tensors import TensorReader
 from onnxtools.formats.source import Source
 from onnxtools.formats.value_types import value_type
 from onnxtools.model import NOTHING, Attribute, Function, Graph, Model, Node, Value, canonical_domain, opset_versions
-
-__all__ = ["ATTRIBUTE_KINDS", "Origin", "read_model", "value_type"]
 
 ATTRIBUTE_KINDS = {
     1: ("float", "f"),
@@ -32,6 +30,10 @@ ATTRIBUTE_KINDS = {
     14: ("type_protos", "type_protos"),
 }
 """For each `AttributeType`, our name for it and the field that holds its value."""
+# float, int, string and ints: layer after layer has the same ones, so each is converted once.
+_REPEATING_KINDS = frozenset({1, 2, 3, 7})
+# Filling in a frozen dataclass is five times slower, so a node starts as this twin, which has the same slots.
+_OpenNode = make_dataclass("_OpenNode", [field.name for field in fields(Node)], slots=True, eq=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ class _Builder:
     def __init__(self, tensors: TensorReader) -> None:
         self._tensors = tensors
         self._name = Names().__getitem__
+        self._seen: dict[bytes, Attribute] = {}
+        self._graphs = 0
         self._converters: dict[str, Callable[[Any], Any]] = {
             "tensor": tensors.dense,
             "sparse_tensor": tensors.sparse,
@@ -96,6 +100,7 @@ class _Builder:
         }
 
     def graph(self, proto: Any) -> Graph:
+        number = self._graphs = self._graphs + 1
         return Graph(
             name=text(proto.name),
             nodes=tuple(map(self._node, proto.node)),
@@ -106,6 +111,7 @@ class _Builder:
                 *map(self._tensors.sparse, proto.sparse_initializer),
             ),
             value_info=tuple(map(self._value, proto.value_info)),
+            _flat=self._graphs == number,
         )
 
     def function(self, proto: Any) -> Function:
@@ -132,20 +138,36 @@ class _Builder:
 
     def _node(self, proto: Any) -> Node:
         # Slicing a repeated field is about twice as fast as iterating over it.
-        name, attributes, metadata, domain = self._name, proto.attribute, proto.metadata_props, proto.domain
-        return Node(
-            name(proto.op_type),
-            canonical_domain(name(domain)) if domain else "",
-            text(proto.name),
-            tuple(map(name, proto.input[:])),
-            tuple(map(name, proto.output[:])),
+        name, inputs, outputs = proto.name, proto.input[:], proto.output[:]
+        try:
+            "".join((name, *inputs, *outputs))  # One test for all: a string that is not UTF-8 comes as bytes.
+        except TypeError:
+            name, inputs, outputs = text(name), map(text, inputs), map(text, outputs)
+        attributes, metadata, domain, overload = proto.attribute, proto.metadata_props, proto.domain, proto.overload
+        node = _OpenNode(
+            self._name(proto.op_type),
+            domain and canonical_domain(self._name(domain)),
+            name,
+            tuple(inputs),
+            tuple(outputs),
             self._attributes(attributes) if attributes else NOTHING,
             self.metadata(metadata) if metadata else NOTHING,
-            text(proto.overload),
+            overload and text(overload),
+            None,
         )
+        node.__class__ = Node
+        return node  # type: ignore[no-any-return]
 
     def _attributes(self, protos: Any) -> dict[str, Attribute]:
-        return {attribute.name: attribute for attribute in map(self._attribute, protos[:])}
+        found = {}
+        for proto in protos[:]:
+            if proto.type in _REPEATING_KINDS:
+                key = proto.SerializeToString()
+                attribute = self._seen.get(key) or self._seen.setdefault(key, self._attribute(proto))
+            else:
+                attribute = self._attribute(proto)
+            found[attribute.name] = attribute
+        return found
 
     def _attribute(self, proto: Any) -> Attribute:
         name = self._name(proto.name)

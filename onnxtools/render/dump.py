@@ -108,23 +108,28 @@ def _type(value_type: ValueType | None) -> str:
 
 
 def _nodes(graph: Graph, outer: Mapping[str, str], indent: str) -> Iterator[str]:
-    texts: dict[int, str] = {}  # Equal types are one object, and a large graph has few of them.
+    texts: dict[int, str] = {}  # Equal types and attributes are one object, and a large graph has few of them.
     own = dict.fromkeys((tensor.name for tensor in graph.initializers), "")
     for value in chain(graph.declared_inputs, graph.outputs, graph.value_info):
         own[value.name] = texts.get(id(value.type)) or texts.setdefault(id(value.type), _type(value.type))
     types: Any = ChainMap(own, outer) if outer else own  # type: ignore[arg-type]
     inner = indent + _STEP
     for node in graph.nodes:
-        overload = f":{node.overload}" if node.overload else ""
-        yield f'{indent}{escape(node.operator + overload)}("{escape(node.name)}")'
+        operator = f"{node.operator}:{node.overload}" if node.overload else node.operator
+        safe = str if "".join((operator, node.name, *node.inputs, *node.outputs)).isprintable() else escape
+        lines = f'{indent}{safe(operator)}("{safe(node.name)}")'
         if node.attributes:
-            settings = (f"{escape(name)}: {attribute_block(each)}" for name, each in node.attributes.items())
-            yield f"{inner}A {', '.join(settings)}"
+            settings = [
+                texts.get(id(each)) or texts.setdefault(id(each), f"{escape(each.name)}: {attribute_block(each)}")
+                for each in node.attributes.values()
+            ]
+            lines += f"\n{inner}A {', '.join(settings)}"
         for name in node.inputs:
-            yield f'{inner}I "{escape(name)}" {types.get(name, "")}'
+            lines += f'\n{inner}I "{safe(name)}" {types.get(name, "")}'
         for name in node.outputs:
-            yield f'{inner}O "{escape(name)}" {types.get(name, "")}'
-        if node.attributes:
+            lines += f'\n{inner}O "{safe(name)}" {types.get(name, "")}'
+        yield lines
+        if node.attributes and not graph._flat:
             yield from _subgraphs(node, types, inner)
 
 
