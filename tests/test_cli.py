@@ -39,7 +39,13 @@ def test_an_unknown_command_is_exit_2(run):
 
 @pytest.mark.parametrize(
     "arguments",
-    [("describe", PLAIN), ("map-version", "7", "13"), ("--help",), *((name, "--help") for name in COMMANDS)],
+    [
+        ("describe", PLAIN),
+        ("describe", SAMPLES / "ort" / "conv.ort1.32.0.ort"),
+        ("map-version", "7", "13"),
+        ("--help",),
+        *((name, "--help") for name in COMMANDS),
+    ],
 )
 def test_quick_commands_import_nothing_heavy(arguments):
     done = process(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})

@@ -1,4 +1,8 @@
-"""FlatBuffers tables that check what they read. The `flatbuffers` runtime trusts its buffer, which we can't."""
+"""FlatBuffers tables that check what they read: https://flatbuffers.dev/internals/
+
+The `flatbuffers` runtime trusts its buffer, so every access would need these checks around it anyway. It also imports
+numpy, and reading through it is slower.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +11,12 @@ from collections.abc import Iterator
 from mmap import mmap
 from typing import Any
 
-from flatbuffers import number_types
-from flatbuffers.table import Table
-
 from onnxtools.formats import limits
 from onnxtools.formats.encoding import text
 
-_SCALARS = {
-    "b": number_types.Int8Flags,
-    "i": number_types.Int32Flags,
-    "I": number_types.Uint32Flags,
-    "q": number_types.Int64Flags,
-    "f": number_types.Float32Flags,
-}
+_SCALARS = {code: struct.Struct(f"<{code}") for code in "bHiIqf"}
+_SLOTS = 13
+"""No table of our schema has more."""
 _SHARED_STRING_BYTES = 1024
 """Writers share names, so using a string again is free up to this length."""
 
@@ -30,7 +27,8 @@ class Buffer:
     def __init__(self, data: mmap | bytes) -> None:
         self.data = data
         self.size = len(data)
-        self.strings: dict[int, str] = {}
+        self._strings: dict[int, str] = {}
+        self._layouts: dict[int, tuple[int, ...]] = {}
         self._budget = 2 * self.size + 4096
         self._tables_left = limits.MAX_FIELDS
 
@@ -38,20 +36,34 @@ class Buffer:
         return self.table(self.follow(0))
 
     def table(self, position: int) -> FlatTable:
-        self.require(position, 4)
         self.spend(4)
         self._tables_left -= 1
         if self._tables_left < 0:
             raise limits.past_limit("the number of nodes, values and other fields", limits.MAX_FIELDS)
-        return FlatTable(self, position)
+        vtable = position - self.scalar(position, "i")
+        return FlatTable(self, position, self._layouts.get(vtable) or self._layout(vtable))
+
+    def _layout(self, vtable: int) -> tuple[int, ...]:
+        """Each slot's offset in the table, or 0 if it is absent. Tables of one layout share a vtable."""
+        self.require(vtable, 4)
+        count = min(max(self.scalar(vtable, "H") // 2 - 2, 0), _SLOTS)
+        self.require(vtable + 4, 2 * count)
+        self._layouts[vtable] = struct.unpack_from(f"<{count}H", self.data, vtable + 4) + (0,) * (_SLOTS - count)
+        return self._layouts[vtable]
+
+    def scalar(self, position: int, code: str) -> Any:
+        try:
+            return _SCALARS[code].unpack_from(self.data, position)[0]
+        except struct.error:
+            raise self._outside(position) from None
 
     def follow(self, position: int) -> int:
-        self.require(position, 4)
-        return position + int(struct.unpack_from("<I", self.data, position)[0])
+        target: int = position + self.scalar(position, "I")
+        return target
 
     def vector(self, position: int, item_size: int) -> tuple[int, int]:
         """The start and the number of the items."""
-        count = self.follow(position) - position
+        count = self.scalar(position, "I")
         self.require(position + 4, count * item_size)
         return position + 4, count
 
@@ -61,19 +73,22 @@ class Buffer:
         return self.data[start : start + count]
 
     def string(self, position: int) -> str:
-        found = self.strings.get(position)
+        found = self._strings.get(position)
         if found is None:
-            found = self.strings[position] = text(self.blob(position))
+            found = self._strings[position] = text(self.blob(position))
         elif len(found) > _SHARED_STRING_BYTES:
             self.spend(len(found))
         return found
 
     def require(self, position: int, length: int) -> None:
         if position < 0 or position + length > self.size:
-            raise limits.UnreadableError(
-                f"the file is truncated or damaged: it has {self.size:,} bytes, and an offset points at byte "
-                f"{position + length:,}. Download or convert it again."
-            )
+            raise self._outside(position + length)
+
+    def _outside(self, position: int) -> limits.UnreadableError:
+        return limits.UnreadableError(
+            f"the file is truncated or damaged: it has {self.size:,} bytes, and an offset points at byte "
+            f"{position:,}. Download or convert it again."
+        )
 
     def spend(self, count: int) -> None:
         self._budget -= count
@@ -84,28 +99,19 @@ class Buffer:
 class FlatTable:
     """Fields are read by their slot, which is their position in the schema."""
 
-    __slots__ = ("_buffer", "_offsets", "_table", "position")
+    __slots__ = ("_buffer", "_offsets", "position")
 
-    def __init__(self, buffer: Buffer, position: int) -> None:
+    def __init__(self, buffer: Buffer, position: int, offsets: tuple[int, ...]) -> None:
         self._buffer = buffer
-        self._table = Table(buffer.data, position)
+        self._offsets = offsets
         self.position = position
-        vtable = position - self._table.Get(number_types.SOffsetTFlags, position)
-        buffer.require(vtable, 4)
-        # Our schema has no table of more than 13 slots.
-        count = min(max(self._table.Get(number_types.VOffsetTFlags, vtable) // 2 - 2, 0), 13)
-        buffer.require(vtable + 4, 2 * count)
-        self._offsets: tuple[int, ...] = struct.unpack_from(f"<{count}H", buffer.data, vtable + 4)
 
     def scalar(self, slot: int, code: str, default: float = 0) -> Any:
-        position = self._field(slot)
-        if not position:
-            return default
-        self._buffer.require(position, _SCALARS[code].bytewidth)
-        return self._table.Get(_SCALARS[code], position)
+        offset = self._offsets[slot]
+        return self._buffer.scalar(self.position + offset, code) if offset else default
 
     def has(self, slot: int) -> bool:
-        return bool(self._field(slot))
+        return bool(self._offsets[slot])
 
     def string(self, slot: int) -> str:
         position = self._target(slot)
@@ -139,13 +145,9 @@ class FlatTable:
     def blobs(self, slot: int) -> tuple[bytes, ...]:
         return tuple(map(self._buffer.blob, self._targets(slot)))
 
-    def _field(self, slot: int) -> int:
-        offset = self._offsets[slot] if slot < len(self._offsets) else 0
-        return offset and self.position + offset
-
     def _target(self, slot: int) -> int:
-        position = self._field(slot)
-        return position and self._buffer.follow(position)
+        offset = self._offsets[slot]
+        return offset and self._buffer.follow(self.position + offset)
 
     def _targets(self, slot: int) -> Iterator[int]:
         start, count = self.span(slot, 4)

@@ -10,6 +10,8 @@ from typing import IO
 from onnxtools.errors import WeightsError
 
 PIECE = 4 << 20
+_FIRST_PIECE = 64 << 10
+"""Small, for readers that want only the first elements."""
 
 
 class Source:
@@ -32,8 +34,9 @@ class Source:
                 if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
                     raise WeightsError(f"{self.path} changed after the model was opened. Open the model again.")
                 file.seek(min(offset, self.size))
-                while length > 0 and (piece := file.read(min(length, PIECE))):
-                    length -= len(piece)
+                most = _FIRST_PIECE
+                while length > 0 and (piece := file.read(min(length, most))):
+                    length, most = length - len(piece), PIECE
                     yield piece
         except OSError as error:
             raise WeightsError(f"can't read {self.path}: {error.strerror}.") from error

@@ -10,6 +10,7 @@ from onnxtools.render.text import escape, shape_text, shorten, type_text
 SHOWN_ELEMENTS = 32
 """A longer tensor or list is abbreviated."""
 _FIRST_ELEMENTS = 6
+_LARGEST_SETTING = 1024
 _LONGEST_STRING = 200
 
 
@@ -24,7 +25,11 @@ def tensor_text(tensor: Tensor) -> str:
         first = next(tensor.iter_chunks(_FIRST_ELEMENTS))
     except WeightsError:
         return "<unreadable>" if tensor.location is None else f"<in {escape(tensor.location)}>"
-    return f"{array_text(first)[:-1]} ...] ({tensor.size:,} elements, shape {shape_text(tensor.shape)})"
+    return f"{array_text(first)[:-1]} ...] {_extent(tensor)}"
+
+
+def _extent(tensor: Tensor) -> str:
+    return f"({tensor.size:,} elements, shape {shape_text(tensor.shape)})"
 
 
 def array_text(array: Any) -> str:
@@ -50,8 +55,10 @@ def attribute_text(attribute: Attribute) -> str:
 
 
 def attribute_block(attribute: Attribute) -> str:
-    """Like `attribute_text`, but a small numeric tensor keeps numpy's line breaks, as readers of `dump` expect."""
+    """`attribute_text` for `dump`: a small tensor keeps numpy's line breaks, and a weight is not read at all."""
     tensor = attribute.value
+    if attribute.kind == "tensor" and tensor and tensor.size > _LARGEST_SETTING:
+        return f"{tensor.dtype.onnx_name}, [...] {_extent(tensor)}"
     if attribute.kind == "tensor" and tensor and 0 < tensor.size <= SHOWN_ELEMENTS and tensor.dtype.bits:
         with suppress(WeightsError):
             return f"{tensor.dtype.onnx_name}, {tensor.numpy()!s}"

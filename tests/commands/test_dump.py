@@ -58,11 +58,11 @@ def test_functions_and_domains(run, save):
 
 
 def test_large_values_are_abbreviated_and_names_stay_on_their_line(run, save):
-    small, large = (numpy_helper.from_array(np.arange(size)) for size in (2, 5000))
-    node = helper.make_node("Op", [], ["a\n\x1b[2J"], big=large, several=[small, small], numbers=range(100))
+    small, medium, large = (numpy_helper.from_array(np.arange(size)) for size in (2, 50, 5000))
+    node = helper.make_node("Op", [], ["a\n\x1b[2J"], big=large, mid=medium, several=[small, small], numbers=range(100))
     sparse = helper.make_sparse_tensor(numpy_helper.from_array(np.float32([1, 2]), "s"), small, [3, 3])
     out = run("dump", save(helper.make_model(helper.make_graph([node], "g", [], [], sparse_initializer=[sparse])))).out
-    assert "big: INT64, [0 1 2 3 4 5 ...] (5,000 elements, shape [5000])" in out
+    assert "big: INT64, [...] (5,000 elements, shape [5000]), mid: INT64, [0 1 2 3 4 5 ...] (50 elements," in out
     assert "numbers: [0, 1, 2, 3, 4, 5, ...] (100 elements), several: [INT64, [0 1], INT64, [0 1]]" in out
     assert '"s"             FLOAT [3, 3] sparse, 2 stored' in out
     assert 'O "a\\n\\x1b[2J" ' in out
