@@ -37,6 +37,11 @@ class Tally:
         return self.accepted - len(self.false_alarms) - len(self.misses)
 
 
+def install_test_models(folder: Path) -> Path:
+    """The folder of ONNX's test models and their recorded inputs and outputs."""
+    return runtime_wheels.install(TEST_MODELS, folder / "onnx") / "onnx" / "backend" / "test" / "data"
+
+
 def compare(release: str, models: Sequence[Path], folder: Path) -> Tally:
     tally = Tally()
     for model, error in runtime_wheels.session_errors(release, folder, models).items():
@@ -129,7 +134,7 @@ def main() -> int:
     parser.add_argument("--retyped", action="store_true", help="also try the test models with other element types")
     parser.add_argument("--wheels", type=Path, default=runtime_wheels.DEFAULT_FOLDER, help="a scratch folder")
     args = parser.parse_args()
-    data = runtime_wheels.install(TEST_MODELS, args.wheels / "onnx") / "onnx" / "backend" / "test" / "data"
+    data = install_test_models(args.wheels)
     provide_locale(args.wheels)
     suites = {"operator tests": sorted(data.glob("node/*/model.onnx")), "real models": args.models}
     if args.retyped:

@@ -90,7 +90,7 @@ class Call:
         """Whole numbers from an input, or from the attribute that held them in older opsets. None if omitted."""
         if attribute in self.node.attributes:
             return self.integers(attribute)
-        return tuple(map(as_size, self.elements(index))) if self.has(index) else None
+        return tuple([self.order.plainest(as_size(each)) for each in self.elements(index)]) if self.has(index) else None
 
     def size(self, index: int) -> Extent:
         """The one element of an input."""

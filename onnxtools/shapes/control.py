@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from onnxtools.model import Graph
-from onnxtools.shapes import limits
+from onnxtools.shapes import conditions, induction, limits
 from onnxtools.shapes.axes import axis_index, same_extent, times
 from onnxtools.shapes.call import Call, Unknown
 from onnxtools.shapes.facts import UNKNOWN, Cause, Extent, Fact, explained, is_complete, join
-from onnxtools.shapes.results import Conflict, GraphShapes, Nested
+from onnxtools.shapes.formulas import Size
+from onnxtools.shapes.results import AnyTrip, Conflict, GraphShapes, Nested
 from onnxtools.shapes.rules.registry import BOOL, INT64
 from onnxtools.shapes.rules.sequences import sequence_of
 from onnxtools.shapes.stored import without_shapes
@@ -28,6 +29,9 @@ class Subgraphs(Protocol):
 
     @property
     def may_repeat(self) -> bool: ...
+
+    @property
+    def may_add_dims(self) -> bool: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +53,11 @@ def branch(call: Call, subgraphs: Subgraphs) -> Flow:
     first, second = walked.values()
     # A condition that was lost to an unknown shape or weight has the earlier cause.
     lost = call.fact(0).value_cause or Cause(call.node, "its branches give different shapes, and either may run")
-    outputs = [explained(join(a, b), lost) for a, b in zip(first.outputs, second.outputs, strict=False)]
-    return Flow(outputs, Nested(walked), first.conflicts + second.conflicts)
+    margin = call.fact(0).margin
+    then_runs = None if margin is None else conditions.indicator(margin)
+    merge = join if then_runs is None else functools.partial(conditions.chosen, then_runs)
+    outputs = [explained(merge(a, b), lost) for a, b in zip(first.outputs, second.outputs, strict=False)]
+    return Flow(outputs, Nested(walked, then_runs=then_runs), first.conflicts + second.conflicts)
 
 
 def loop(call: Call, subgraphs: Subgraphs) -> Flow:
@@ -59,7 +66,7 @@ def loop(call: Call, subgraphs: Subgraphs) -> Flow:
     # A counter or a condition may be declared as a vector of one.
     ranks = [(1,) if value.type and value.type.shape else () for value in body.declared_inputs[:2]] + [(), ()]
 
-    def trip(state: Sequence[Fact], again: bool, number: int | None = None) -> GraphShapes:
+    def trip(state: Sequence[Fact], again: bool, number: Size | None = None) -> GraphShapes:
         counter = Fact(INT64, ranks[0], None if number is None else (number,))
         return subgraphs.walk(body, [counter, Fact(BOOL, ranks[1], (True,)), *state], again=again)
 
@@ -74,9 +81,31 @@ def loop(call: Call, subgraphs: Subgraphs) -> Flow:
             scanned = [_stacked(functools.reduce(join, stack), 0, len(unrolled)) for stack in stacks]
             nested = Nested({"body": walked}, trips=len(unrolled), unrolled=unrolled)
             return Flow([*last.outputs[carried], *scanned], nested, last.conflicts)
-    call.lose("its trip count depends on a condition that is computed as it runs")
+    final, any_trip = _final(call, trips, initial, walked.outputs[carried], state), None
+    if trips != 0 and (trips is None or _has_unknowns(walked)) and subgraphs.may_repeat and subgraphs.may_add_dims:
+        proof = induction.prove(trip, initial, state, f"trip_{id(body)}")
+        if proof and trips is None:
+            trips = _while_trips(call, proof[0], limit)
+        if proof and trips is not None:
+            any_trip = proof[0]
+            final = [each.after(trips) if each.lines else fact for each, fact in zip(proof[1], final, strict=True)]
+    if trips is None:
+        call.lose("its trip count depends on a condition that is computed as it runs")
     scanned = [_stacked(fact, 0, trips) for fact in walked.outputs[carried.stop :]]
-    return _repeated(call, walked, trips, [*_final(call, trips, initial, walked.outputs[carried], state), *scanned])
+    flow = _repeated(call, walked, trips, [*final, *scanned])
+    return replace(flow, nested=replace(flow.nested, any_trip=any_trip))
+
+
+def _while_trips(call: Call, any_trip: AnyTrip, limit: Extent) -> Extent:
+    """The trips of a loop whose conditions follow from counters and dims."""
+    start = conditions.margin_of(call.fact(1)) if call.has(1) else 1
+    last = limit if _continues(any_trip.body) else induction.last_trip(any_trip)
+    if start is None or last is None or (limit is None and call.has(0)):
+        return None
+    # Exporters write "no limit" as the largest integer.
+    if limit is not None and limit != limits.INT64_MAX:
+        last = call.order.minimum(last, limit)
+    return conditions.indicator(start) * last
 
 
 def scan(call: Call, subgraphs: Subgraphs) -> Flow:
@@ -119,7 +148,9 @@ def sequence_map(call: Call, subgraphs: Subgraphs) -> Flow:
     lost = _first_cause(call) or Cause(call.node, "the items of its sequence differ in shape")
     walked = subgraphs.walk(body, [explained(f.element or UNKNOWN, lost) if f.kind == "sequence" else f for f in facts])
     if items is None:
-        return _repeated(call, walked, None, [Fact(kind="sequence", element=fact) for fact in walked.outputs])
+        count = call.fact(0).count
+        outputs = [Fact(kind="sequence", element=fact, length=count) for fact in walked.outputs]
+        return _repeated(call, walked, count, outputs)
     return _repeated(call, walked, len(items), [sequence_of([fact] * len(items), fact) for fact in walked.outputs])
 
 
@@ -180,7 +211,7 @@ def _settle(
 
 def _unroll(
     subgraphs: Subgraphs,
-    trip: Callable[[Sequence[Fact], bool, int], GraphShapes],
+    trip: induction.Trip,
     state: Sequence[Fact],
     carried: slice,
     most: int,

@@ -7,7 +7,18 @@ from collections.abc import Callable
 from onnxtools.dtypes import DType
 from onnxtools.shapes import limits
 from onnxtools.shapes.facts import Element, Ratio
-from onnxtools.shapes.formulas import Formula, Size, at_least, maximum, minimum
+from onnxtools.shapes.formulas import (
+    Formula,
+    Size,
+    at_least,
+    bounds,
+    has_extreme,
+    maximum,
+    minimum,
+    names,
+    substitute,
+    symbol,
+)
 
 _FLOAT_FORMATS = {"float16": "e", "float32": "f", "float64": "d"}
 _WIDE = frozenset({"int32", "int64", "uint32", "uint64", "float32", "float64"})
@@ -19,23 +30,56 @@ class Order:
 
     def __init__(self) -> None:
         self.floors: dict[Size, int] = {}
+        self.unclamped: tuple[Size, Size] | None = None
+        """The latest length such as `min(1024, n)` that proved equal to a plain one, and that one."""
+        self.learned_late = False
+        """Whether a dim's least size came to light after a `max` or a `min` that it might have settled."""
+        self._hedged = False
 
     def note_length(self, size: Element) -> None:
         if isinstance(size, Formula) and not self.at_least(size, 0):
             self.floors[size - size.constant] = -size.constant
+            self._note_least_dim(size)
+
+    def _note_least_dim(self, size: Formula) -> None:
+        """From `3*(n//10) - 6 >= 0` follows `n//10 >= 2`, and then `n >= 20`."""
+        factors = [factor for key, factor in size.terms.items() if key]
+        atom = (size - size.constant) // factors[0] if len(factors) == 1 and factors[0] > 0 else None
+        if not isinstance(atom, Formula) or atom.atom is None:
+            return
+        least, operands = -(size.constant // factors[0]), atom.atom.operands
+        if atom.atom.kind == "name":
+            self.floors[atom] = max(least, self.floors.get(atom, least))
+            self.learned_late = self._hedged
+        elif atom.atom.kind == "//" and isinstance(operands[0], Formula) and isinstance(operands[1], int):
+            self.note_length(operands[0] - least * operands[1])
+
+    def plainest(self, size: Size | None) -> Size | None:
+        if self.unclamped is None or size is None or not has_extreme(size):
+            return size
+        plain = size - self.unclamped[0] + self.unclamped[1]
+        return size if has_extreme(plain) else plain
 
     def at_least(self, a: Size, b: Size) -> bool:
         gap = a - b
         if isinstance(gap, int):
             return gap >= 0
         floor = self.floors.get(gap - gap.constant) if self.floors else None
-        return (floor is not None and floor + gap.constant >= 0) or at_least(gap, 0)
+        if (floor is not None and floor + gap.constant >= 0) or at_least(gap, 0):
+            return True
+        dims = [symbol(name) for name in names(gap)] if self.floors else []
+        shifts = {dim.label: dim + self.floors[dim] - int(bounds(dim)[0]) for dim in dims if dim in self.floors}
+        return bool(shifts) and gap.degree <= 4 and at_least(substitute(gap, shifts), 0)
 
     def maximum(self, a: Size, b: Size) -> Size:
-        return a if self.at_least(a, b) else b if self.at_least(b, a) else maximum(a, b)
+        return a if self.at_least(a, b) else b if self.at_least(b, a) else self._hedge(maximum(a, b))
 
     def minimum(self, a: Size, b: Size) -> Size:
-        return b if self.at_least(a, b) else a if self.at_least(b, a) else minimum(a, b)
+        return b if self.at_least(a, b) else a if self.at_least(b, a) else self._hedge(minimum(a, b))
+
+    def _hedge(self, size: Size) -> Size:
+        self._hedged = True
+        return size
 
 
 def is_foldable(dtype: DType | None) -> bool:
@@ -132,9 +176,14 @@ def modulo(order: Order, a: Element, b: Element) -> Element:
     x, y = as_size(a), as_size(b)
     if x is None or y is None or y == 0:
         return None
+    # A roll by a few places is written as the shift modulo the length.
+    for near in (x, x + y):
+        if order.at_least(near, 0) and order.at_least(y, near + 1):
+            return near
     rest = x % y
     if order.at_least(y, 0):
         order.note_length(rest)
+        order.note_length(y - 1 - rest)
     return rest
 
 

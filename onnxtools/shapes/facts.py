@@ -63,6 +63,15 @@ class Fact:
     """Why elements are unknown that were computed from unknown shapes or unreadable weights."""
     ramp: tuple[Size, Size] | None = None
     """The first element and the step, for an evenly spaced tensor of any size: a range, or one repeated number."""
+    margin: Size | None = None
+    """For one boolean that free dims decide: a size that is 1 or more exactly where it is true."""
+    length: Extent = None
+    """The number of items of a sequence that has no `items`, because that number is a formula or is large."""
+
+    @property
+    def count(self) -> Extent:
+        """The number of items of a sequence."""
+        return self.length if self.items is None else len(self.items)
 
     @property
     def resolved(self) -> bool:
@@ -79,6 +88,8 @@ class Fact:
         """The packed size of a tensor, or of the tensors in a sequence. None for strings and maps."""
         if self.items is not None:
             return total(item.nbytes for item in self.items)
+        if self.length is not None and self.element:
+            return product((self.length, self.element.nbytes))
         size = self.size
         if size is None or self.dtype is None or self.dtype.bits is None:
             return None
@@ -116,7 +127,8 @@ def join(a: Fact, b: Fact) -> Fact:
     else:
         element = join(a.element, b.element) if a.element and b.element else None
     dtype = a.dtype if a.dtype == b.dtype else None
-    return Fact(dtype, shape, value, a.kind, element, items, cause, a.value_cause or b.value_cause)
+    length = a.count if items is None and a.count == b.count else None
+    return Fact(dtype, shape, value, a.kind, element, items, cause, a.value_cause or b.value_cause, length=length)
 
 
 def _common(a: tuple[Item, ...] | None, b: tuple[Item, ...] | None) -> tuple[Item | None, ...] | None:
@@ -166,6 +178,8 @@ def is_complete(fact: Fact) -> bool:
     """Whether the shape of every tensor in the value is known."""
     if fact.items is not None:
         return all(map(is_complete, fact.items))
+    if fact.length is not None and fact.element:
+        return is_complete(fact.element)
     return fact.shape is not None and None not in fact.shape
 
 

@@ -8,12 +8,16 @@ importing it takes longer than the whole pass over a typical model.
 from __future__ import annotations
 
 import functools
+import itertools
 import keyword
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Literal
+
+from onnxtools.shapes.monomials import Monomial, Terms, atom_order, common_factor, degree_of, times, without
+from onnxtools.shapes.notation import operation_text, polynomial_text
 
 Bounds = tuple[float, float]
 
@@ -31,19 +35,13 @@ class Atom:
         self.kind, self.operands, self.name = kind, operands, name
         self.names: frozenset[str] = frozenset([name]) if kind == "name" else frozenset().union(*map(names, operands))
         self.bounds: Bounds = _atom_bounds(kind, operands, name)
-        self.text: str = identifier(name) if kind == "name" else _operation_text(kind, operands)
+        self.text: str = identifier(name) if kind == "name" else operation_text(kind, operands)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Atom) and self.text == other.text and self.names == other.names
 
     def __hash__(self) -> int:
         return hash(self.text)
-
-
-Monomial = tuple[tuple[Atom, int], ...]
-"""Atoms with their powers, sorted. The empty monomial is 1."""
-
-Terms = dict[Monomial, int]
 
 
 class Formula:
@@ -80,7 +78,7 @@ class Formula:
 
     @property
     def degree(self) -> int:
-        return max(map(_degree, self.terms))
+        return max(map(degree_of, self.terms))
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Formula) and self.terms == other.terms)
@@ -92,7 +90,7 @@ class Formula:
 
     def __str__(self) -> str:
         if self._text is None:
-            self._text = _polynomial_text(self.terms)
+            self._text = polynomial_text(self.terms)
         return self._text
 
     __repr__ = __str__
@@ -120,7 +118,7 @@ class Formula:
         terms: Terms = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
-                monomial = _times(left, right)
+                monomial = times(left, right)
                 terms[monomial] = terms.get(monomial, 0) + a * b
         return _size(terms)
 
@@ -167,6 +165,11 @@ def names(size: Size) -> frozenset[str]:
     return frozenset().union(*(atom.names for monomial in _terms(size) for atom, _ in monomial))
 
 
+def has_extreme(size: Size) -> bool:
+    """Whether a maximum or a minimum is a factor of some term."""
+    return any(atom.kind in ("max", "min") for monomial in _terms(size) for atom, _ in monomial)
+
+
 def substitute(size: Size, dims: Mapping[str, Size]) -> Size:
     """Replace dims by numbers or formulas. The result is an int once none is left."""
     result: Size = 0
@@ -176,6 +179,23 @@ def substitute(size: Size, dims: Mapping[str, Size]) -> Size:
             term = term * _substitute_atom(atom, dims) ** power
         result = result + term
     return result
+
+
+def series(size: Size, name: str, count: Size) -> Size | None:
+    """The sum as the dim `name` runs from 1 to `count`. None unless the size is a polynomial in that dim."""
+    powers = [(atom, power) for monomial in _terms(size) for atom, power in monomial if name in atom.names]
+    if any(atom.kind != "name" for atom, _ in powers):
+        return None
+    # Newton's series: the j-th forward difference at 1, times count over j + 1.
+    values = [substitute(size, {name: 1 + i}) for i in range(1 + max((power for _, power in powers), default=0))]
+    denominator = math.factorial(len(values))
+    result: Size = 0
+    falling: Size = 1
+    for j in range(len(values)):
+        falling = falling * (count - j)
+        result = result + values[0] * falling * (denominator // math.factorial(j + 1))
+        values = [after - before for before, after in itertools.pairwise(values)]
+    return result // denominator
 
 
 def maximum(*sizes: Size) -> Size:
@@ -234,7 +254,7 @@ def _never_negative(size: Size, depth: int) -> bool:
     low, high = bounds(size)
     if low >= 0 or high < 0 or not depth:
         return low >= 0
-    linear = [(key[0][0], value) for key, value in size.terms.items() if _degree(key) == 1 and key[0][0].operands]
+    linear = [(key[0][0], value) for key, value in size.terms.items() if degree_of(key) == 1 and key[0][0].operands]
     if not linear:
         return low == -math.inf and _positive_from_least(size)
     # max(a, b) is at least each operand, and at most whichever it equals. The case split has to come first.
@@ -256,7 +276,7 @@ def _positive_from_least(size: Formula) -> bool:
     """Whether no coefficient is negative once each atom is counted from its lower bound, as in `a*b - a`."""
     shifted: Size = 0
     for monomial, coefficient in size.terms.items():
-        if _degree(monomial) > 6 or any(atom.bounds[0] == -math.inf for atom, _ in monomial):
+        if degree_of(monomial) > 6 or any(atom.bounds[0] == -math.inf for atom, _ in monomial):
             return False
         term: Size = coefficient
         for atom, power in monomial:
@@ -297,6 +317,9 @@ def _divide_by_number(dividend: Formula, divisor: int) -> Size:
     rest = dividend - whole * divisor
     if isinstance(rest, int):
         return whole
+    if all(value < 0 for key, value in rest.terms.items() if key):
+        # Padding to a multiple is written as -n % d, and reads better as rounding up.
+        return whole - (divisor - 1 - rest) // divisor
     common = math.gcd(divisor, *(value for key, value in rest.terms.items() if key))
     terms, divisor = {key: value // common for key, value in rest.terms.items()}, divisor // common
     for monomial, coefficient in terms.items():
@@ -314,18 +337,18 @@ def _divide(dividend: Size, divisor: Formula) -> Size:
     exact = _exact_quotient(dividend, divisor)
     if exact is not None:
         return exact
-    common, number = _common_factor([*_terms(dividend).items(), *divisor.terms.items()])
+    common, number = common_factor([*_terms(dividend).items(), *divisor.terms.items()])
     if common or number > 1:
-        return _size(_without(_terms(dividend), common, number)) // _size(_without(divisor.terms, common, number))
+        return _size(without(_terms(dividend), common, number)) // _size(without(divisor.terms, common, number))
     return _formula(Atom("//", (dividend, divisor)))
 
 
 def _exact_quotient(dividend: Size, divisor: Formula) -> Size | None:
     """Long division, in graded lexicographic order."""
-    atoms = sorted({atom for each in (dividend, divisor) for key in _terms(each) for atom, _ in key}, key=_atom_order)
+    atoms = sorted({atom for each in (dividend, divisor) for key in _terms(each) for atom, _ in key}, key=atom_order)
 
     def leading(terms: Terms) -> tuple[Monomial, int]:
-        return max(terms.items(), key=lambda term: (_degree(term[0]), [dict(term[0]).get(atom, 0) for atom in atoms]))
+        return max(terms.items(), key=lambda term: (degree_of(term[0]), [dict(term[0]).get(atom, 0) for atom in atoms]))
 
     head, number = leading(divisor.terms)
     quotient: Size = 0
@@ -335,37 +358,9 @@ def _exact_quotient(dividend: Size, divisor: Formula) -> Size | None:
         monomial, coefficient = leading(_terms(dividend))
         if coefficient % number or any(dict(monomial).get(atom, 0) < power for atom, power in head):
             break
-        step = _size(_without({monomial: coefficient}, head, number))
+        step = _size(without({monomial: coefficient}, head, number))
         quotient, dividend = quotient + step, dividend - step * divisor
     return None
-
-
-def _common_factor(terms: list[tuple[Monomial, int]]) -> tuple[Monomial, int]:
-    powers = [dict(monomial) for monomial, _ in terms]
-    shared = ((atom, min(each.get(atom, 0) for each in powers)) for atom in powers[0])
-    return tuple((atom, power) for atom, power in shared if power), math.gcd(*(value for _, value in terms))
-
-
-def _without(terms: Terms, factor: Monomial, number: int) -> Terms:
-    inverse = tuple((atom, -power) for atom, power in factor)
-    return {_times(monomial, inverse): coefficient // number for monomial, coefficient in terms.items()}
-
-
-def _times(left: Monomial, right: Monomial) -> Monomial:
-    if not left or not right:
-        return left or right
-    powers = dict(left)
-    for atom, power in right:
-        powers[atom] = powers.get(atom, 0) + power
-    return tuple((atom, powers[atom]) for atom in sorted(powers, key=_atom_order) if powers[atom])
-
-
-def _atom_order(atom: Atom) -> tuple[bool, str, str]:
-    return atom.kind != "name", atom.text, atom.name
-
-
-def _degree(monomial: Monomial) -> int:
-    return sum(power for _, power in monomial)
 
 
 def _terms(size: Size) -> Terms:
@@ -379,33 +374,3 @@ def _size(terms: Terms) -> Size:
 
 def _formula(atom: Atom) -> Formula:
     return Formula({((atom, 1),): 1})
-
-
-def _operation_text(kind: str, operands: tuple[Size, ...]) -> str:
-    if kind != "//":
-        return f"{kind}({', '.join(map(str, operands))})"
-    return "//".join(text if re.fullmatch(r"\w+", text) else f"({text})" for text in map(str, operands))
-
-
-def _polynomial_text(terms: Terms) -> str:
-    """Terms by rising degree and the constant last, after the dims that all of them hold to the same power."""
-    shared = tuple(factor for factor in next(iter(terms)) if all(factor in monomial for monomial in terms))
-    if shared and len(terms) > 1:
-        return f"{_term_text(shared, 1, alone=False)}*({_polynomial_text(_without(terms, shared, 1))})"
-    ordered = sorted(terms, key=lambda key: (terms[key] < 0, not key, _degree(key), [_atom_order(a) for a, _ in key]))
-    text = ""
-    for monomial in ordered:
-        negative = terms[monomial] < 0
-        sign = (" - " if negative else " + ") if text else "-" * negative
-        text += sign + _term_text(monomial, abs(terms[monomial]), alone=sign != "-")
-    return text
-
-
-def _term_text(monomial: Monomial, coefficient: int, *, alone: bool) -> str:
-    """`alone` says that no operator next to the term binds as tightly as `//`."""
-    factors = [str(coefficient)] if coefficient != 1 or not monomial else []
-    bare = alone and not factors and _degree(monomial) == 1
-    for atom, power in monomial:
-        text = f"({atom.text})" if atom.kind == "//" and not bare else atom.text
-        factors.append(text if power == 1 else f"{text}**{power}")
-    return "*".join(factors)

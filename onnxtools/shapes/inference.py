@@ -34,7 +34,10 @@ def infer(
     inputs = Inputs(loaded, dims or {}, input_shapes or {})
     walker = Walker(loaded, inputs, _rewrite, evaluating=False)
     graph = walker.run()
-    if walker.wants_evaluation:
+    if walker.wants_evaluation or walker.order.learned_late:
         # Importing onnx's reference operators takes longer than a second pass, and few models need them.
-        graph = Walker(loaded, inputs, _rewrite, evaluating=True).run()
+        second = Walker(loaded, inputs, _rewrite, evaluating=walker.wants_evaluation)
+        # Exporters compute sizes ahead of the convolutions that show how small a dim can be.
+        second.order.floors = walker.order.floors
+        graph = second.run()
     return ModelShapes(loaded, graph, inputs.dims, inputs.free_dims, tuple(inputs.warnings))

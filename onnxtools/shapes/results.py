@@ -26,6 +26,14 @@ class Conflict:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class AnyTrip:
+    """A Loop's body with the number of the trip, counted from 1, as one more free dim."""
+
+    body: GraphShapes
+    dim: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Nested:
     """What a node runs inside itself."""
 
@@ -39,6 +47,10 @@ class Nested:
     """Why `trips` is unknown, or why a function was not expanded, in which case `graphs` is empty."""
     unrolled: tuple[GraphShapes, ...] | None = None
     """The body on each trip, for a Loop that was followed trip by trip because "body" left something unknown."""
+    any_trip: AnyTrip | None = None
+    """For a Loop whose shapes change by fixed steps, over trips that are a formula or too many to follow."""
+    then_runs: Extent = None
+    """For an If that free dims decide: a formula that is 1 where "then_branch" is taken, and 0 elsewhere."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING
@@ -36,7 +37,7 @@ _MALFORMED = (ArithmeticError, IndexError, ValueError)
 class Walker:
     def __init__(self, model: Model, inputs: Inputs, rewrite: Rewrite | None, *, evaluating: bool) -> None:
         """`evaluating` lets onnx's reference operators compute the values that our rules don't."""
-        self._model, self._inputs, self._rewrite, self._evaluating = model, inputs, rewrite, evaluating
+        self._model, self._inputs, self.rewrite, self._evaluating = model, inputs, rewrite, evaluating
         self._scheduler, self._stored, self._functions = Scheduler(), StoredTypes(inputs), functions.Functions(model)
         self._tensors: dict[Tensor, Fact] = {}
         self._onnx: OnnxRules | None = None
@@ -73,8 +74,8 @@ class Walker:
             node = functions.bound(node, scope.arguments)
         facts = scope.facts
         inputs = tuple([facts.get(name) or _outer(scope, node, name) for name in node.inputs])
-        if self._rewrite:
-            inputs = self._rewrite(node, inputs)
+        if self.rewrite:
+            inputs = self.rewrite(node, inputs)
         version = node.ort.since_version if node.ort and node.ort.since_version > 0 else scope.opsets.get(node.domain)
         key = None if node.overload else Memo.key(node, inputs, version or _NEWEST)
         outputs = self._memo.get(key)
@@ -113,7 +114,8 @@ class Walker:
             nested = self._unfollowed(scope, call)
         if call.cause or nested:
             self.wants_evaluation = self.wants_evaluation or _missed_a_fold(call)
-        elif rule and key and not self.order.floors:  # What the order has learned may hold in one subgraph only.
+        elif rule and key and (self._depth == 1 or not (self.order.floors or self.order.unclamped)):
+            # What the order learns in a subgraph may hold there only.
             outputs = self._memo.put(key, call.inputs, outputs)
         return NodeShapes(node, call.inputs, outputs, known, nested)
 
@@ -184,18 +186,24 @@ class _Inner:
     def may_repeat(self) -> bool:
         return self._walker.repeats <= limits.REPEATED_NODES
 
+    @property
+    def may_add_dims(self) -> bool:
+        """A rewrite would take a dim of ours for one of the model's."""
+        return self._walker.rewrite is None
+
     def walk(self, graph: Graph, inputs: Sequence[Fact], *, again: bool = False) -> GraphShapes:
         walker, scope = self._walker, self._scope.inner(graph)
         # Before IR 4, a subgraph lists its initializers as inputs too.
         values = graph.declared_inputs if len(graph.declared_inputs) == len(inputs) else graph.inputs
         scope.facts.update((value.name, fact) for value, fact in zip(values, inputs, strict=False))
-        visits, repeats, floors = walker.visits, walker.repeats, walker.order.floors
+        visits, repeats, order = walker.visits, walker.repeats, walker.order
         # What a subgraph shows about the dims holds only if it runs.
-        walker.order.floors = dict(floors)
+        walker.order = copy.copy(order)
+        walker.order.floors = dict(order.floors)
         try:
             return walker.walk(scope)
         finally:
-            walker.order.floors = floors
+            walker.order = order
             if again:
                 walker.repeats = repeats + walker.visits - visits
 

@@ -1,5 +1,7 @@
 """Compares the shape pass with what onnxruntime really computes."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -49,9 +51,10 @@ def evaluate(element, dims):
 def compare(name, fact, real, dims, complete):
     if isinstance(real, list):
         assert fact.kind == "sequence", name
-        assert fact.items is not None or not complete, name
+        assert fact.count is not None or not complete, name
+        assert fact.count is None or evaluate(fact.count, dims) == len(real), name
         for item, array in zip(fact.items or [fact.element] * len(real), real, strict=True):
-            compare(name, item, array, dims, complete)
+            compare(name, replace(item, cause=item.cause or fact.cause), array, dims, complete)
         return
     assert fact.resolved or (fact.cause and not complete), f"{name}: {fact}"
     assert str(fact.dtype) == ("string" if real.dtype == object else real.dtype.name), name

@@ -24,10 +24,12 @@ def nested(result):
 
 def test_a_known_condition_picks_the_branch_and_its_conflicts(agrees, shapes):
     text = branches("n = Size(x) k = Less(n, four)", "Transpose(x)", "Reshape(x, six)")
-    agrees(text, {"N": 1}, unknown=["free"])
+    agrees(text, {"N": 1})
+    agrees(text, {"N": 2})
     assert nested(shapes(text, dims={"N": 1})).taken == "then_branch"
     assert [conflict.node.op_type for conflict in shapes(text, dims={"N": 5}).conflicts] == ["Reshape"]
-    assert "--dim" in shapes(text).graph.facts["y"].cause.reason
+    ranks_differ = branches("n = Size(x) k = Less(n, four)", "Transpose(x)", "Unsqueeze(x, v0)")
+    assert "--dim" in shapes(ranks_differ).graph.facts["y"].cause.reason
 
 
 def test_an_unknown_condition_keeps_what_the_branches_share(shapes):

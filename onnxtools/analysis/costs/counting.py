@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from onnxtools.analysis.costs.operands import UncountableError
 from onnxtools.analysis.costs.rules import own_macs
 from onnxtools.shapes.facts import Cause
-from onnxtools.shapes.formulas import Size, maximum
+from onnxtools.shapes.formulas import Size, maximum, series
 from onnxtools.shapes.results import GraphShapes, Nested, NodeShapes
 
 
@@ -87,8 +87,12 @@ class MacCounter:
         counts = [count for each in graphs.values() for count in each]
         if not graphs:
             owner.reason = owner.reason or str(nested.cause or Cause(owner.shapes.node, "what it runs is unknown"))
+        elif nested.then_runs is not None:
+            _weigh_branches(graphs, nested.then_runs)
         elif owner.shapes.node.operator == "If" and nested.cause is None:
             _choose_branch(owner, graphs, nested.taken)
+        elif nested.any_trip and nested.trips is not None and any(count.reason for count in counts):
+            _sum_series(counts, self.count(nested.any_trip.body), nested.any_trip.dim, nested.trips)
         elif nested.unrolled:
             _sum_trips(counts, map(self.count, nested.unrolled))
         else:
@@ -114,6 +118,19 @@ def _choose_branch(owner: Count, branches: dict[str, list[Count]], taken: str | 
             count.macs = 0
             if taken is not None:
                 count.reason = None
+
+
+def _weigh_branches(branches: dict[str, list[Count]], then_runs: Size) -> None:
+    for name, counts in branches.items():
+        for count in counts:
+            count.macs = count.macs * (then_runs if name == "then_branch" else 1 - then_runs)
+
+
+def _sum_series(body: list[Count], any_trip: list[Count], dim: str, trips: Size) -> None:
+    """Where the trip's number gives no closed sum, a node keeps what holds on every trip."""
+    sums = [None if each.reason else series(each.macs, dim, trips) for each in any_trip]
+    for count, macs in zip(body, sums if len(sums) == len(body) else [None] * len(body), strict=True):
+        count.macs, count.reason = (count.macs * trips, count.reason) if macs is None else (macs, None)
 
 
 def _sum_trips(body: list[Count], trips: Iterable[list[Count]]) -> None:

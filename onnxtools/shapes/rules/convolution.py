@@ -190,4 +190,5 @@ def _window_count(call: Call, start_padded: Size, end_pad: int, reach: Size, str
     if call.flag("ceil_mode"):
         # A window may not start in the padding at the end.
         return minimum((slack + stride - 1) // stride + 1, (start_padded + stride - 1) // stride)
+    call.order.note_length(slack)
     return slack // stride + 1

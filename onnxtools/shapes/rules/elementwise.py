@@ -2,12 +2,15 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from onnxtools.dtypes import DType
 from onnxtools.shapes import elements as el
 from onnxtools.shapes.axes import broadcast, split_evenly, with_extent
 from onnxtools.shapes.call import Call, Unknown, expanded, foldable_count
-from onnxtools.shapes.facts import Element, Fact, Shape
+from onnxtools.shapes.conditions import combined_margin
+from onnxtools.shapes.facts import Element, Extent, Fact, Shape
+from onnxtools.shapes.formulas import Size
 from onnxtools.shapes.rules.registry import BOOL, MICROSOFT, Outputs, attribute_type, rule
 
 Binary = Callable[[el.Order, Element, Element], Element]
@@ -70,6 +73,8 @@ def identity(call: Call) -> Outputs:
 @rule(" ".join(_UNARY))
 def unary(call: Call) -> Outputs:
     fact, function = call.fact(0), _UNARY[call.node.op_type]
+    if fact.margin is not None:
+        return replace(fact, margin=1 - fact.margin if call.node.op_type == "Not" else None)
     if fact.value is None and fact.ramp is None and fact.kind == "tensor":
         return fact
     return _folded(fact.dtype, call.shape(0), [fact], lambda a: function(call.order, a))
@@ -80,12 +85,20 @@ def unary(call: Call) -> Outputs:
 def cast(call: Call) -> Outputs:
     fact = call.fact(0)
     dtype = call.element_type("to") if call.node.op_type == "Cast" else call.dtype(1)
+    if fact.margin is not None and dtype == BOOL:
+        return fact
     if fact.ramp and fact.value is None and dtype and el.is_foldable(dtype):
         start, step = fact.ramp
         first = el.as_size(el.fit(start, dtype))
-        if first is not None and (step == 0 or dtype.name in ("int32", "int64")):
+        if first is not None and (step == 0 or _holds_ramp(dtype, fact.size, start, step)):
             return Fact(dtype, fact.shape, ramp=(first, step))
     return _folded(dtype, call.shape(0), [fact], lambda a: a)
+
+
+def _holds_ramp(dtype: DType, count: Extent, start: Size, step: Size) -> bool:
+    if dtype.name not in ("float32", "float64"):
+        return dtype.name in ("int32", "int64")
+    return count is not None and all(not isinstance(x, int) or abs(x) <= 2**24 for x in (start, start + step * count))
 
 
 @rule(" ".join(_ARITHMETIC))
@@ -96,7 +109,9 @@ def arithmetic(call: Call) -> Outputs:
 
 @rule(" ".join(_LOGIC), types=BOOL)
 def logic(call: Call) -> Outputs:
-    return _combine(call, _LOGIC[call.node.op_type], BOOL)
+    result = _combine(call, _LOGIC[call.node.op_type], BOOL)
+    margin = combined_margin(call.node.op_type, call.fact(0), call.fact(1)) if result.value is None else None
+    return result if margin is None else replace(result, margin=margin)
 
 
 @rule("Div")

@@ -1,12 +1,14 @@
 """Operators that select elements by position."""
 
 import math
+from dataclasses import replace
 
 import numpy
 
 from onnxtools.shapes import limits
 from onnxtools.shapes.axes import axis_index, axis_indices, with_extent
 from onnxtools.shapes.call import Call, Mismatch, Unknown, moved
+from onnxtools.shapes.conditions import indicator
 from onnxtools.shapes.elements import Order, fit
 from onnxtools.shapes.facts import Extent, Fact, Shape
 from onnxtools.shapes.formulas import Size
@@ -82,7 +84,13 @@ def slice_(call: Call) -> Outputs:
             cuts[axis] = slice(span[0], None if stop < 0 else stop, step) if span[1] else slice(0)
         else:
             constant = False
-    return moved(tuple(shape), [call.fact(0)], lambda array: array[tuple(cuts)]) if constant else tuple(shape)
+    data = call.fact(0)
+    result = (
+        moved(tuple(shape), [data], lambda array: array[tuple(cuts)]) if constant else Fact(data.dtype, tuple(shape))
+    )
+    if data.ramp and result.value is None and len(shape) == len(axes) == 1 and span and step is not None:
+        return replace(result, ramp=(data.ramp[0] + data.ramp[1] * span[0], data.ramp[1] * step))
+    return result
 
 
 def _span(call: Call, length: Extent, start: Extent, end: Extent, step: Extent) -> tuple[Size, Size] | None:
@@ -99,19 +107,18 @@ def _span(call: Call, length: Extent, start: Extent, end: Extent, step: Extent) 
         raise Unknown("runtimes disagree on a backward slice that ends at the largest integer")
     else:
         first, last = _position(order, start, length, 0, length - 1), _position(order, end, length, -1, length - 1)
-    if first is None or last is None:
-        call.lose("the sign of a bound depends on free dims; bind them with --dim")
-        return None
     distance = last - first if step > 0 else first - last
     return first, order.maximum((distance + abs(step) - 1) // abs(step), 0)
 
 
-def _position(order: Order, index: Size, length: Size, low: int, high: Size) -> Size | None:
+def _position(order: Order, index: Size, length: Size, low: int, high: Size) -> Size:
     if isinstance(index, int) and not isinstance(length, int) and abs(index) >= _ENDLESS:
         return high if index > 0 else low
     if order.at_least(index, 0):
         return order.minimum(index, high)
-    return order.maximum(index + length, low) if order.at_least(-1, index) else None
+    if order.at_least(-1, index):
+        return order.maximum(index + length, low)
+    return order.minimum(order.maximum(index + length * indicator(-index), low), high)
 
 
 @rule("TopK", types=(0, INT64))

@@ -18,13 +18,14 @@ from onnxtools.shapes.axes import (
 from onnxtools.shapes.call import Call, Mismatch, Unknown, expanded, moved
 from onnxtools.shapes.elements import as_size
 from onnxtools.shapes.facts import Extent, Fact, Shape, product, shape_text, total
+from onnxtools.shapes.formulas import Size, at_least, has_extreme
 from onnxtools.shapes.rules.registry import MICROSOFT, Output, Outputs, rule
 
 
 def _regrouped(fact: Fact, shape: Shape) -> Fact:
     """The same elements under another shape."""
     value = fact.value if all(isinstance(extent, int) for extent in shape) else None
-    return Fact(fact.dtype, shape, value, ramp=fact.ramp)
+    return Fact(fact.dtype, shape, value, ramp=fact.ramp, margin=fact.margin)
 
 
 @rule("Reshape")
@@ -57,7 +58,19 @@ def reshape(call: Call) -> Outputs:
         shape[shape.index(None)] = None if size is None or known is None or known == 0 else size // known
         if isinstance(size, int) and isinstance(known, int) and known and size % known:
             raise Mismatch(problem)
+    elif have is not None and have != given and not copied:
+        shape = _unclamped(call, shape, have)
     return _regrouped(fact, tuple(shape))
+
+
+def _unclamped(call: Call, shape: list[Extent], size: Size) -> list[Extent]:
+    """A length such as `min(1024, n)` gives way to the plain one that the number of elements demands."""
+    clamped = [axis for axis, extent in enumerate(shape) if extent is not None and has_extreme(extent)]
+    others = product(extent for axis, extent in enumerate(shape) if axis not in clamped)
+    if len(clamped) != 1 or others is None or not at_least(others, 1) or has_extreme(size) or size % others != 0:
+        return shape
+    call.order.unclamped = shape[clamped[0]] or 0, size // others
+    return [size // others if axis in clamped else extent for axis, extent in enumerate(shape)]
 
 
 @rule("Flatten")

@@ -1,11 +1,13 @@
 """Operators that resample an image or a signal."""
 
 import math
+from fractions import Fraction
 
 from onnxtools.shapes import elements as el
 from onnxtools.shapes.axes import axis_index, axis_indices, times, with_extent
 from onnxtools.shapes.call import Call, Mismatch, Unknown
 from onnxtools.shapes.facts import Element, Extent, Shape
+from onnxtools.shapes.formulas import Formula
 from onnxtools.shapes.rules.registry import FLOAT, MICROSOFT, NCHWC, NHWC, Outputs, rule
 
 
@@ -42,9 +44,20 @@ def _by_scales(call: Call, old: Shape) -> Shape:
 def _scaled(call: Call, extent: Extent, scale: Element) -> Extent:
     # ONNX Runtime multiplies in float32, where 10 * 0.7 is 7 although 0.7 is stored as a little less.
     scaled = el.as_size(el.floor(call.order, el.fit(el.multiply(call.order, extent, scale), FLOAT)))
+    if scaled is None and isinstance(extent, Formula) and (fraction := _intended_fraction(scale)):
+        return extent * fraction.numerator // fraction.denominator
     if scaled is None and scale is not None:
         call.lose("it rounds a free dim times a fraction; bind the dim with --dim")
     return scaled
+
+
+def _intended_fraction(scale: Element) -> Fraction | None:
+    """The fraction that a scale stands for, if a float32 product with either rounds down alike."""
+    if not isinstance(scale, float) or not 0 < scale < 1024:
+        return None
+    fraction = Fraction(scale).limit_denominator(100)
+    # A product that should be whole may come out a little above, or so little below that it is rounded back.
+    return fraction if -fraction / 2**25 < Fraction(scale) - fraction <= fraction / 2**24 else None
 
 
 def _to_sizes(call: Call, old: Shape) -> Shape:

@@ -7,7 +7,7 @@ import numpy
 
 from onnxtools.model import ValueType
 from onnxtools.shapes import limits
-from onnxtools.shapes.axes import axis_index, same_extent, with_extent
+from onnxtools.shapes.axes import axis_index, plus, same_extent, times, with_extent
 from onnxtools.shapes.call import Call, Mismatch, Unknown, moved
 from onnxtools.shapes.facts import UNKNOWN, Fact, Shape, join, total
 from onnxtools.shapes.inputs import stored_fact
@@ -19,7 +19,9 @@ def sequence_of(items: Iterable[Fact], empty: Fact | None = None) -> Fact:
     """`empty` is the type of the items if there are none."""
     listed = tuple(map(_as_item, items))
     element = functools.reduce(join, listed) if listed else empty
-    return Fact(kind="sequence", element=element, items=listed if len(listed) <= limits.SEQUENCE_ITEMS else None)
+    if len(listed) > limits.SEQUENCE_ITEMS:
+        return Fact(kind="sequence", element=element, length=len(listed))
+    return Fact(kind="sequence", element=element, items=listed)
 
 
 def _as_item(fact: Fact) -> Fact:
@@ -59,14 +61,14 @@ def insert(call: Call) -> Outputs:
         position = _position(call, 2, len(items), past_end=True) if call.has(2) else len(items)
         items = (element,) * (len(items) + 1) if position is None else (*items[:position], item, *items[position:])
         return Fact(kind="sequence", element=element, items=items)
-    return Fact(kind="sequence", element=element)
+    return Fact(kind="sequence", element=element, length=plus(call.fact(0).count, 1))
 
 
 @rule("SequenceErase")
 def erase(call: Call) -> Outputs:
     items, element = call.fact(0).items, _item_type(call)
     if not items:
-        return Fact(kind="sequence", element=element)
+        return Fact(kind="sequence", element=element, length=plus(call.fact(0).length, -1))
     position = _position(call, 1, len(items)) if call.has(1) else len(items) - 1
     kept = (element,) * (len(items) - 1) if position is None else items[:position] + items[position + 1 :]
     return Fact(kind="sequence", element=element, items=kept)
@@ -82,7 +84,7 @@ def item_at(call: Call) -> Outputs:
 @rule("SequenceLength", types=INT64)
 def length(call: Call) -> Outputs:
     fact = call.fact(0)
-    return Fact(INT64, (), value_cause=fact.cause) if fact.items is None else Fact(INT64, (), (len(fact.items),))
+    return Fact(INT64, (), value_cause=fact.cause) if fact.count is None else Fact(INT64, (), (fact.count,))
 
 
 @rule("SplitToSequence")
@@ -92,13 +94,29 @@ def split_to_sequence(call: Call) -> Outputs:
         return Fact(kind="sequence", element=Fact(fact.dtype))
     axis = axis_index(call.integer("axis", 0), len(fact.shape))
     parts = _parts(call, fact.shape[axis:])
-    if not call.has(1) and not call.flag("keepdims", default=True):
+    whole, part = fact.shape[axis], _part(call)
+    count = None if whole is None or part is None else (whole + part - 1) // part
+    # The spec ignores keepdims beside a split. ONNX Runtime heeds it beside a scalar, and `torch.unbind` needs that.
+    if not call.flag("keepdims", default=True) and (not call.has(1) or call.fact(1).shape == ()):
+        if part != 1:
+            raise Unknown("runtimes disagree on keepdims=0 with parts that may be longer than 1")
         element = Fact(fact.dtype, fact.shape[:axis] + fact.shape[axis + 1 :])
-        return Fact(kind="sequence", element=element, items=None if parts is None else (element,) * len(parts))
-    element = Fact(fact.dtype, with_extent(fact.shape, axis, None if call.has(1) else 1))
+        if parts is not None:
+            return Fact(kind="sequence", element=element, items=(element,) * len(parts))
+        return Fact(kind="sequence", element=element, length=count)
+    even = part is not None and times(count, part) == whole
+    element = Fact(fact.dtype, with_extent(fact.shape, axis, part if even or part == 1 else None))
     if parts is None:
-        return Fact(kind="sequence", element=element)
+        return Fact(kind="sequence", element=element, length=count)
     return sequence_of((p if isinstance(p, Fact) else Fact(fact.dtype, p) for p in pieces(fact, axis, parts)), element)
+
+
+def _part(call: Call) -> int | None:
+    """The length of every part but the last, if one number gives it."""
+    if not call.has(1):
+        return 1
+    part = call.size(1) if call.fact(1).shape == () else None
+    return part if isinstance(part, int) and part > 0 else None
 
 
 def _parts(call: Call, shape: Shape) -> Shape | None:
@@ -128,7 +146,7 @@ def concat_from_sequence(call: Call) -> Outputs:
                 shapes[index] = (*shape[:position], 1, *shape[position:])
     joined = concatenated(shapes, axis)
     if not items:
-        return with_extent(joined, axis, None)
+        return with_extent(joined, axis, times(joined[axis], call.fact(0).length))
     if any(item.size == 0 for item in items):
         return joined
     return moved(joined, items, lambda *arrays: (numpy.stack if stacked else numpy.concatenate)(arrays, axis))

@@ -196,3 +196,19 @@ def test_weight_bytes_are_unknown_rather_than_short(save):
     model = onnx.load(save("g () => (float w) <float[2] w = {1, 2}> {}"))
     model.graph.initializer.add(name="novel", data_type=200, dims=[5], int32_data=[1] * 5)
     assert analyze(save(model)).totals.weight_bytes is None
+
+
+def test_a_branch_that_free_dims_pick_is_counted_only_where_it_runs(save):
+    constant = "n = Size (x) k = Constant <value_int = 12> () c = Greater (n, k)"
+    totals = analyze(save(BRANCHES.format(rows="N", other=2, input="", constant=constant))).totals
+    for rows in range(1, 9):
+        assert evaluate(totals.macs_formula, N=rows) == (rows * 4 * 3 if rows * 4 > 12 else 2 * 4 * 9)
+
+
+def test_a_loop_over_a_growing_cache_has_a_closed_sum(save):
+    body = "t = Transpose (h) scores = MatMul (h, t) out = Concat <axis = 0> (h, x)"
+    path = save(LOOP.format(input=", float[N] z", constant="n = Size (z)", body=body))
+    formula = analyze(path).totals.macs_formula
+    for trips in (1, 2, 7, 3000):
+        expected = sum(4 * (2 * trip) ** 2 for trip in range(1, trips + 1))
+        assert evaluate(formula, N=trips) == analyze(path, dims={"N": trips}).totals.macs == expected
