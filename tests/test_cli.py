@@ -2,10 +2,12 @@
 
 import json
 import os
+import pty
 import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -114,3 +116,38 @@ def test_shell_completion(tmp_path, line, completion):
     request = {"_ARGCOMPLETE": "1", "COMP_LINE": line, "COMP_POINT": str(len(line))}
     process(env=request | {"_ARGCOMPLETE_STDOUT_FILENAME": str(output)})
     assert output.read_text() == completion
+
+
+def on_a_terminal(*arguments, env=()):
+    ours, theirs = pty.openpty()
+    environment = {key: value for key, value in os.environ.items() if key != "NO_COLOR"} | {
+        "TERM": "xterm",
+        **dict(env),
+    }
+    shown = b""
+    with subprocess.Popen([*COMMAND, *arguments], stdout=theirs, stderr=theirs, env=environment):
+        os.close(theirs)
+        with suppress(OSError), open(ours, "rb", 0) as screen:  # Linux ends a terminal's output with an error.
+            while piece := screen.read(4096):
+                shown += piece
+    return shown.decode()
+
+
+def test_progress_and_colour_only_on_a_terminal():
+    assert "━" in on_a_terminal("check", "--weights", PLAIN)
+    assert process("check", "--weights", PLAIN).stderr == b""
+    assert "\x1b[" in on_a_terminal("analyze", PLAIN)
+    plain = on_a_terminal("analyze", PLAIN, env={"NO_COLOR": "1"})
+    assert "█" in plain
+    assert "\x1b" not in plain
+
+
+@pytest.mark.parametrize("command", ["describe", "dump", "inspect", "analyze --all --modules --top 3", "check"])
+def test_names_cannot_drive_the_terminal(save, command):
+    name = "/a\x1b]0;title\x07/b"
+    x, y = (helper.make_tensor_value_info(name + end, 1, [name, 2]) for end in "xy")
+    nodes = [helper.make_node(name, [x.name, x.name], [y.name], name, domain=name, **{name: name})] * 2
+    model = helper.make_model(helper.make_graph(nodes, name, [x], [y]), producer_name=name)
+    shown = on_a_terminal(*command.split(), save(model))
+    assert "\\x1b]0;title" in shown
+    assert "\x1b]" not in shown
