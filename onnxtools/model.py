@@ -322,3 +322,10 @@ def opset_versions(imports: tuple[tuple[str | None, int], ...]) -> dict[str, int
         domain = canonical_domain(stored)
         versions[domain] = max(version, versions.get(domain, version))
     return versions
+
+
+def node_label(node: Node) -> str:
+    """A node as messages name it: by its name, or by its first output if it has none."""
+    if node.name or not node.outputs:
+        return f"{node.operator} node {node.name!r}"
+    return f"{node.operator} node with output {node.outputs[0]!r}"

@@ -9,8 +9,8 @@ from onnxtools.edit.batch_axes import BatchAxes
 from onnxtools.edit.batch_layout import PROBE, batch_axes, old_shape
 from onnxtools.edit.batch_repairs import Fix, Operand, RepairFinder
 from onnxtools.edit.equal_rows import EqualRows
-from onnxtools.model import Model, Node
-from onnxtools.shapes.facts import Fact, node_label, product
+from onnxtools.model import Model, Node, node_label
+from onnxtools.shapes.facts import Fact, product
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import Conflict, GraphShapes, ModelShapes, NodeShapes
 

@@ -8,7 +8,7 @@ from itertools import chain
 
 from onnxtools import bundled
 from onnxtools.formats import external
-from onnxtools.model import Graph, Model, Node
+from onnxtools.model import Graph, Model, node_label
 
 _MOST_FILES = 3
 _OPSET_COLUMNS = {"": "opset_version_ai_onnx", "ai.onnx.ml": "opset_version_ai_onnx_ml"}
@@ -78,12 +78,12 @@ def _graph_faults(graph: Graph, opsets: Mapping[str, int], outer: tuple[set[str]
             yield f"tensor {tensor.name!r} holds too few bytes for its shape"
     for node in graph.nodes:
         if node.domain not in opsets:
-            yield f"{_label(node)} is of a domain that the model does not import"
+            yield f"{node_label(node)} is of a domain that the model does not import"
         if not known.issuperset(node.inputs):
             for name in node.inputs:
                 if not any(name in scope for scope in (known, *outer)):
                     later = any(name in other.outputs for other in graph.nodes)
-                    yield f"{_label(node)} reads {name!r}, which {'a later node' if later else 'nothing'} produces"
+                    yield f"{node_label(node)} reads {name!r}, which {'a later node' if later else 'nothing'} produces"
         if node.attributes and not graph._flat:
             for subgraph in node.iter_subgraphs():
                 yield from _graph_faults(subgraph, opsets, (known, *outer))
@@ -94,7 +94,3 @@ def _graph_faults(graph: Graph, opsets: Mapping[str, int], outer: tuple[set[str]
     for value in graph.outputs:
         if not any(value.name in scope for scope in (known, *outer)):
             yield f"nothing produces the output {value.name!r}"
-
-
-def _label(node: Node) -> str:
-    return f"{node.operator} node {node.name!r}" if node.name else f"a {node.operator} node"

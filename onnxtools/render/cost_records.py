@@ -110,4 +110,4 @@ def _csv_cells(cost: NodeCost) -> Iterator[int | str | None]:
             # A spreadsheet would run such a cell as a formula.
             yield f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r") else value
         else:
-            yield value if value is None or isinstance(value, int) else dumps(value)
+            yield value if value is None or isinstance(value, int) else dumps(value, ensure_ascii=False)

@@ -13,12 +13,12 @@ def document(body: Mapping[str, Any], warnings: Iterable[str]) -> str:
     return dumps({**body, "schema_version": SCHEMA_VERSION, "warnings": list(warnings)})
 
 
-def dumps(value: Any) -> str:
-    """Strict JSON in ASCII. NaN and the infinities become the strings "NaN", "Infinity" and "-Infinity"."""
+def dumps(value: Any, *, ensure_ascii: bool = True) -> str:
+    """Strict JSON. NaN and the infinities become the strings "NaN", "Infinity" and "-Infinity"."""
     try:
-        return json.dumps(value, allow_nan=False)
+        return json.dumps(value, allow_nan=False, ensure_ascii=ensure_ascii)
     except ValueError:
-        return json.dumps(_finite(value), allow_nan=False)
+        return json.dumps(_finite(value), allow_nan=False, ensure_ascii=ensure_ascii)
 
 
 def _finite(value: Any) -> Any:

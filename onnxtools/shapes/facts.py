@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from onnxtools.dtypes import DType
-from onnxtools.model import Node, ValueType
+from onnxtools.model import Node, ValueType, node_label
 from onnxtools.shapes.formulas import Formula, Size
 from onnxtools.shapes.limits import SHAPE_TERMS
 
@@ -159,13 +159,6 @@ def total(extents: Iterable[Extent]) -> Extent:
             return None
         result = result + extent
     return result
-
-
-def node_label(node: Node) -> str:
-    """A node as messages name it: by its name, or by its first output if it has none."""
-    if node.name or not node.outputs:
-        return f"{node.operator} node {node.name!r}"
-    return f"{node.operator} node with output {node.outputs[0]!r}"
 
 
 def shape_text(shape: Shape | None) -> str:

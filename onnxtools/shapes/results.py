@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from onnxtools.errors import OnnxToolsError
-from onnxtools.model import Graph, Model, Node
-from onnxtools.shapes.facts import Cause, Extent, Fact, node_label
+from onnxtools.model import Graph, Model, Node, node_label
+from onnxtools.shapes.facts import Cause, Extent, Fact
 
 
 class ShapeError(OnnxToolsError):

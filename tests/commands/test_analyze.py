@@ -163,3 +163,9 @@ def test_the_tables_need_no_heavy_library(save):
     script = "import sys; from onnxtools.cli import main; main(sys.argv[1:]); print(*sys.modules, file=sys.stderr)"
     done = subprocess.run([sys.executable, "-c", script, "analyze", save(NETWORK)], capture_output=True, text=True)
     assert TITLES[0] in done.stdout and not {"onnx", "sympy", "rich", "jinja2"} & set(done.stderr.split())
+
+
+def test_csv_keeps_names_readable_in_lists(run, save, tmp_path):
+    path = save('g (float[1] "größe") => (float[1] y) { y = Relu("größe") }')
+    run("analyze", path, "--node_csv", "--output-dir", tmp_path)
+    assert "größe" in (tmp_path / "model.nodes.csv").read_text("utf-8")

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 
 from onnxtools.analysis.checking.findings import Fault, fault
-from onnxtools.model import Function, Graph, Model, Node
-from onnxtools.shapes.facts import node_label
+from onnxtools.model import Function, Graph, Model, Node, node_label
 
 EXPORT_AGAIN = "Export the model again, or mend the edit that did this."
 _BEFORE_ALL_NODES = -1
