@@ -23,10 +23,6 @@ _SIGNATURES = (
     (rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19", _PYTORCH),
     (rb"\x80[\x02-\x05]", "a Python pickle, such as a PyTorch checkpoint or a scikit-learn model. Export it to ONNX."),
     (rb"\x93NUMPY", "a NumPy array, not a model."),
-    (
-        rb"(\x08[\x80-\xff]*[\0-\x7f]|\x0a[\x01-\x20].{1,32}?)*\x10[\x01-\x3f]([\x22\x2a\x32\x3a\x42\x4a\x52\x5a\x6a]|\Z)",
-        "a lone TensorProto, such as a test input, not a model. Read it with `onnx.load_tensor`.",
-    ),
 )
 _SAFETENSORS = "a safetensors file: weights without a graph. Export the model to ONNX, for example with Optimum."
 
@@ -38,8 +34,10 @@ def identify(head: bytes, source: Source) -> str | None:
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _identify_zip(head, source)
     for signature, description in _SIGNATURES:
-        if re.match(signature, head[:512] if b"ustar" in signature else head[:64], re.DOTALL):
+        if re.match(signature, head, re.DOTALL):
             return description
+    if _is_tensor_proto(head):
+        return "a lone TensorProto, such as a test input, not a model. Read it with `onnx.load_tensor`."
     start = decode_text(head, "replace").lstrip().lower()
     if start.startswith("<") and re.search(r"<(!doctype html|html|head|body|script|meta)\b", start):
         return "an HTML page, not a model. Download the raw file, not the page that shows it; you may need to log in."
@@ -48,6 +46,12 @@ def identify(head: bytes, source: Source) -> str | None:
     if not any(head):
         return "filled with zeros, like a download that never began. Download it again."
     return None
+
+
+def _is_tensor_proto(head: bytes) -> bool:
+    """It starts with `dims`, plain or packed, then `data_type` as field 2, where a model has a string."""
+    dims = head[1] + 2 if head[0] == 0x0A and len(head) > 1 else 0
+    return bool(re.match(rb'(\x08[\x80-\xff]*+[\0-\x7f])*+\x10[\x01-\x3f](["*2:BJRZj]|\Z)', head[dims:]))
 
 
 def _identify_zip(head: bytes, source: Source) -> str:

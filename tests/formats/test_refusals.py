@@ -49,6 +49,8 @@ NOT_MODELS = [
     ("TensorProto", numpy_helper.from_array(np.ones((2, 300), "f"), "x").SerializeToString()),
     ("TensorProto", helper.make_tensor("x", TensorProto.INT64, [2], [1, 2]).SerializeToString()),
     ("TensorProto", numpy_helper.from_array(np.float32(1)).SerializeToString()),
+    ("TensorProto", b"\x0a\x02\x01\x01\x10\x02\x4a\x01\x07"),  # With packed dims, as proto3 writers have them.
+    ("not an ONNX or ORT model", b"\x0a" * 200 + b"\xff" * 9),  # A pattern that backtracks takes years on this.
     ("zeros", bytes(5000)),
     ("text that starts 'Entry not found'", b"Entry not found"),
     ("text that starts", b'{"architectures": ["BertModel"]}'),
