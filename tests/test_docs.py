@@ -23,6 +23,7 @@ def commands(page):
 
 SCRIPTS = {page.name: commands(page) for page in PAGES if commands(page)}
 SCRIPTS |= {f"{name} --help": cli._command(name).EXAMPLES for name in cli.COMMANDS}
+PROGRAMS = {page.name: code for page in PAGES if "import onnxtools" in (code := "".join(blocks(page, "python")))}
 
 
 @pytest.fixture
@@ -45,13 +46,10 @@ def test_documented_commands_run(run, examples, name):
         assert outcome.status in (0, 1), f"{line}: {outcome.err}"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_documented_python_runs(examples, page):
-    names = {}
-    for block in blocks(page, "python"):
-        if "import onnxtools" in block or names:
-            exec(block, names)
-    assert names.get("onnxtools", onnxtools) is onnxtools
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_documented_python_runs(examples, capsys, name):
+    exec(PROGRAMS[name], {})
+    assert capsys.readouterr().out.strip()
 
 
 @pytest.mark.parametrize("name", cli.COMMANDS)
