@@ -31,7 +31,7 @@ class Summary:
 def describe(model: ModelSource) -> Summary:
     """Count a model's nodes, operators, parameters and weight bytes, without reading a weight."""
     model = as_model(model)
-    operators = Counter(node.operator for node in model.graph.iter_nodes())
+    operators = count_operators(model)
     parameters = 0
     by_type: dict[str, int | None] = {}
     for weight in iter_weights(model):
@@ -51,6 +51,10 @@ def describe(model: ModelSource) -> Summary:
         weight_bytes_by_type=dict(sorted(by_type.items(), key=lambda entry: -(entry[1] or 0))),
         warnings=(*model.warnings, *releases.warnings),
     )
+
+
+def count_operators(model: Model) -> Counter[str]:
+    return Counter(node.operator for node in model.graph.iter_nodes())
 
 
 def named_opsets(model: Model) -> dict[str, int]:

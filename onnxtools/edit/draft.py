@@ -7,7 +7,7 @@ from typing import Self
 import onnx
 
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.skeleton import Skeleton
+from onnxtools.formats.skeleton import Skeleton, subgraph_protos
 from onnxtools.model import Graph, Model
 
 
@@ -43,7 +43,7 @@ def iter_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
-            for inner in _graphs_of(attribute):
+            for inner in subgraph_protos(attribute):
                 yield from iter_graphs(inner)
 
 
@@ -54,9 +54,5 @@ def pair_graphs(proto: onnx.GraphProto, graph: Graph) -> Iterator[tuple[onnx.Gra
         if any(attribute.graphs for attribute in node.attributes.values()):
             for name, attribute in {each.name: each for each in node_proto.attribute}.items():
                 records = node.attributes[name].graphs if name in node.attributes else ()
-                for pair in zip(_graphs_of(attribute), records, strict=False):
+                for pair in zip(subgraph_protos(attribute), records, strict=False):
                     yield from pair_graphs(*pair)
-
-
-def _graphs_of(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:
-    return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)

@@ -1,12 +1,11 @@
 """Simplifying with onnxsim, and putting back what it changes without need."""
 
-from collections import Counter
 from pathlib import Path
 
 import onnx
 
 from onnxtools import extras
-from onnxtools.analysis.summary import total_file_bytes
+from onnxtools.analysis.summary import count_operators, total_file_bytes
 from onnxtools.edit.draft import Draft, iter_graphs, pair_graphs
 from onnxtools.edit.results import Progress, Simplification
 from onnxtools.edit.stored_shapes import type_bare_outputs
@@ -127,6 +126,6 @@ def lost_defaults(before: Model, after: Model) -> list[str]:
 
 
 def measure(before: Model, after: Model) -> Simplification:
-    old, new = (Counter(node.operator for node in model.graph.iter_nodes()) for model in (before, after))
+    old, new = (count_operators(model) for model in (before, after))
     operators = {name: (old[name], new[name]) for name in sorted(old | new)}
     return Simplification(operators, (old.total(), new.total()), (total_file_bytes(before), total_file_bytes(after)))

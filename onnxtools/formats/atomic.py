@@ -1,7 +1,6 @@
 """Writing files so that a failure leaves nothing half-written and no input changed."""
 
 import os
-import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,6 +27,11 @@ def _same_file(one: Path, other: Path) -> bool:
         return os.path.realpath(one) == os.path.realpath(other)
 
 
+def is_stream(target: Path) -> bool:
+    """Whether something that is no regular file, such as a device or a pipe, has this name."""
+    return target.exists() and not target.is_file()
+
+
 @contextmanager
 def replacing(target: Path, *, inputs: Iterable[Model] = ()) -> Iterator[BinaryIO]:
     """Give a temporary file that takes the name `target` if the block ends well, and is removed if it doesn't.
@@ -37,7 +41,7 @@ def replacing(target: Path, *, inputs: Iterable[Model] = ()) -> Iterator[BinaryI
     refuse_overwrite(target, inputs)
     temporary = target.parent / f".{target.name[:40]}.{os.urandom(4).hex()}.tmp"
     try:
-        if target.exists() and not stat.S_ISREG(target.stat().st_mode):
+        if is_stream(target):
             with open(target, "wb") as file:
                 yield file
             return

@@ -52,7 +52,7 @@ def write_model(
     """
     result = onnx.ModelProto()
     result.CopyFrom(proto)
-    stored = [(each, skeleton.tensor(each)) for each in iter_tensor_protos(result) if _is_elsewhere(each)]
+    stored = [(each, skeleton.tensor(each)) for each in iter_tensor_protos(result) if skeleton.is_elsewhere(each)]
     if external and not stored:
         stored = _largest_weight(result.graph, skeleton)
     total = sum(_size(tensor) for _, tensor in stored)
@@ -84,10 +84,6 @@ def binary_file(model: Model) -> Iterator[Path]:
         path = Path(folder, "model.onnx")
         write_model(skeleton.proto(), skeleton, path, external=bool(model.external_files))
         yield path
-
-
-def _is_elsewhere(proto: onnx.TensorProto) -> bool:
-    return proto.data_location == onnx.TensorProto.EXTERNAL or Skeleton.is_cut(proto)
 
 
 def _size(tensor: Tensor) -> int:

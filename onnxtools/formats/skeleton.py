@@ -33,12 +33,21 @@ class Skeleton:
     def is_cut(proto: onnx.TensorProto) -> bool:
         return any(entry.key == wire.CUT for entry in proto.external_data)
 
+    @classmethod
+    def is_elsewhere(cls, proto: onnx.TensorProto) -> bool:
+        """Whether its bytes are cut or external."""
+        return proto.data_location == onnx.TensorProto.EXTERNAL or cls.is_cut(proto)
+
     def tensor(self, proto: onnx.TensorProto) -> Tensor:
         """Any tensor of the skeleton, or a copy of one: cut, external or inline."""
         try:
             return self._origin.tensors.dense(proto)
         except limits.UnreadableError as error:
             raise LoadError(f"{self._path}: {error}") from error
+
+
+def subgraph_protos(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:
+    return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)
 
 
 def iter_tensor_protos(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

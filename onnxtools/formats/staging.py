@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.atomic import refuse_overwrite, replacing
+from onnxtools.formats.atomic import is_stream, refuse_overwrite, replacing
 from onnxtools.formats.saving import data_path
 from onnxtools.model import Model
 
@@ -31,7 +31,7 @@ class Stage:
         if data_path(self.path).exists():
             self._publish_pair()
             return data_path(self.target)
-        if _is_stream(self.target):
+        if is_stream(self.target):
             with open(self.path, "rb") as staged, replacing(self.target) as stream:
                 shutil.copyfileobj(staged, stream)
         else:
@@ -40,7 +40,7 @@ class Stage:
 
     def _publish_pair(self) -> None:
         data, previous = data_path(self.target), self.folder / "previous.data"
-        if _is_stream(self.target):
+        if is_stream(self.target):
             raise OnnxToolsError(f"{self.target} is not a file, so no weight file can go beside it. Name a file.")
         _check_target(data, self.inputs)
         try:
@@ -66,7 +66,7 @@ def staging(target: Path, *, inputs: Iterable[Model]) -> Iterator[Stage]:
         if any(model.external_files for model in models):
             _check_target(data_path(target), models)
         with ExitStack() as cleanup:
-            parent = None if _is_stream(target) else target.absolute().parent
+            parent = None if is_stream(target) else target.absolute().parent
             for folder in reversed((parent, *parent.parents) if parent else ()):
                 if not folder.exists():
                     folder.mkdir(exist_ok=True)
@@ -85,10 +85,6 @@ def _check_target(target: Path, inputs: Iterable[Model]) -> None:
     refuse_overwrite(target, inputs)
     if target.is_dir():
         raise OnnxToolsError(f"can't write {target}: it is a folder. Name a file.")
-
-
-def _is_stream(target: Path) -> bool:
-    return target.exists() and not target.is_file()
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 
 from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost, ValueCost
 from onnxtools.analysis.summary import named_opsets
+from onnxtools.model import Value
 from onnxtools.render.json_output import dumps
-from onnxtools.render.text import type_name
-from onnxtools.render.values import attribute_json
+from onnxtools.render.records_json import attributes_json, value_json
 
 _CSV_COLUMNS = (
     *("name", "type", "inputs", "output", "params", "macs", "attrs"),
@@ -53,8 +53,7 @@ def analysis_json(analysis: Analysis) -> dict[str, Any]:
 
 
 def _value(value: ValueCost) -> dict[str, Any]:
-    shape = value.type and value.type.shape
-    return {"name": value.name, "type": type_name(value.type), "shape": shape, "bytes": value.nbytes}
+    return {**value_json(Value(value.name, value.type)), "bytes": value.nbytes}
 
 
 def _cost(cost: Cost) -> dict[str, Any]:
@@ -79,7 +78,7 @@ def node_json(cost: NodeCost) -> dict[str, Any]:
         "output": node.outputs,
         "params": cost.parameters,
         "macs": cost.macs,
-        "attrs": {name: attribute_json(attribute) for name, attribute in node.attributes.items()},
+        "attrs": attributes_json(node),
         "input_shapes": cost.input_shapes,
         "output_shapes": cost.output_shapes,
         "output_bytes": cost.output_bytes,

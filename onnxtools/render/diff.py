@@ -19,7 +19,7 @@ from onnxtools.model import Attribute, Tensor, Value
 from onnxtools.render.costs import macs_text
 from onnxtools.render.edits import verification_lines
 from onnxtools.render.tables import table_lines
-from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten, type_text
+from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten, shorten_start, type_text
 from onnxtools.render.values import attribute_text, tensor_text
 
 _Item = TypeVar("_Item")
@@ -84,8 +84,7 @@ class _Report:
         return escape(text if self._verbose else shorten(text, width))
 
     def _name(self, name: str) -> str:
-        """The end of a long name tells the most."""
-        return escape(name if self._verbose or len(name) <= _NAME_WIDTH else "..." + name[3 - _NAME_WIDTH :])
+        return escape(name if self._verbose else shorten_start(name, _NAME_WIDTH))
 
     def _totals(self) -> list[tuple[str, ...]]:
         result = self._result

@@ -3,9 +3,9 @@
 from typing import Any
 
 from onnxtools.analysis.comparing.results import Change, ModelDiff, NodeRef, Setting, WeightChange, WeightRef
-from onnxtools.model import Attribute, Tensor, Value
+from onnxtools.model import Attribute, Tensor
 from onnxtools.render.edits import verification_json
-from onnxtools.render.text import type_name
+from onnxtools.render.records_json import value_json
 from onnxtools.render.values import attribute_json
 
 _TOTALS = "parameters", "weight_bytes", "macs", "macs_counted", "macs_formula"
@@ -18,8 +18,8 @@ def diff_json(result: ModelDiff) -> dict[str, Any]:
         "equivalent": result.equivalent,
         "paths": result.paths,
         "properties": list(map(_change, result.properties)),
-        "inputs": [{"a": _value(a), "b": _value(b)} for a, b in result.inputs],
-        "outputs": [{"a": _value(a), "b": _value(b)} for a, b in result.outputs],
+        "inputs": [{"a": a and value_json(a), "b": b and value_json(b)} for a, b in result.inputs],
+        "outputs": [{"a": a and value_json(a), "b": b and value_json(b)} for a, b in result.outputs],
         "totals": {
             "nodes": result.node_counts,
             "file_bytes": result.file_bytes,
@@ -55,12 +55,6 @@ def _setting(setting: Setting) -> Any:
     if isinstance(setting, Tensor):
         return attribute_json(Attribute(setting.name, "sparse_tensor" if setting.sparse else "tensor", setting))
     return attribute_json(setting) if isinstance(setting, Attribute) else setting
-
-
-def _value(value: Value | None) -> dict[str, Any] | None:
-    if value is None:
-        return None
-    return {"name": value.name, "type": type_name(value.type), "shape": value.type and value.type.shape}
 
 
 def _node(node: NodeRef) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from itertools import accumulate
 from onnxtools.analysis.inspecting.pictures import Box, Picture
 from onnxtools.model import Tensor, Value
 from onnxtools.render.costs import compact, dims_text, module_name, node_name, share_text
-from onnxtools.render.text import escape, plural, shape_text, shorten, type_name, type_text
+from onnxtools.render.text import escape, plural, shape_text, shorten, shorten_start, type_name, type_text
 from onnxtools.render.values import tensor_text
 
 _WIDTH, _LISTED, _SHOWN_ELEMENTS = 44, 3, 4
@@ -19,9 +19,7 @@ _HEAT = ((0.25, "#ffc078"), (0.05, "#ffe0b2"), (1e-12, "#fff4e6"), (0.0, "#f1f3f
 
 
 def _tail(name: str) -> str:
-    """Names of a module's values differ at their ends."""
-    text = escape(name)
-    return text if len(text) <= _WIDTH else "..." + text[3 - _WIDTH :]
+    return shorten_start(escape(name), _WIDTH)
 
 
 def _lines(box: Box) -> list[str]:

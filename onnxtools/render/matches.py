@@ -10,12 +10,13 @@ from onnxtools.analysis.inspecting.inspection import Inspection, NodeMatch, Valu
 from onnxtools.analysis.inspecting.typed_graphs import TypedGraph
 from onnxtools.analysis.statistics import Statistics
 from onnxtools.errors import OnnxToolsError
-from onnxtools.model import Graph, Node, Tensor, ValueType
+from onnxtools.model import Graph, Node, Tensor, Value, ValueType
 from onnxtools.render.costs import share_text
 from onnxtools.render.listing import Types, node_text, value_text
 from onnxtools.render.npy import standard_dtype
-from onnxtools.render.text import byte_size, escape, plural, type_name
-from onnxtools.render.values import attribute_json, tensor_text
+from onnxtools.render.records_json import attributes_json, value_json
+from onnxtools.render.text import byte_size, escape, plural
+from onnxtools.render.values import tensor_text
 
 _LISTED_NODES, _ELEMENTS_IN_A_LINE = 20, 4096
 # The document is built in memory, at about 100 bytes for each element.
@@ -119,7 +120,7 @@ def _node_match_json(match: NodeMatch) -> dict[str, Any]:
         "kind": "node",
         "scope": match.scope,
         **_node_json(match.node, {value.name: value.type for value in match.outputs}),
-        "inputs": [_typed(value.name, value.type) for value in match.inputs],
+        "inputs": list(map(value_json, match.inputs)),
         "producers": list(map(_reference, match.producers)),
         "consumers": list(map(_reference, match.consumers)),
     }
@@ -158,7 +159,7 @@ def _reference(node: Node) -> dict[str, Any]:
 
 
 def _typed(name: str, value_type: ValueType | None) -> dict[str, Any]:
-    return {"name": name, "type": type_name(value_type), "shape": value_type and value_type.shape}
+    return value_json(Value(name, value_type))
 
 
 def _node_json(node: Node, types: Types) -> dict[str, Any]:
@@ -168,7 +169,7 @@ def _node_json(node: Node, types: Types) -> dict[str, Any]:
         "domain": node.domain,
         "inputs": node.inputs,
         "outputs": [_typed(name, types.get(name)) for name in node.outputs],
-        "attrs": {name: attribute_json(attribute) for name, attribute in node.attributes.items()},
+        "attrs": attributes_json(node),
     }
 
 

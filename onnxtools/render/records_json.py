@@ -13,6 +13,10 @@ def value_json(value: Value) -> dict[str, Any]:
     return {"name": value.name, "type": type_name(value.type), "shape": None if shape is None else list(shape)}
 
 
+def attributes_json(node: Node) -> dict[str, Any]:
+    return {name: attribute_json(attribute) for name, attribute in node.attributes.items()}
+
+
 def tensor_json(tensor: Tensor) -> dict[str, Any]:
     return {
         "name": tensor.name,
@@ -31,7 +35,7 @@ def node_json(node: Node) -> dict[str, Any]:
         "domain": node.domain,
         "inputs": node.inputs,
         "outputs": node.outputs,
-        "attrs": {name: attribute_json(attribute) for name, attribute in node.attributes.items()},
+        "attrs": attributes_json(node),
         "subgraphs": [
             {"attribute": name, **graph_json(graph)}
             for name, attribute in node.attributes.items()

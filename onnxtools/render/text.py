@@ -28,6 +28,11 @@ def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def shorten_start(name: str, width: int) -> str:
+    """The names of a model's nodes and values differ at their ends."""
+    return name if len(name) <= width else "..." + name[3 - width :]
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

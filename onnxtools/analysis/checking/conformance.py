@@ -17,7 +17,7 @@ from onnxtools.analysis.checking.findings import Fault, fault
 from onnxtools.analysis.checking.storage import damage
 from onnxtools.analysis.checking.structure import EXPORT_AGAIN, called_functions, place
 from onnxtools.formats.encoding import text
-from onnxtools.formats.skeleton import Skeleton, iter_tensor_protos
+from onnxtools.formats.skeleton import Skeleton, iter_tensor_protos, subgraph_protos
 from onnxtools.model import Graph, Model
 from onnxtools.versions import kernels
 
@@ -54,8 +54,7 @@ def _empty_absent_tensors(proto: onnx.ModelProto, skeleton: Skeleton, damaged: b
     """Make tensors of no elements out of those whose bytes are elsewhere. Their sizes are checked from the records."""
 
     def absent(tensor: onnx.TensorProto) -> bool:
-        elsewhere = tensor.data_location == onnx.TensorProto.EXTERNAL or skeleton.is_cut(tensor)
-        return elsewhere or (damaged and damage(skeleton.tensor(tensor)) is not None)
+        return skeleton.is_elsewhere(tensor) or (damaged and damage(skeleton.tensor(tensor)) is not None)
 
     def empty(tensor: onnx.TensorProto) -> None:
         for field, _ in tensor.ListFields():
@@ -77,14 +76,10 @@ def _iter_sparse(proto: onnx.ModelProto) -> Iterator[onnx.SparseTensorProto]:
         yield from getattr(holder, "sparse_initializer", ())
         for node in holder.node:
             for attribute in node.attribute:
-                holders += _subgraphs(attribute)
+                holders += subgraph_protos(attribute)
                 yield from attribute.sparse_tensors
                 if attribute.HasField("sparse_tensor"):
                     yield attribute.sparse_tensor
-
-
-def _subgraphs(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:
-    return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)
 
 
 def _nodes(model: Model, proto: onnx.ModelProto) -> Iterator[Fault]:
@@ -113,7 +108,7 @@ class _NodeChecker:
                 alone = _without_subgraphs(stored)
                 by_name = {text(attribute.name): attribute for attribute in stored.attribute}
                 for name, attribute in node.attributes.items():
-                    for pair in zip(attribute.graphs, _subgraphs(by_name[name]), strict=False):
+                    for pair in zip(attribute.graphs, subgraph_protos(by_name[name]), strict=False):
                         yield from self.faults(*pair)
             # Large graphs repeat a few kinds of node, and a call to the checker is slow.
             attributes = tuple(each.SerializeToString() for each in alone.attribute) if node.attributes else ()
@@ -151,7 +146,7 @@ def _without_subgraphs(node: onnx.NodeProto) -> onnx.NodeProto:
     alone = onnx.NodeProto()
     alone.CopyFrom(node)
     for attribute in alone.attribute:
-        for graph in _subgraphs(attribute):
+        for graph in subgraph_protos(attribute):
             graph.CopyFrom(_STUB_GRAPH)
     return alone
 

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from onnxtools.analysis.checking.findings import Fault, fault
 from onnxtools.analysis.checking.masks import Readers
 from onnxtools.analysis.checking.storage import DAMAGED_FIX, iter_named
-from onnxtools.dtypes import BY_NAME
+from onnxtools.analysis.weights import constant_tensor
 from onnxtools.edit.results import Progress
 from onnxtools.errors import WeightsError
-from onnxtools.formats.payloads import InMemory
-from onnxtools.model import Graph, Model, Node, Tensor
+from onnxtools.model import Graph, Model, Tensor
 
 # Small enough to stay in the processor's cache between the passes over it.
 _CHUNK = 1 << 17
@@ -72,15 +71,9 @@ def _iter_floats(root: Graph) -> Iterator[tuple[str, Tensor]]:
             if tensor.dtype.kind in ("float", "complex") and tensor.dtype.bits not in (4, 6):
                 yield name, tensor
         for node in graph.nodes:
-            if node.op_type == "Constant":
-                yield from (("".join(node.outputs[:1]), tensor) for tensor in _listed_floats(node))
-
-
-def _listed_floats(constant: Node) -> Iterator[Tensor]:
-    for attribute in constant.attributes.values():
-        if attribute.kind in ("float", "floats") and attribute.value is not None:
-            array = np.array(attribute.value, "<f4")
-            yield Tensor("", BY_NAME["float32"], array.shape, InMemory((array.tobytes(),)))
+            listed = any(each.kind in ("float", "floats") for each in node.attributes.values())
+            if listed and (constant := constant_tensor(node)) and constant.dtype.kind == "float":
+                yield "".join(node.outputs[:1]), constant
 
 
 def _iter_stored(tensor: Tensor) -> Iterator[NDArray[Any]]:

@@ -13,7 +13,7 @@ from onnxtools.analysis.comparing.results import Change, ModelDiff, NodeComparis
 from onnxtools.analysis.comparing.totals import both_totals
 from onnxtools.analysis.comparing.weights import WeightComparer
 from onnxtools.analysis.comparing.wiring import Wiring
-from onnxtools.analysis.summary import total_file_bytes
+from onnxtools.analysis.summary import count_operators, total_file_bytes
 from onnxtools.edit.results import Progress, Verification, no_progress
 from onnxtools.errors import OnnxToolsError, WeightsError
 from onnxtools.formats.loader import ModelSource, as_model
@@ -68,7 +68,7 @@ def diff(
         and (weights or totals[0].weight_bytes == totals[1].weight_bytes)
         and not (verification and verification.status == "mismatch")
     )
-    left, right = (Counter(node.operator for node in model.graph.iter_nodes()) for model in models)
+    left, right = (count_operators(model) for model in models)
     return ModelDiff(
         paths=(models[0].path, models[1].path),
         identical=equivalent and not (labels or renamed or ports),

@@ -9,24 +9,16 @@ from onnxtools.analysis.comparing.wiring import Wiring
 from onnxtools.model import Function, Model, Value
 
 _LABELS = "format", "ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string"
-_ORT_NO_VERSION = 2**63 - 1
 
 
 def label_changes(a: Model, b: Model) -> Iterator[Change]:
     """Those that leave what a model computes as it is."""
-    yield from _differing("", *map(_labels, (a, b)))
+    yield from _differing("", *({name: getattr(model, name) for name in _LABELS} for model in (a, b)))
     if a.format == b.format == "ort" and a.ort_format_version != b.ort_format_version:
         yield Change("ORT format version", a.ort_format_version, b.ort_format_version)
     if a.format == b.format and a.graph.name != b.graph.name:  # An ORT file has no graph name.
         yield Change("graph name", a.graph.name, b.graph.name)
     yield from _differing("metadata ", a.metadata, b.metadata)
-
-
-def _labels(model: Model) -> dict[str, str | int]:
-    labels = {name: getattr(model, name) for name in _LABELS}
-    if model.format == "ort" and model.model_version == _ORT_NO_VERSION:
-        labels["model_version"] = 0
-    return labels
 
 
 def interface_changes(a: Wiring, b: Wiring, contents: Contents) -> Iterator[Change]:
