@@ -103,9 +103,10 @@ def test_a_signal_ends_quietly_and_leaves_nothing(tmp_path, sent, status):
     assert not list(tmp_path.iterdir())
 
 
-def test_debug_shows_the_traceback(tmp_path):
+@pytest.mark.parametrize("command", ["describe", "dump", "check"])
+def test_debug_shows_the_traceback(tmp_path, command):
     with pytest.raises(onnxtools.LoadError):
-        main(["dump", "--debug", str(tmp_path / "absent")])
+        main([command, "--debug", str(tmp_path / "absent")])
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,8 @@ def run(args: argparse.Namespace) -> int:
             with progress() as update:
                 result = check(path, runtime=args.runtime, weights=args.weights, ignore=ignore, progress=update)
         except LoadError as error:
+            if args.debug:
+                raise
             report_error(error)
             status = 2
             continue
