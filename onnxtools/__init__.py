@@ -19,7 +19,7 @@ _MODULES = {
     "analysis.summary": ("Summary", "describe"),
     "dtypes": ("DType",),
     "edit.editing": ("edit_model",),
-    "edit.example": ("CreatedModel", "create"),
+    "example.creation": ("CreatedModel", "create"),
     "edit.results": ("EditResult",),
     "errors": ("LoadError", "OnnxToolsError", "WeightsError"),
     "formats.loader": ("load",),
@@ -70,9 +70,9 @@ if TYPE_CHECKING:
     from onnxtools.analysis.summary import Summary, describe
     from onnxtools.dtypes import DType
     from onnxtools.edit.editing import edit_model
-    from onnxtools.edit.example import CreatedModel, create
     from onnxtools.edit.results import EditResult
     from onnxtools.errors import LoadError, OnnxToolsError, WeightsError
+    from onnxtools.example.creation import CreatedModel, create
     from onnxtools.formats.loader import load
     from onnxtools.model import Attribute, Function, Graph, Model, Node, Tensor, Value, ValueType
     from onnxtools.versions.lookup import VersionMatch, map_version

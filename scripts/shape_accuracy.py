@@ -13,9 +13,9 @@ import onnx
 import runtime_wheels
 from check_agreement import install_test_models
 
-from onnxtools.shapes.facts import Extent, Fact
-from onnxtools.shapes.formulas import substitute
+from onnxtools.operators.facts import Extent, Fact
 from onnxtools.shapes.inference import infer
+from onnxtools.symbolic.formulas import substitute
 
 VERDICTS = RIGHT, UNKNOWN, WRONG = "right", "unknown", "wrong"
 INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64, onnx.TensorProto.BOOL)

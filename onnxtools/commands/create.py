@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from onnxtools.edit.example import create
+    from onnxtools.example.creation import create
 
     created = create(
         args.path,

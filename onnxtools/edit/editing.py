@@ -6,17 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxtools.edit import simplifying
-from onnxtools.edit.batching import BatchChange, change_batch, check_batch
+from onnxtools.edit.batch.step import BatchChange, change_batch, check_batch
 from onnxtools.edit.draft import Draft
-from onnxtools.edit.feeds import InputSource, read_inputs
-from onnxtools.edit.results import EditResult, Progress, ShapeChange, StoredShapes, Verification, no_progress
+from onnxtools.edit.results import EditResult, ShapeChange, StoredShapes
 from onnxtools.edit.stored_shapes import bind_inputs, store_shapes
-from onnxtools.edit.verification import Rows, Settings, find_rows, tolerance, verify_rows
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import ModelSource, as_model, load
 from onnxtools.formats.saving import require_weights, write_model
 from onnxtools.formats.staging import staging
 from onnxtools.model import Model
+from onnxtools.progress import Progress, no_progress
+from onnxtools.runtime.feeds import InputSource, read_inputs
+from onnxtools.runtime.results import Verification
+from onnxtools.runtime.verification import Rows, Settings, find_rows, tolerance, verify_rows
 from onnxtools.shapes.inference import infer
 
 # Runtimes and onnx pick a parser by these, and would fail on the binary ONNX that we write.

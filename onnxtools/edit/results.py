@@ -1,38 +1,12 @@
-"""What an edit and a verification report."""
+"""What an edit reports."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from onnxtools.model import Dim
-
-Progress = Callable[[str, int, int | None], None]
-"""Called with the name of a step, the work done, and the total if that is known."""
-
-
-def no_progress(step: str, done: int, total: int | None) -> None:
-    """The `Progress` of a caller who wants none."""
-
-
-@dataclass(frozen=True, slots=True)
-class OutputDifference:
-    name: str
-    matches: bool | None
-    """None where the two can't be compared, and `problem` says why."""
-    max_abs_error: float | None
-    """None where there are no numbers to subtract."""
-    problem: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Verification:
-    status: Literal["passed", "mismatch", "not_verified"]
-    reason: str | None
-    """Why it did not pass, or what weakens a pass."""
-    outputs: tuple[OutputDifference, ...] = ()
-    runs: tuple[Mapping[str, tuple[int, ...]], ...] = ()
-    """The shape of each input, for each run of the second model."""
+from onnxtools.runtime.results import Verification
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,13 +7,14 @@ import onnx
 from onnxtools import extras
 from onnxtools.analysis.summary import count_operators, total_file_bytes
 from onnxtools.edit.draft import Draft, iter_graphs, pair_graphs
-from onnxtools.edit.results import Progress, Simplification
+from onnxtools.edit.results import Simplification
 from onnxtools.edit.stored_shapes import type_bare_outputs
-from onnxtools.edit.worker import Worker, WorkerError
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import load
 from onnxtools.formats.saving import data_path, write_model
 from onnxtools.model import Model
+from onnxtools.progress import Progress
+from onnxtools.runtime.worker import Worker, WorkerError
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import GraphShapes
 

@@ -8,10 +8,10 @@ from onnxtools.edit.draft import Draft, iter_graphs, pair_graphs
 from onnxtools.edit.results import StoredShapes
 from onnxtools.formats.to_proto import type_proto
 from onnxtools.model import Dim, ValueType
-from onnxtools.shapes.facts import Fact
-from onnxtools.shapes.formulas import Formula
+from onnxtools.operators.facts import Fact
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import GraphShapes, ModelShapes
+from onnxtools.symbolic.formulas import Formula
 
 _LARGEST_DIM = (1 << 63) - 1
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from onnxtools.errors import WeightsError
-from onnxtools.formats.source import Source
 from onnxtools.model import ExternalFile, Tensor
+from onnxtools.sources.source import Source
 
 
 def problem(file: ExternalFile) -> str | None:

@@ -3,7 +3,7 @@
 import re
 
 from onnxtools.formats.encoding import decode_text
-from onnxtools.formats.source import Source
+from onnxtools.sources.source import Source
 
 _PYTORCH = "a PyTorch checkpoint, not an ONNX model. Export it with `torch.onnx.export`."
 _UNPACK = "Unpack it and give the model inside."

@@ -8,8 +8,8 @@ from dataclasses import replace
 from onnxtools.errors import LoadError
 from onnxtools.formats.doubts import iter_doubts
 from onnxtools.formats.limits import UnreadableError
-from onnxtools.formats.source import Source, open_source
 from onnxtools.model import Model
+from onnxtools.sources.source import Source, open_source
 
 ModelSource = Model | str | os.PathLike[str]
 

@@ -9,9 +9,9 @@ from google.protobuf.message import DecodeError
 from onnxtools.formats import limits, schema
 from onnxtools.formats.encoding import Names, text
 from onnxtools.formats.onnx_tensors import TensorReader
-from onnxtools.formats.source import Source
 from onnxtools.formats.value_types import value_type
 from onnxtools.model import NOTHING, Attribute, Function, Graph, Model, Node, Value, canonical_domain, opset_versions
+from onnxtools.sources.source import Source
 
 ATTRIBUTE_KINDS = {
     1: ("float", "f"),

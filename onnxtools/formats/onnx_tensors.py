@@ -9,8 +9,8 @@ from onnxtools.formats import limits, wire
 from onnxtools.formats.encoding import text
 from onnxtools.formats.external import WeightFiles
 from onnxtools.formats.payloads import InFile, InMemory, Integers, Unavailable, Varints
-from onnxtools.formats.source import Source
 from onnxtools.model import Payload, Tensor
+from onnxtools.sources.source import Source
 
 _EXTERNAL, _RAW_DATA = 1, 9
 _TYPED_FIELDS = {

@@ -6,8 +6,8 @@ from typing import Any
 
 from onnxtools.formats import limits
 from onnxtools.formats.encoding import decode_text, text
-from onnxtools.formats.source import Source
 from onnxtools.model import Model
+from onnxtools.sources.source import Source
 
 _FIELDS = (
     "ir_?version|opset_?import|producer_?name|producer_?version|domain|model_?version|doc_?string|graph|"

@@ -11,7 +11,6 @@ from onnxtools import dtypes
 from onnxtools.formats import limits
 from onnxtools.formats.flat_tables import Buffer, FlatTable
 from onnxtools.formats.payloads import InFile, InMemory, Unavailable
-from onnxtools.formats.source import Source
 from onnxtools.formats.value_types import tensor_type
 from onnxtools.model import (
     NOTHING,
@@ -28,6 +27,7 @@ from onnxtools.model import (
     ValueType,
     canonical_domain,
 )
+from onnxtools.sources.source import Source
 
 NEWEST_FORMAT = 6
 _NO_NODE, _NO_VERSION = (1 << 32) - 1, (1 << 63) - 1

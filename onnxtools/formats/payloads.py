@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onnxtools.errors import WeightsError
-from onnxtools.formats.source import Source
 from onnxtools.model import Tensor
+from onnxtools.sources.source import Source
 
 _VARINT_BATCH = 1 << 18
 

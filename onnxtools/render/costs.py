@@ -12,7 +12,7 @@ from onnxtools.analysis.summary import named_opsets
 from onnxtools.model import Node
 from onnxtools.render.tables import Style, table_lines
 from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten, type_name
-from onnxtools.shapes.formulas import identifier
+from onnxtools.symbolic.formulas import identifier
 
 _FORMULA_WIDTH = 80
 _UNKNOWN_WEIGHTS = "unknown: a weight has an element type that this release doesn't know"

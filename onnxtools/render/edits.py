@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from onnxtools.edit.results import EditResult, OutputDifference, Simplification, Verification
+from onnxtools.edit.results import EditResult, Simplification
 from onnxtools.render.tables import table_lines
 from onnxtools.render.text import escape, plural, shape_text
+from onnxtools.runtime.results import OutputDifference, Verification
 
 _MOST_LINES = 12
 

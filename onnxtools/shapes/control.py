@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from onnxtools.model import Graph
-from onnxtools.shapes import conditions, induction, limits
-from onnxtools.shapes.axes import axis_index, same_extent, times
-from onnxtools.shapes.call import Call, Unknown
-from onnxtools.shapes.facts import UNKNOWN, Cause, Extent, Fact, explained, is_complete, join
-from onnxtools.shapes.formulas import Size
+from onnxtools.operators import conditions, limits
+from onnxtools.operators.axes import axis_index, same_extent, times
+from onnxtools.operators.call import Call, Unknown
+from onnxtools.operators.facts import UNKNOWN, Cause, Extent, Fact, explained, is_complete, join
+from onnxtools.operators.families.sequences import sequence_of
+from onnxtools.operators.registry import BOOL, INT64
+from onnxtools.shapes import induction
 from onnxtools.shapes.results import AnyTrip, Conflict, GraphShapes, Nested
-from onnxtools.shapes.rules.registry import BOOL, INT64
-from onnxtools.shapes.rules.sequences import sequence_of
 from onnxtools.shapes.stored import without_shapes
+from onnxtools.symbolic.formulas import Size
 
 _SETTLING_PASSES = 8
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from onnxtools.model import Attribute, Function, Model, Node
-from onnxtools.shapes import limits
+from onnxtools.operators import limits
 
 
 class Functions:

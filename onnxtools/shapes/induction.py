@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from onnxtools.shapes.elements import as_size
-from onnxtools.shapes.facts import Fact, Shape, is_complete
-from onnxtools.shapes.formulas import Size, maximum, substitute, symbol
+from onnxtools.operators.elements import as_size
+from onnxtools.operators.facts import Fact, Shape, is_complete
 from onnxtools.shapes.results import AnyTrip, GraphShapes
+from onnxtools.symbolic.formulas import Size, maximum, substitute, symbol
 
 Trip = Callable[[Sequence[Fact], bool, Size | None], GraphShapes]
 """Walks the body, given the carried values, whether it was walked before, and the counter's value."""

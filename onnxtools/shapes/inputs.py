@@ -5,11 +5,11 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from onnxtools.model import Dim, Model, Value, ValueType
-from onnxtools.shapes import limits
-from onnxtools.shapes.facts import Cause, Extent, Fact
-from onnxtools.shapes.formulas import Formula, Size, identifier, maximum, minimum, names, substitute, symbol
+from onnxtools.model import Dim, Model, Value
+from onnxtools.operators import limits
+from onnxtools.operators.facts import Cause, Extent, Fact, stored_fact
 from onnxtools.shapes.results import ShapeError
+from onnxtools.symbolic.formulas import Formula, Size, identifier, maximum, minimum, names, substitute, symbol
 
 _OPERATORS: dict[type[ast.operator], Callable[[Size, Size], Size]] = {
     ast.Add: operator.add,
@@ -163,16 +163,6 @@ class Inputs:
             return replace(fact, cause=Cause(None, f"the size of {fact.kind} input {value.name!r} is not declared"))
         lack = "no declared shape" if fact.shape is None else "an axis without a size or a name"
         return replace(fact, cause=Cause(None, f"input {value.name!r} has {lack}; set it with --input-shape"))
-
-
-def stored_fact(stored: ValueType | None, extent: Callable[[Dim], Extent]) -> Fact:
-    """A stored type as a fact, without a cause. `extent` says what each dim stands for."""
-    if stored is None:
-        return Fact(kind="unknown")
-    shape = None if stored.shape is None else tuple(map(extent, stored.shape))
-    element = None if stored.element is None else stored_fact(stored.element, extent)
-    dtype = stored.dtype if stored.dtype and stored.dtype.number else None
-    return Fact(dtype, shape, kind=stored.kind, element=element)
 
 
 def _innermost(fact: Fact) -> Fact:

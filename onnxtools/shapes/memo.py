@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from onnxtools.model import Node
-from onnxtools.shapes.facts import Fact
+from onnxtools.operators.facts import Fact
 
 Facts = tuple[Fact | None, ...]
 

@@ -14,11 +14,10 @@ from onnxtools.arrays import numpy_dtype
 from onnxtools.formats.to_proto import attribute_proto, type_proto
 from onnxtools.formats.value_types import value_type
 from onnxtools.model import Dim
-from onnxtools.shapes.call import Call, Unknown, foldable_count
-from onnxtools.shapes.elements import fit
-from onnxtools.shapes.facts import Element, Extent, Fact, is_constant
-from onnxtools.shapes.formulas import Formula
-from onnxtools.shapes.inputs import stored_fact
+from onnxtools.operators.call import Call, Unknown, foldable_count
+from onnxtools.operators.elements import fit
+from onnxtools.operators.facts import Element, Extent, Fact, is_constant, stored_fact
+from onnxtools.symbolic.formulas import Formula
 
 _SANE = 1 << 31
 """onnx's C++ rules don't check for overflow, so larger sizes and attributes are kept from them."""

@@ -3,10 +3,10 @@
 import math
 from dataclasses import replace
 
-from onnxtools.shapes import limits
-from onnxtools.shapes.call import Call, Mismatch, foldable_count
-from onnxtools.shapes.facts import Cause, Extent, Fact, Shape, is_complete, is_constant, shape_text
-from onnxtools.shapes.formulas import Formula
+from onnxtools.operators import limits
+from onnxtools.operators.call import Call, Mismatch, foldable_count
+from onnxtools.operators.facts import Cause, Extent, Fact, Shape, is_complete, is_constant, shape_text
+from onnxtools.symbolic.formulas import Formula
 
 NOT_FOLDED = "its values were not computed"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Graph, Model, Node, node_label
-from onnxtools.shapes.facts import Cause, Extent, Fact
+from onnxtools.operators.facts import Cause, Extent, Fact
 
 
 class ShapeError(OnnxToolsError):

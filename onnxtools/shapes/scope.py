@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from onnxtools.model import Attribute, Graph
-from onnxtools.shapes.facts import Fact
+from onnxtools.operators.facts import Fact
 
 
 @dataclass(slots=True)

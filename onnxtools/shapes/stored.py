@@ -1,8 +1,8 @@
 """The types that a file stores for its values. They go stale when inputs change, so they are a last resort."""
 
 from onnxtools.model import Graph, Node, ValueType
-from onnxtools.shapes.facts import Fact
-from onnxtools.shapes.inputs import Inputs, stored_fact
+from onnxtools.operators.facts import Fact, stored_fact
+from onnxtools.shapes.inputs import Inputs
 from onnxtools.shapes.scope import Scope
 
 

@@ -8,17 +8,18 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from onnxtools.model import Function, Graph, Model, Node, Tensor
-from onnxtools.shapes import functions, limits, outcomes
-from onnxtools.shapes.call import Call, Mismatch, Unknown, foldable_count
-from onnxtools.shapes.constants import tensor_fact
+from onnxtools.operators import limits
+from onnxtools.operators.call import Call, Mismatch, Unknown, foldable_count
+from onnxtools.operators.constants import tensor_fact
+from onnxtools.operators.elements import Order
+from onnxtools.operators.facts import UNKNOWN, Cause, Fact, explained, stored_fact
+from onnxtools.operators.registry import RULES, Rule
+from onnxtools.shapes import functions, outcomes
 from onnxtools.shapes.control import FLOWS, Flow
-from onnxtools.shapes.elements import Order
-from onnxtools.shapes.facts import UNKNOWN, Cause, Fact, explained
-from onnxtools.shapes.inputs import Inputs, stored_fact
+from onnxtools.shapes.inputs import Inputs
 from onnxtools.shapes.memo import Memo
 from onnxtools.shapes.ordering import Scheduler
 from onnxtools.shapes.results import Conflict, GraphShapes, Nested, NodeShapes
-from onnxtools.shapes.rules.registry import RULES, Rule
 from onnxtools.shapes.scope import Scope
 from onnxtools.shapes.stored import StoredTypes, without_shapes
 

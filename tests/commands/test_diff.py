@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxtools.edit.example import create
+from onnxtools.example.creation import create
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "ort"
 MACS = 32 * 32 * 32 * 27 + 10 * 32

@@ -4,12 +4,12 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from onnxtools.edit import batch_rewriting
-from onnxtools.edit.differences import Tolerance, compare, compare_rows
-from onnxtools.edit.feeds import FeedMaker, Recipe, read_inputs
-from onnxtools.edit.verification import verify
+from onnxtools.edit.batch import rewriting as batch_rewriting
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import load
+from onnxtools.runtime.differences import Tolerance, compare, compare_rows
+from onnxtools.runtime.feeds import FeedMaker, Recipe, read_inputs
+from onnxtools.runtime.verification import verify
 
 
 def adding(amount, shape="N,3"):

@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxtools.shapes.facts import Ratio
-from onnxtools.shapes.formulas import Formula, identifier
+from onnxtools.operators.facts import Ratio
 from onnxtools.shapes.inference import infer
+from onnxtools.symbolic.formulas import Formula, identifier
 
 DOMAINS = '"com.microsoft" : 1, "ai.onnx.ml" : 3, "local" : 1, "vendor" : 1'
 

@@ -1,6 +1,6 @@
 import pytest
 
-from onnxtools.shapes.formulas import symbol
+from onnxtools.symbolic.formulas import symbol
 
 NUMBERS = (
     "<int64 zero = {0}, int64 one = {1}, int64 four = {4}, bool yes = {1}, int64[1] v0 = {0}, int64[2] six = {2, 3}>"
@@ -137,7 +137,7 @@ def test_functions_that_expand_too_far_are_not_expanded(shapes, levels, body, wo
 
 
 def test_nested_loops_do_not_multiply_the_work(shapes, monkeypatch):
-    monkeypatch.setattr("onnxtools.shapes.limits.REPEATED_NODES", 2000)
+    monkeypatch.setattr("onnxtools.operators.limits.REPEATED_NODES", 2000)
     body = "next = Concat<axis=0>(h, h)"
     for _ in range(25):
         body = f"next = Loop(four, yes, h) <body = b (i, go, h) => (go, next) {{ {body} }}>"

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnxtools.shapes.formulas import series, substitute, symbol
+from onnxtools.symbolic.formulas import series, substitute, symbol
 
 N = symbol("N")
 CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64 five = {5}, int64 back = {-2},

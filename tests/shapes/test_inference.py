@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onnxtools.shapes import limits
-from onnxtools.shapes.facts import is_complete
-from onnxtools.shapes.formulas import symbol
+from onnxtools.operators import limits
+from onnxtools.operators.facts import is_complete
+from onnxtools.operators.registry import RULES
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ShapeError
-from onnxtools.shapes.rules.registry import RULES
+from onnxtools.symbolic.formulas import symbol
 
 CACHED = """g (float[batch,seq,4] x, float[batch,past,4] p, float[batch,"past + seq"] mask) => (y)
     { y = Concat<axis=1>(p, x) }"""

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from onnxtools.edit.example import create
+from onnxtools.example.creation import create
 from onnxtools.versions.lookup import map_version
 from onnxtools.versions.onnx_releases import Release, bundled_releases, match, release_map, stored_path
 from onnxtools.versions.runtime_releases import oldest_runtime

@@ -8,9 +8,9 @@ from onnxtools.analysis.checking.findings import Fault, fault
 from onnxtools.analysis.checking.structure import EXPORT_AGAIN, place
 from onnxtools.analysis.checking.uses import Body, type_string
 from onnxtools.model import Dim, Graph, ValueType
-from onnxtools.shapes import formulas
-from onnxtools.shapes.facts import Extent, Fact, shape_text
+from onnxtools.operators.facts import Extent, Fact, shape_text
 from onnxtools.shapes.results import ModelShapes, NodeShapes
+from onnxtools.symbolic import formulas
 
 _REFRESH = "Store the inferred shapes, as `onnxtools analyze --shape` does, or remove the stored ones."
 # The runtime densifies sparse constants, and control flow may wrap or unwrap an optional.

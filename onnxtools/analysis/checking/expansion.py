@@ -10,9 +10,9 @@ from onnx import defs, helper
 
 from onnxtools.analysis.checking.uses import Use, list_bodies, list_uses
 from onnxtools.formats import onnx_records
-from onnxtools.formats.source import Source
 from onnxtools.formats.to_proto import attribute_proto, type_proto
 from onnxtools.shapes.inference import infer
+from onnxtools.sources.source import Source
 
 _DOMAIN = "onnxtools.expansion"
 # onnx's stub for `OpSchema` lacks everything about functions.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from onnxtools.analysis.checking.structure import place
 from onnxtools.model import Model, Node, ValueType
-from onnxtools.shapes.facts import Fact
+from onnxtools.operators.facts import Fact
 from onnxtools.shapes.results import GraphShapes, ModelShapes, NodeShapes
 
 Types = tuple[str | None, ...]

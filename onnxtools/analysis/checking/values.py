@@ -13,9 +13,9 @@ from onnxtools.analysis.checking.findings import Fault, fault
 from onnxtools.analysis.checking.masks import Readers
 from onnxtools.analysis.checking.storage import DAMAGED_FIX, iter_named
 from onnxtools.analysis.weights import constant_tensor
-from onnxtools.edit.results import Progress
 from onnxtools.errors import WeightsError
 from onnxtools.model import Graph, Model, Tensor
+from onnxtools.progress import Progress
 
 # Small enough to stay in the processor's cache between the passes over it.
 _CHUNK = 1 << 17

@@ -9,11 +9,11 @@ from onnxtools.analysis.checking import contradictions, operators, storage, stru
 from onnxtools.analysis.checking.findings import CODES, CheckResult, Fault, grouped
 from onnxtools.analysis.checking.fit import Fit, find_release, is_measured
 from onnxtools.analysis.checking.uses import Use, list_bodies, list_uses
-from onnxtools.edit.results import Progress
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.doubts import iter_doubts
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Model
+from onnxtools.progress import Progress
 from onnxtools.shapes.inference import infer
 
 

@@ -14,10 +14,11 @@ from onnxtools.analysis.comparing.totals import both_totals
 from onnxtools.analysis.comparing.weights import WeightComparer
 from onnxtools.analysis.comparing.wiring import Wiring
 from onnxtools.analysis.summary import count_operators, total_file_bytes
-from onnxtools.edit.results import Progress, Verification, no_progress
 from onnxtools.errors import OnnxToolsError, WeightsError
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Model
+from onnxtools.progress import Progress, no_progress
+from onnxtools.runtime.results import Verification
 
 
 def diff(
@@ -89,7 +90,7 @@ def diff(
 
 
 def _run(models: tuple[Model, Model], **options: Any) -> Verification:
-    from onnxtools.edit.verification import verify
+    from onnxtools.runtime.verification import verify
 
     try:
         return verify(*models, **options)

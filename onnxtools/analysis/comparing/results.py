@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from onnxtools.analysis.costs.results import Totals
-from onnxtools.edit.results import Verification
 from onnxtools.model import Attribute, Tensor, Value
+from onnxtools.runtime.results import Verification
 
 Setting = str | int | Attribute | Tensor | None
 """One side of a `Change`. None where the model has no such thing."""

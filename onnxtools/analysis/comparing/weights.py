@@ -11,9 +11,9 @@ from onnxtools.analysis.comparing.matching import Matching, join
 from onnxtools.analysis.comparing.quantization import QUANTIZED_SUFFIX, Quantization, find_quantizations
 from onnxtools.analysis.comparing.results import Rename, WeightChange, WeightComparison, WeightRef
 from onnxtools.analysis.comparing.wiring import Vertex, Wire, Wiring, is_setting
-from onnxtools.edit.results import Progress
 from onnxtools.errors import WeightsError
 from onnxtools.model import Tensor
+from onnxtools.progress import Progress
 
 _MOST_ADAPTERS = 6
 _SUFFIX = re.compile(f"({QUANTIZED_SUFFIX}|(_DQ)?_Q[248]|_Bnb4)$")

@@ -14,7 +14,7 @@ from onnxtools.analysis.costs.sampling import Sample
 from onnxtools.analysis.costs.tally import Ledger
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Dim
-from onnxtools.shapes.facts import Fact, Shape, total
+from onnxtools.operators.facts import Fact, Shape, total
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
 

@@ -4,7 +4,7 @@ The operands of `com.microsoft` are described in ONNX Runtime's docs/ContribOper
 """
 
 from onnxtools.analysis.costs.operands import Call, Operand, macs_of, microsoft
-from onnxtools.shapes.formulas import Size
+from onnxtools.symbolic.formulas import Size
 
 
 @macs_of("Attention", "ai.onnx.preview.FlexAttention")

@@ -1,7 +1,7 @@
 """MACs of convolutions. In every layout, a weight's axes after the first are one filter."""
 
 from onnxtools.analysis.costs.operands import Call, macs_of, microsoft
-from onnxtools.shapes.formulas import Size
+from onnxtools.symbolic.formulas import Size
 
 
 @macs_of("Conv", "ConvInteger", "DeformConv", "com.microsoft.nchwc.Conv", "com.ms.internal.nhwc.Conv")

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from onnxtools.analysis.costs.operands import UncountableError
 from onnxtools.analysis.costs.rules import own_macs
-from onnxtools.shapes.facts import Cause
-from onnxtools.shapes.formulas import Size, maximum, series
+from onnxtools.operators.facts import Cause
 from onnxtools.shapes.results import GraphShapes, Nested, NodeShapes
+from onnxtools.symbolic.formulas import Size, maximum, series
 
 
 @dataclass(slots=True, eq=False)

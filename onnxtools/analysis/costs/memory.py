@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxtools.analysis.costs.counting import is_call
 from onnxtools.analysis.costs.sampling import Sample
-from onnxtools.shapes.facts import Extent, Fact
+from onnxtools.operators.facts import Extent, Fact
 from onnxtools.shapes.results import GraphShapes, NodeShapes
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnxtools.shapes.facts import Cause, Extent, Fact, product
-from onnxtools.shapes.formulas import Formula, Size
+from onnxtools.operators.facts import Cause, Extent, Fact, product
 from onnxtools.shapes.results import NodeShapes
+from onnxtools.symbolic.formulas import Formula, Size
 
 
 class UncountableError(Exception):

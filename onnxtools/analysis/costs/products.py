@@ -3,7 +3,7 @@
 import re
 
 from onnxtools.analysis.costs.operands import Call, Operand, either, macs_of, microsoft
-from onnxtools.shapes.formulas import Size, maximum
+from onnxtools.symbolic.formulas import Size, maximum
 
 
 def _matmul(call: Call, a: Operand, b: Operand) -> Size:

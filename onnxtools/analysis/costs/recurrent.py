@@ -1,7 +1,7 @@
 """MACs of recurrent operators, over the full length of every sequence."""
 
 from onnxtools.analysis.costs.operands import Call, macs_of
-from onnxtools.shapes.formulas import Size, maximum
+from onnxtools.symbolic.formulas import Size, maximum
 
 
 @macs_of("RNN", "GRU", "LSTM", "com.microsoft.DynamicQuantizeLSTM")

@@ -2,8 +2,8 @@
 
 from onnxtools.analysis.costs import attention, convolutions, products, recurrent
 from onnxtools.analysis.costs.operands import RULES, Call, macs_of, microsoft
-from onnxtools.shapes.formulas import Size
 from onnxtools.shapes.results import NodeShapes
+from onnxtools.symbolic.formulas import Size
 
 FAMILIES = (convolutions, products, recurrent, attention)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from onnxtools.shapes.formulas import Formula, Size, names, substitute
 from onnxtools.shapes.results import ModelShapes
+from onnxtools.symbolic.formulas import Formula, Size, names, substitute
 
 _BATCH, _LENGTH = 1, 128
 

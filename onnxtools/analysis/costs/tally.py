@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from onnxtools.analysis.costs.counting import Count, add_up
 from onnxtools.analysis.costs.ownership import Ownership
 from onnxtools.analysis.costs.sampling import Sample
-from onnxtools.shapes.formulas import Size
+from onnxtools.symbolic.formulas import Size
 
 CostFields = tuple[int, int | None, str | None, int | str | None, float | None]
 """The fields of `Cost`, in order."""

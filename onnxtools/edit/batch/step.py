@@ -1,0 +1,160 @@
+"""Changing a model's batch."""
+
+from dataclasses import dataclass
+
+import onnx
+
+from onnxtools.edit.batch.layout import PROBE, holds_batch
+from onnxtools.edit.batch.plan import UNNAMED, BatchPlan, plan_batch
+from onnxtools.edit.batch.rewriting import apply_fixes
+from onnxtools.edit.draft import Draft
+from onnxtools.edit.graph_editor import GraphEditor
+from onnxtools.edit.results import Repair
+from onnxtools.edit.stored_shapes import forget_inner_shapes, iter_dims, set_dim, write_inner_shapes
+from onnxtools.errors import OnnxToolsError
+from onnxtools.model import Dim, Model
+from onnxtools.operators.facts import Extent, Fact
+from onnxtools.runtime.batch_axes import BatchAxes, find_batch, is_nameless
+from onnxtools.runtime.worker import Worker, WorkerError
+from onnxtools.shapes.inference import infer
+from onnxtools.shapes.results import ModelShapes
+from onnxtools.symbolic.formulas import Formula, names, symbol
+
+_LARGEST_BATCH = (1 << 31) - 1
+_SECONDS_TO_INLINE = 60
+
+
+@dataclass(frozen=True, slots=True)
+class BatchChange:
+    axes: dict[str, int]
+    """The batch axis of each input that has one."""
+    old: int | None
+    """The one batch at which the original runs. None if it runs at any."""
+    repairs: tuple[Repair, ...]
+    warnings: tuple[str, ...]
+
+
+def check_batch(batch: int | str) -> None:
+    if not (batch.isidentifier() if isinstance(batch, str) else 0 < batch <= _LARGEST_BATCH):
+        raise OnnxToolsError(
+            f"the batch can't be {batch!r}. Give a size from 1 up, or a name such as N to make it dynamic."
+        )
+
+
+def change_batch(draft: Draft, model: Model, batch: int | str) -> BatchChange:
+    """`model` is the draft as it is now."""
+    found = find_batch(model)
+    if found is None:
+        raise OnnxToolsError(
+            f"{model.path}: no input has a stated axis, so there is no batch to change. "
+            "If a rank is missing, store it first with --shape --input-shape."
+        )
+    plan, warnings = plan_batch(model, found, batch), []
+    editor = GraphEditor(draft, model.graph)
+    if not all(node in editor for node, _ in plan.fixes):
+        _inline_functions(draft, model.path)
+        warnings.append("the model's functions were inlined, since one of them held the old batch")
+        model = draft.model()
+        plan, editor = plan_batch(model, found, batch), GraphEditor(draft, model.graph)
+    if plan.obstacle and plan.obstacle.fatal:
+        raise _unrepairable(model, plan.obstacle.reason)
+    if outside := next((node for node, _ in plan.fixes if node not in editor), None):
+        raise _unrepairable(
+            model, f"{outside.operator} node {outside.name!r}: it is in a function that can't be inlined"
+        )
+    _set_inputs(draft, model, found, plan, batch)
+    repairs = apply_fixes(editor, plan, batch)
+    shapes = _refresh_shapes(draft, model, found, plan, batch)
+    warnings += _doubts(plan, shapes)
+    old = found.dim if isinstance(found.dim, int) and found.dim > 0 else plan.baked if repairs else None
+    return BatchChange(dict(plan.axes), old, repairs, tuple(warnings))
+
+
+def _unrepairable(model: Model, reason: str) -> OnnxToolsError:
+    return OnnxToolsError(
+        f"{model.path}: can't change the batch at {reason.rstrip('.')}. Export the model again with a dynamic batch."
+    )
+
+
+def _inline_functions(draft: Draft, label: str) -> None:
+    """A function's body serves calls of different shapes, so each call needs a copy to repair."""
+    from onnx.inliner import inline_local_functions
+
+    try:
+        with Worker(_SECONDS_TO_INLINE) as worker:
+            draft.proto.CopyFrom(worker.call(inline_local_functions, draft.proto))
+    except WorkerError as error:
+        raise OnnxToolsError(f"{label}: a function holds the old batch, and can't be inlined: {error}") from error
+
+
+def _set_inputs(draft: Draft, model: Model, found: BatchAxes, plan: BatchPlan, batch: int | str) -> None:
+    for value in model.graph.inputs:
+        for axis, dim in enumerate(value.type.shape or () if value.type else ()):
+            if dim == batch != found.dim and isinstance(batch, str) and axis != plan.axes.get(value.name):
+                raise OnnxToolsError(
+                    f"{model.path}: {batch!r} names axis {axis} of {value.name!r}. Choose another name."
+                )
+    for proto in draft.proto.graph.input:
+        for axis, stored in enumerate(iter_dims(proto.type)):
+            named = isinstance(found.dim, str) and stored.dim_param == found.dim
+            if named or (axis == plan.axes.get(proto.name) and not _stays_open(stored, axis, plan)):
+                set_dim(stored, batch)
+
+
+def _stays_open(dim: onnx.TensorShapeProto.Dimension, axis: int, plan: BatchPlan) -> bool:
+    """Recurrent state that takes any size on a later axis is left as it is declared."""
+    open_ended = dim.dim_value <= 0 and dim.dim_param in ("", "?")
+    return axis > 0 and open_ended and 0 in plan.axes.values()
+
+
+def _refresh_shapes(draft: Draft, before: Model, found: BatchAxes, plan: BatchPlan, batch: int | str) -> ModelShapes:
+    """Infer the edited model, which also tests the fixes, and store the shapes in place of the old ones."""
+    forget_inner_shapes(draft.proto)
+    outputs = list(zip(draft.proto.graph.output, before.graph.outputs, plan.probe.graph.outputs, strict=True))
+    for proto, value, probed in outputs:
+        declared = value.type and (value.type.element or value.type).shape
+        for axis, (stored, dim) in enumerate(zip(iter_dims(proto.type), declared or (), strict=False)):
+            extent = _extent(probed, axis, len(declared or ()))
+            if holds_batch(extent):
+                set_dim(
+                    stored,
+                    stored.dim_param or None if _stays_open(stored, axis, plan) else _rescaled(extent, plan, batch),
+                )
+            elif _is_batch(dim, axis, extent, found, plan, batch):
+                set_dim(stored, batch)
+    shapes = infer(draft.model())
+    if shapes.conflicts:
+        raise _unrepairable(before, str(shapes.conflicts[0]))
+    write_inner_shapes(draft, shapes, add=False)
+    return shapes
+
+
+def _extent(fact: Fact, axis: int, rank: int) -> Extent:
+    shape = (fact.element or fact).shape
+    return shape[axis] if shape is not None and len(shape) == rank else None
+
+
+def _rescaled(extent: Extent, plan: BatchPlan, batch: int | str) -> Dim:
+    assert extent is not None
+    size = extent // PROBE * (batch if isinstance(batch, int) else symbol(batch)) // plan.baked
+    if isinstance(size, Formula):
+        return None if any(name.startswith(UNNAMED) for name in names(size)) else size.label
+    return size
+
+
+def _is_batch(dim: Dim, axis: int, extent: Extent, found: BatchAxes, plan: BatchPlan, batch: int | str) -> bool:
+    """For an output's axis where the probe didn't arrive: whether the declaration says that it is the batch."""
+    if isinstance(dim, str) and dim == found.dim:
+        return extent is None or extent == batch
+    if axis > 0:
+        return False
+    if extent is None:
+        return dim == plan.baked or (is_nameless(dim) and batch == plan.baked and bool(plan.probe.conflicts))
+    return extent == batch
+
+
+def _doubts(plan: BatchPlan, shapes: ModelShapes) -> list[str]:
+    nodes = (each for graph in shapes.graph.iter_graphs() for each in graph.nodes)
+    unknown = sorted({each.node.operator for each in nodes if not each.known})
+    doubts = [f"the batch can't be followed through {', '.join(unknown)}; it is taken to stay on the first axis"]
+    return [*(doubts if unknown else []), *([plan.obstacle.reason] if plan.obstacle else [])]

@@ -1,0 +1,113 @@
+"""`create`: writing the example model, with its weight file and test data."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from onnx import numpy_helper
+
+from onnxtools.errors import OnnxToolsError
+from onnxtools.example.network import example_model, example_run
+from onnxtools.example.ort_file import to_ort
+from onnxtools.example.seal import BLANK, is_sealed, seal
+from onnxtools.formats.atomic import replacing
+
+_DATA_SET = "test_data_set_0"
+
+
+@dataclass(frozen=True, slots=True)
+class CreatedModel:
+    path: Path
+    opset: int
+    ir_version: int
+    onnx_version: str
+    """The version of the onnx library that built it."""
+    data_file: Path | None
+    test_data: Path | None
+    """The `test_data_set_0` folder."""
+
+
+def create(
+    path: str | os.PathLike[str],
+    opset: int,
+    *,
+    seed: int = 0,
+    ir_version: int | None = None,
+    external_data: bool = False,
+    test_data: str | os.PathLike[str] | None = None,
+    force: bool = False,
+) -> CreatedModel:
+    """Write the example model. Without `force`, only unchanged files from an earlier call are replaced."""
+    target = Path(path)
+    if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
+        raise OnnxToolsError(f"{os.fspath(path) or '.'} is a folder. Name a file, such as {target / 'model.onnx'}.")
+    is_ort = target.suffix.lower() == ".ort"
+    if is_ort and external_data:
+        raise OnnxToolsError(f"{target}: an ORT file holds its weights itself. Leave out --external-data.")
+
+    model = example_model(opset, seed=seed, ir_version=ir_version)
+    model.doc_string = BLANK
+    data_file = target.with_name(f"{target.name}.data") if external_data else None
+    data_set = None if test_data is None else _data_set_folder(Path(test_data))
+    files = [(data_file, _move_weights(model, data_file.name))] if data_file else []
+    files.append((target, to_ort(model, target) if is_ort else model.SerializeToString()))
+    if data_set:
+        files += _test_files(data_set, seed)
+    _write(files, force)
+    return CreatedModel(target, opset, model.ir_version, onnx.__version__, data_file, data_set)
+
+
+def _data_set_folder(folder: Path) -> Path:
+    return folder if folder.name == _DATA_SET else folder / _DATA_SET
+
+
+def _move_weights(model: onnx.ModelProto, location: str) -> bytes:
+    """Point the initializers at a weight file, and return its content."""
+    if not location.isprintable():
+        raise OnnxToolsError(f"{location!r} can't be stored in a model as a file's name. Choose a plainer name.")
+    data = b""
+    for tensor in model.graph.initializer:
+        onnx.external_data_helper.set_external_data(tensor, location, len(data), len(tensor.raw_data))
+        data += tensor.raw_data
+        tensor.ClearField("raw_data")
+    return data + BLANK.encode()
+
+
+def _test_files(folder: Path, seed: int) -> list[tuple[Path, bytes]]:
+    files = []
+    for stem, name, array in zip(("input_0", "output_0"), "XY", example_run(seed), strict=True):
+        tensor = numpy_helper.from_array(array, name)
+        tensor.doc_string = BLANK
+        files.append((folder / f"{stem}.pb", tensor.SerializeToString()))
+    return files
+
+
+def _write(files: list[tuple[Path, bytes]], force: bool) -> None:
+    """No file takes its name until all are checked and written."""
+    places = [Path(os.path.realpath(path.parent), path.name) for path, _ in files]
+    for (path, _), place in zip(files, places, strict=True):
+        if places.count(place) > 1 or any(place in other.parents for other in places):
+            raise OnnxToolsError(f"{path} is also needed for the test data. Choose another name or folder.")
+        if path.is_dir():
+            raise OnnxToolsError(f"{path} is a folder, where a file must go. Move it, or choose another name.")
+        if not force and _is_users(path):
+            raise OnnxToolsError(
+                f"{path} exists, and is not a file as `onnxtools create` left it. Choose another name, or add --force."
+            )
+    with ExitStack() as stack:
+        for path, data in files:
+            file = stack.enter_context(replacing(path))
+            file.write(seal(data))
+            file.flush()
+
+
+def _is_users(path: Path) -> bool:
+    if not path.is_file():
+        # A device or a pipe is written to, not replaced. A broken link would be replaced.
+        return path.is_symlink() and not path.exists()
+    try:
+        return path.is_symlink() or not is_sealed(path)
+    except OSError:
+        return True

@@ -1,0 +1,25 @@
+"""The facts of stored tensors. Only those that are small enough to steer a shape are read."""
+
+from onnxtools.errors import OnnxToolsError
+from onnxtools.model import Tensor
+from onnxtools.operators import limits
+from onnxtools.operators.elements import is_foldable
+from onnxtools.operators.facts import Cause, Fact
+
+_INDEX_TYPES = frozenset({"int32", "int64", "bool"})
+
+
+def tensor_fact(tensor: Tensor) -> Fact:
+    dtype, shape = tensor.dtype if tensor.dtype.number else None, tensor.shape
+    if len(shape) > limits.RANK or min(shape, default=0) < 0:
+        return Fact(dtype, cause=Cause(None, f"tensor {tensor.name!r} has a negative size or too many axes"))
+    most = limits.READ_INDICES if tensor.dtype.name in _INDEX_TYPES else limits.READ_OTHERS
+    if tensor.dtype.kind == "float" and len(shape) > 1 and tensor.size > 1:
+        return Fact(dtype, shape)
+    if not is_foldable(dtype) or tensor.size > most or max(shape, default=0) > most:
+        return Fact(dtype, shape)
+    try:
+        return Fact(dtype, shape, tuple(tensor.numpy().ravel().tolist()))
+    except OnnxToolsError:
+        where = f" from {tensor.location!r}" if tensor.location else ""
+        return Fact(dtype, shape, value_cause=Cause(None, f"the values of {tensor.name!r} can't be read{where}"))

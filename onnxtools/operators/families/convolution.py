@@ -1,0 +1,194 @@
+"""Convolutions and pools, in every layout."""
+
+from collections.abc import Sequence
+
+from onnxtools.operators.axes import plus, same_extent, split_evenly, times
+from onnxtools.operators.call import Call, Mismatch, Unknown
+from onnxtools.operators.facts import Extent, Shape, product
+from onnxtools.operators.registry import INT32, INT64, MICROSOFT, NCHWC, NHWC, Outputs, rule
+from onnxtools.symbolic.formulas import Size, minimum
+
+_NCHWC_BLOCKS = 16
+"""Every block size that ONNX Runtime pads channels to divides this."""
+
+
+@rule("Conv DeformConv")
+@rule("ConvInteger", types=INT32)
+@rule("QLinearConv", types=7)
+@rule("FusedConv NhwcConv NhwcFusedConv", MICROSOFT)
+@rule("QLinearConv", MICROSOFT, types=7)
+@rule("Conv", NCHWC)
+def convolution(call: Call) -> Outputs:
+    data, weight = _operands(call)
+    if call.node.op_type == "NhwcConv":
+        weight = (weight[0], weight[-1], *weight[1:-1])
+    if call.node.domain != NCHWC and call.node.op_type != "NhwcFusedConv":
+        same_extent(data[1], times(weight[1], call.integer("group", 1)), "the input's channels and the weight's")
+    kernel = call.integers("kernel_shape", ()) or weight[2:]
+    return _in_layout(call, (data[0], weight[0], *_windows(call, data[2:], kernel)))
+
+
+@rule("ConvTranspose")
+@rule("ConvTransposeWithDynamicPads", MICROSOFT)
+def transposed_convolution(call: Call) -> Outputs:
+    data, weight = _operands(call)
+    same_extent(data[1], weight[0], "the input's channels and the weight's")
+    count = len(data) - 2
+    sides: Sequence[Extent] = call.integers("output_shape", ())[-count:]
+    if not sides:
+        strides, extra = _each(call, "strides", count, 1), _each(call, "output_padding", count, 0)
+        reach = _reach(call, call.integers("kernel_shape", ()) or weight[2:], count)
+        pads = (call.sizes(2) if call.node.domain else None) or _pads(call, count)
+        sides = [
+            _spread_length(call, data[2 + i], strides[i], plus(reach[i], extra[i]), plus(pads[i], pads[count + i]))
+            for i in range(count)
+        ]
+    return (data[0], times(weight[1], call.integer("group", 1)), *sides)
+
+
+def _spread_length(call: Call, side: Extent, stride: int, reach: Extent, padding: Extent) -> Extent:
+    if side is None or reach is None or padding is None:
+        return None
+    if call.text("auto_pad", "NOTSET").startswith("SAME"):
+        # The spec says side * stride, but ONNX Runtime adds no negative padding to get there.
+        call.lose("runtimes disagree on automatic padding for a stride that may be longer than the kernel")
+        return side * stride if call.order.at_least(reach, stride) else None
+    return (side - 1) * stride + reach - padding
+
+
+@rule("AveragePool LpPool")
+@rule("MaxPool", types=(0, INT64))
+@rule("MaxpoolWithMask NhwcMaxPool QLinearAveragePool", MICROSOFT)
+@rule("AveragePool MaxPool", NCHWC)
+@rule("AveragePool LpPool MaxPool QLinearAveragePool", NHWC)
+def pool(call: Call) -> Outputs:
+    kernel = call.integers("kernel_shape")
+    data = _channels_first(call, call.shape(0, rank=len(kernel) + 2))
+    return [_in_layout(call, (*data[:2], *_windows(call, data[2:], kernel)))] * 2
+
+
+@rule("GlobalAveragePool GlobalLpPool GlobalMaxPool")
+@rule("QLinearGlobalAveragePool", MICROSOFT)
+@rule("GlobalAveragePool GlobalMaxPool", NCHWC)
+@rule("GlobalAveragePool GlobalLpPool GlobalMaxPool", NHWC)
+def global_pool(call: Call) -> Outputs:
+    data = _channels_first(call, call.shape(0))
+    return _in_layout(call, (*data[:2], *[1] * (len(data) - 2)))
+
+
+@rule("MaxUnpool")
+def unpool(call: Call) -> Outputs:
+    if call.has(2):
+        return call.sizes(2)
+    kernel = call.integers("kernel_shape")
+    count = len(kernel)
+    data, strides, pads = call.shape(0, rank=count + 2), _each(call, "strides", count, 1), _pads(call, count)
+    sides = (_spread_length(call, data[2 + i], strides[i], kernel[i], pads[i] + pads[count + i]) for i in range(count))
+    return (*data[:2], *sides)
+
+
+@rule("RoiAlign")
+def roi_align(call: Call) -> Outputs:
+    sides = call.integer("output_height", 1), call.integer("output_width", 1)
+    return (call.shape(1, rank=2)[0], call.shape(0, rank=4)[1], *sides)
+
+
+@rule("MaxRoiPool")
+def roi_pool(call: Call) -> Outputs:
+    return (call.shape(1, rank=2)[0], call.shape(0)[1], *call.integers("pooled_shape"))
+
+
+@rule("Col2Im")
+def columns_to_image(call: Call) -> Outputs:
+    batch, rows, _ = call.shape(0, rank=3)
+    return (batch, split_evenly(rows, product((call.sizes(2) or ())[:8]), "an axis"), *(call.sizes(1) or ()))
+
+
+@rule("ReorderInput", NCHWC)
+def reorder_input(call: Call) -> Outputs:
+    batch, channels, *sides = _channels_first(call, call.shape(0))
+    if not isinstance(channels, int) or channels % _NCHWC_BLOCKS:
+        # The padding depends on the processor that the file was optimized for, and only the file tells which.
+        call.lose("its channels are padded to a block size that the file doesn't record")
+        stored = call.stored(call.node.outputs[0]).shape
+        channels = stored[1] if stored and len(stored) > 1 and isinstance(stored[1], int) else None
+    return (batch, channels, *sides)
+
+
+@rule("ReorderOutput", NCHWC)
+def reorder_output(call: Call) -> Outputs:
+    batch, _, *sides = call.shape(0)
+    return _in_layout(call, (batch, call.integer("channels"), *sides))
+
+
+def _operands(call: Call) -> tuple[Shape, Shape]:
+    """The data with its channels first, and the weight."""
+    index = 3 if call.node.op_type == "QLinearConv" else 1
+    rank = len(call.fact(index).shape or call.shape(0))
+    if rank < 3:
+        raise Mismatch(f"a convolution needs rank 3 or more, not {rank}")
+    return _channels_first(call, call.shape(0, rank)), call.shape(index, rank)
+
+
+def _channels_last(call: Call) -> bool:
+    return call.node.domain == NHWC or call.node.op_type.startswith("Nhwc") or call.flag("channels_last")
+
+
+def _channels_first(call: Call, shape: Shape) -> Shape:
+    return (shape[0], shape[-1], *shape[1:-1]) if _channels_last(call) else shape
+
+
+def _in_layout(call: Call, shape: Shape) -> Shape:
+    return (shape[0], *shape[2:], shape[1]) if _channels_last(call) else shape
+
+
+def _each(call: Call, name: str, count: int, default: int) -> tuple[int, ...]:
+    values = call.integers(name, ()) or (default,) * count
+    if len(values) != count or (default == 1 and min(values, default=1) < 1):
+        raise Unknown(f"its {name} {list(values[:8])} don't suit its input")
+    return values
+
+
+def _pads(call: Call, count: int) -> tuple[int, ...]:
+    return (0,) * (2 * count) if call.text("auto_pad", "NOTSET") == "VALID" else _each(call, "pads", 2 * count, 0)
+
+
+def _reach(call: Call, kernel: Shape, count: int) -> list[Extent]:
+    """How far each dilated window spans."""
+    pairs = zip(kernel, _each(call, "dilations", count, 1), strict=True)
+    return [None if size is None else (size - 1) * dilation + 1 for size, dilation in pairs]
+
+
+def _windows(call: Call, sides: Shape, kernel: Shape) -> list[Extent]:
+    """How many windows fit along each side."""
+    count = len(sides)
+    strides, pads, reaches = _each(call, "strides", count, 1), _pads(call, count), _reach(call, kernel, count)
+    same = call.text("auto_pad", "NOTSET").startswith("SAME")
+    if same and "Pool" in call.node.op_type and list(kernel) != reaches:
+        raise Unknown("runtimes disagree on a dilated pool with automatic padding")
+    counts: list[Extent] = []
+    for index, (side, stride, reach) in enumerate(zip(sides, strides, reaches, strict=True)):
+        if side is not None and same:
+            counts.append((side + stride - 1) // stride)
+        elif side is None or reach is None:
+            counts.append(None)
+        else:
+            counts.append(_window_count(call, side + pads[index], pads[count + index], reach, stride))
+    return counts
+
+
+def _window_count(call: Call, start_padded: Size, end_pad: int, reach: Size, stride: int) -> Extent:
+    slack = start_padded + end_pad - reach
+    if isinstance(slack, int) and slack < 0:
+        problem = f"its window of {reach} is longer than the padded input of {start_padded + end_pad}"
+        if slack <= -stride and ("Pool" not in call.node.op_type or slack <= -2 * stride):
+            raise Mismatch(problem)
+        if slack <= -stride or not call.flag("ceil_mode"):
+            # The spec rounds down to no window at all, where ONNX Runtime may round toward zero and run.
+            call.lose(problem)
+            return None
+    if call.flag("ceil_mode"):
+        # A window may not start in the padding at the end.
+        return minimum((slack + stride - 1) // stride + 1, (start_padded + stride - 1) // stride)
+    call.order.note_length(slack)
+    return slack // stride + 1

@@ -1,0 +1,174 @@
+"""Operators that select elements by position."""
+
+import math
+from dataclasses import replace
+
+import numpy
+
+from onnxtools.operators import limits
+from onnxtools.operators.axes import axis_index, axis_indices, with_extent
+from onnxtools.operators.call import Call, Mismatch, Unknown, moved
+from onnxtools.operators.conditions import indicator
+from onnxtools.operators.elements import Order, fit
+from onnxtools.operators.facts import Extent, Fact, Shape
+from onnxtools.operators.registry import INT64, MICROSOFT, Outputs, rule
+from onnxtools.symbolic.formulas import Size
+
+_ENDLESS = 10**9
+"""Exporters write "to the end" as this or a larger number."""
+_BY_VALUES = "its output's size depends on the values of its input"
+
+
+@rule("Gather")
+def gather(call: Call) -> Outputs:
+    data, indices = call.fact(0), call.fact(1)
+    axis = axis_index(call.integer("axis", 0), len(call.shape(0)))
+    shape, length = gathered(call, axis), call.shape(0)[axis]
+    positions = [index for index in indices.value or () if isinstance(index, int)]
+    if isinstance(length, int) and (outside := [index for index in positions if not -length <= index < length]):
+        raise Mismatch(f"index {outside[0]} is out of range for an axis of {length}")
+    if indices.value is None or len(positions) < len(indices.value):
+        return shape
+    if len(call.shape(0)) == 1 and data.value is not None:
+        return Fact(data.dtype, shape, tuple(data.value[index] for index in positions))
+    if len(call.shape(0)) == 1 and data.ramp and length is not None and data.dtype and len(positions) == 1:
+        start, step = data.ramp
+        return Fact(data.dtype, shape, (fit(start + step * (positions[0] + length * (positions[0] < 0)), data.dtype),))
+    return moved(shape, [data], lambda array: array.take(numpy.array(positions, int), axis))
+
+
+def gathered(call: Call, axis: int) -> Shape:
+    shape = call.shape(0)
+    return (*shape[:axis], *call.shape(1), *shape[axis + 1 :])
+
+
+@rule("GatherElements")
+def gather_elements(call: Call) -> Outputs:
+    return call.shape(1)
+
+
+@rule("GatherND")
+@rule("GatherND", MICROSOFT)
+def gather_nd(call: Call) -> Outputs:
+    data, indices, batch = call.shape(0), call.shape(1), call.integer("batch_dims", 0)
+    depth = indices[-1]
+    if not isinstance(depth, int):
+        raise Unknown("its rank depends on the last axis of its indices")
+    if batch < 0 or batch + depth > len(data):
+        raise Mismatch(f"it indexes {batch + depth} axes of a tensor of rank {len(data)}")
+    return (*indices[:-1], *data[batch + depth :])
+
+
+@rule("Scatter ScatterElements ScatterND TensorScatter")
+def scatter(call: Call) -> Outputs:
+    return call.shape(0)
+
+
+@rule("Slice DynamicSlice")
+def slice_(call: Call) -> Outputs:
+    shape = list(call.shape(0))
+    try:
+        starts, ends, steps = call.sizes(1, "starts") or (), call.sizes(2, "ends") or (), call.sizes(4)
+        axes = axis_indices(call.numbers(3, "axes") or range(len(starts)), len(shape))
+    except Unknown:
+        return (None,) * len(shape)
+    cuts = [slice(None)] * len(shape)
+    constant = True
+    for axis, start, end, step in zip(axes, starts, ends, steps or (1,) * len(starts), strict=True):
+        if step == 0:
+            raise Mismatch("its step is 0")
+        span = _span(call, shape[axis], start, end, step)
+        shape[axis] = None if span is None else span[1]
+        if span and isinstance(span[0], int) and isinstance(span[1], int) and isinstance(step, int):
+            stop = span[0] + span[1] * step
+            cuts[axis] = slice(span[0], None if stop < 0 else stop, step) if span[1] else slice(0)
+        else:
+            constant = False
+    data = call.fact(0)
+    result = (
+        moved(tuple(shape), [data], lambda array: array[tuple(cuts)]) if constant else Fact(data.dtype, tuple(shape))
+    )
+    if data.ramp and result.value is None and len(shape) == len(axes) == 1 and span and step is not None:
+        return replace(result, ramp=(data.ramp[0] + data.ramp[1] * span[0], data.ramp[1] * step))
+    return result
+
+
+def _span(call: Call, length: Extent, start: Extent, end: Extent, step: Extent) -> tuple[Size, Size] | None:
+    """The first position and the count."""
+    if length is None or start is None or end is None or not isinstance(step, int):
+        return None
+    order = call.order
+    order.note_length(length)
+    if length == 0:
+        return 0, 0
+    if step > 0:
+        first, last = _position(order, start, length, 0, length), _position(order, end, length, 0, length)
+    elif end in (2**31 - 1, limits.INT64_MAX):
+        raise Unknown("runtimes disagree on a backward slice that ends at the largest integer")
+    else:
+        first, last = _position(order, start, length, 0, length - 1), _position(order, end, length, -1, length - 1)
+    distance = last - first if step > 0 else first - last
+    return first, order.maximum((distance + abs(step) - 1) // abs(step), 0)
+
+
+def _position(order: Order, index: Size, length: Size, low: int, high: Size) -> Size:
+    if isinstance(index, int) and not isinstance(length, int) and abs(index) >= _ENDLESS:
+        return high if index > 0 else low
+    if order.at_least(index, 0):
+        return order.minimum(index, high)
+    if order.at_least(-1, index):
+        return order.maximum(index + length, low)
+    return order.minimum(order.maximum(index + length * indicator(-index), low), high)
+
+
+@rule("TopK", types=(0, INT64))
+def top_k(call: Call) -> Outputs:
+    shape, count = call.shape(0), call.size(1) if call.has(1) else call.integer("k")
+    axis = axis_index(call.integer("axis", -1), len(shape))
+    length = shape[axis]
+    if isinstance(count, int) and isinstance(length, int) and count > length:
+        raise Mismatch(f"it takes the top {count} of {length}")
+    return [with_extent(shape, axis, count)] * 2
+
+
+@rule("NonZero", types=INT64)
+def nonzero(call: Call) -> Outputs:
+    fact = call.fact(0)
+    rank = len(fact.shape) if fact.shape else None
+    count = _true_count(call, fact)
+    # Exporters wrote a range as NonZero of ones before there was a Range operator.
+    return Fact(INT64, (rank, count), ramp=(0, 1) if rank == 1 and count is not None and count == fact.size else None)
+
+
+@rule("Compress")
+def compress(call: Call) -> Outputs:
+    count = _true_count(call, call.fact(1))
+    call.lose("its condition is not as long as the axis")
+    if "axis" not in call.node.attributes:
+        return (count if call.fact(1).size == call.fact(0).size else None,)
+    shape, axis = call.shape(0), call.integer("axis")
+    return with_extent(shape, axis, count if call.fact(1).size == shape[axis_index(axis, len(shape))] else None)
+
+
+def _true_count(call: Call, fact: Fact) -> Extent:
+    if fact.value is not None and all(isinstance(each, int | float) and not math.isnan(each) for each in fact.value):
+        return sum(map(bool, fact.value))
+    if fact.ramp and fact.ramp[1] == 0 and isinstance(fact.ramp[0], int):
+        return fact.size if fact.ramp[0] else 0
+    call.lose(_BY_VALUES)
+    return None
+
+
+@rule("Unique", types=(0, INT64))
+def unique(call: Call) -> Outputs:
+    call.lose(_BY_VALUES)
+    if "axis" not in call.node.attributes:
+        return [(None,), (None,), (call.fact(0).size,), (None,)]
+    shape, axis = call.shape(0), call.integer("axis")
+    return [with_extent(shape, axis, None), (None,), (shape[axis],), (None,)]
+
+
+@rule("NonMaxSuppression", types=INT64)
+def non_max_suppression(call: Call) -> Outputs:
+    call.lose(_BY_VALUES)
+    return None, 3

@@ -1,0 +1,50 @@
+"""Normalizations, also those that ONNX Runtime fuses with their neighbours."""
+
+from onnxtools.operators.axes import axis_index, same_extent
+from onnxtools.operators.call import Call
+from onnxtools.operators.registry import FLOAT, INT32, MICROSOFT, NHWC, Outputs, attribute_type, rule
+
+_STASH = attribute_type("stash_type", FLOAT)
+
+
+@rule("GroupNormalization InstanceNormalization LpNormalization LRN MeanVarianceNormalization")
+@rule("RMSNormalization", types=1)
+@rule("GroupNorm SkipGroupNorm", MICROSOFT)
+@rule("BatchNormalization InstanceNormalization LRN", NHWC)
+def normalization(call: Call) -> Outputs:
+    return [call.shape(0)] * 2
+
+
+@rule("BatchNormalization", types=(0, 3))
+def batch_normalization(call: Call) -> Outputs:
+    data, mean = call.fact(0).shape, call.fact(3).shape
+    if data and len(data) > 1 and mean and len(mean) == 1 and call.flag("spatial", default=True):
+        same_extent(data[1], mean[0], "the input's channels and the statistics'")
+    return [data, mean, mean, mean, mean]
+
+
+@rule("LayerNormalization", types=(0, _STASH))
+@rule("SimplifiedLayerNormalization", types=(1, _STASH))
+def layer_normalization(call: Call) -> Outputs:
+    shape = call.shape(0)
+    axis = axis_index(call.integer("axis", -1), len(shape))
+    for length, scale in zip(reversed(shape[axis:]), reversed(call.fact(1).shape or ()), strict=False):
+        if scale != 1 and axis == len(shape) - 1:
+            same_extent(length, scale, "the lengths of the input and its scale")
+    statistics = (*shape[:axis], *[1] * (len(shape) - axis))
+    return [shape, statistics, statistics]
+
+
+@rule("SkipLayerNormalization SkipSimplifiedLayerNormalization", MICROSOFT, types=(0, FLOAT, FLOAT, 0))
+def skip_layer_normalization(call: Call) -> Outputs:
+    shape = call.shape(0)
+    statistics = (*shape[:-1], 1)
+    return [shape, statistics, statistics, shape]
+
+
+@rule("EmbedLayerNormalization", MICROSOFT, types=(2, INT32, 2))
+@rule("QEmbedLayerNormalization", MICROSOFT, types=(8, INT32))
+def embed_layer_normalization(call: Call) -> Outputs:
+    batch, length = call.shape(0, rank=2)
+    shape = (batch, length, call.shape(2, rank=2)[1])
+    return [shape, (batch,), shape]

@@ -1,0 +1,1 @@
+"""Running models in onnxruntime, in a child process."""

@@ -1,0 +1,140 @@
+"""Comparing what two runs gave for one output."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxtools.runtime.results import OutputDifference
+
+# By bytes per element: rtol, and atol as a share of the output's largest magnitude.
+_DEFAULT_TOLERANCES = {2: (1e-2, 1e-2), 4: (1e-3, 1e-4), 8: (1e-3, 1e-4)}
+# An output that is nothing but rounding noise has no magnitude to be measured against.
+_SMALLEST_MAGNITUDE = 1e-3
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    """Elements match if `|got - expected| <= atol + rtol * |expected|`. None is the element type's default."""
+
+    atol: float | None = None
+    rtol: float | None = None
+
+    def allowed(self, magnitudes: NDArray[Any], types: Sequence[np.dtype[Any]]) -> NDArray[Any]:
+        narrowest = min((dtype.itemsize for dtype in types if dtype.kind == "f"), default=0)
+        rtol, share = _DEFAULT_TOLERANCES.get(narrowest, (0.0, 0.0))
+        atol = share * magnitudes.max(initial=_SMALLEST_MAGNITUDE) if self.atol is None else self.atol
+        return np.asarray(atol + (rtol if self.rtol is None else self.rtol) * magnitudes)
+
+
+def compare(name: str, expected: Any, got: Any, tolerance: Tolerance) -> OutputDifference:
+    """Compare tensors, or the sequences, maps and optionals that onnxruntime gives as lists, dicts and None."""
+    if isinstance(expected, dict) and isinstance(got, dict):
+        if expected.keys() != got.keys():
+            return OutputDifference(name, False, None, "the maps have different keys")
+        return compare(name, np.array([*expected.values()]), np.array([got[key] for key in expected]), tolerance)
+    if isinstance(expected, list) and isinstance(got, list):
+        if len(expected) != len(got):
+            return OutputDifference(name, False, None, f"{len(got)} items instead of {len(expected)}")
+        return worst(name, [compare(name, *pair, tolerance) for pair in zip(expected, got, strict=True)])
+    if isinstance(expected, np.ndarray) and isinstance(got, np.ndarray):
+        return _compare_tensors(name, expected, got, tolerance)
+    same = expected is None and got is None
+    return OutputDifference(name, same, None, None if same else "not the same kind of value")
+
+
+def _compare_tensors(name: str, expected: NDArray[Any], got: NDArray[Any], tolerance: Tolerance) -> OutputDifference:
+    if expected.shape != got.shape:
+        return OutputDifference(name, False, None, f"shape {list(got.shape)} instead of {list(expected.shape)}")
+    if expected.dtype.kind in "OUS" or got.dtype.kind in "OUS":
+        same = expected.tolist() == got.tolist()
+        return OutputDifference(name, same, None, None if same else "the strings differ")
+    types = (expected.dtype, got.dtype)
+    expected, got = expected.ravel(), got.ravel()
+    differs = (expected != got) & ~((expected != expected) & (got != got))
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors = np.abs(got[differs].astype(np.float64) - expected[differs].astype(np.float64))
+    if not np.isfinite(errors).all():
+        return OutputDifference(name, False, math.inf, "NaN or infinity in only one of the two")
+    if not errors.size:
+        return OutputDifference(name, True, 0.0)
+    if "f" not in (types[0].kind, types[1].kind):
+        # Neighbouring integers above 2**53 are the same float.
+        errors = np.maximum(errors, 1)
+    magnitudes = np.nan_to_num(np.abs(expected.astype(np.float64)), nan=0, posinf=0)
+    beyond = int(np.count_nonzero(errors > tolerance.allowed(magnitudes, types)[differs]))
+    problem = f"{beyond:,} of {expected.size:,} elements are beyond the tolerance" if beyond else None
+    return OutputDifference(name, not beyond, float(errors.max()), problem)
+
+
+def worst(name: str, differences: Sequence[OutputDifference]) -> OutputDifference:
+    """One verdict for several parts or runs: the gravest problem, and the largest error."""
+    if not differences:
+        return OutputDifference(name, True, None)
+    gravest = min(differences, key=lambda each: (False, None, True).index(each.matches))
+    errors = [each.max_abs_error for each in differences if each.max_abs_error is not None]
+    return replace(gravest, max_abs_error=max(errors) if errors and gravest.max_abs_error is not None else None)
+
+
+def compare_rows(
+    name: str, parts: Sequence[Any], got: Any, old: int, new: int, tolerance: Tolerance
+) -> OutputDifference:
+    """Compare one run on `new` rows with the `parts` that the original gave for the same rows, `old` at a time."""
+    first = parts[0]
+    if isinstance(first, list) and isinstance(got, list):
+        if len(got) != len(first) and all(len(part) == old for part in parts):
+            return compare(name, [item for part in parts for item in part][:new], got, tolerance)
+        if all(len(part) == len(got) for part in parts):
+            items = zip(zip(*parts, strict=True), got, strict=True)
+            return worst(name, [compare_rows(name, *pair, old, new, tolerance) for pair in items])
+    if isinstance(first, np.ndarray) and isinstance(got, np.ndarray):
+        if any(part.shape != first.shape for part in parts):
+            return OutputDifference(name, None, None, "its size depends on the values, so rows can't be told apart")
+        if first.shape != got.shape:
+            return _compare_layouts(name, parts, got, old, new, tolerance)
+    result = worst(name, [compare(name, part, got, tolerance) for part in parts])
+    if result.matches is False and (new < old or not all(compare(name, first, p, tolerance).matches for p in parts)):
+        if isinstance(got, np.ndarray) and got.ndim > 1 and len(got) == old:
+            return replace(result, problem=f"it keeps a batch of {old}, and so merges the rows")
+        return OutputDifference(name, None, None, "it depends on the rows, but has no batch axis")
+    return result
+
+
+def _compare_layouts(
+    name: str, parts: Sequence[NDArray[Any]], got: NDArray[Any], old: int, new: int, tolerance: Tolerance
+) -> OutputDifference:
+    first_failure = None
+    for expected in _iter_layouts(parts, got.shape, old, new):
+        difference = compare(name, expected, got, tolerance)
+        if difference.matches:
+            return difference
+        first_failure = first_failure or difference
+    problem = f"shape {list(got.shape)} at batch {new} doesn't follow from {list(parts[0].shape)} at batch {old}"
+    return first_failure or OutputDifference(name, False, None, problem)
+
+
+def _iter_layouts(parts: Sequence[NDArray[Any]], shape: tuple[int, ...], old: int, new: int) -> Iterator[NDArray[Any]]:
+    """The rows joined into `shape`. An axis such as steps*batch or batch*heads can hold them in several orders."""
+    before = parts[0].shape
+    changed = [axis for axis, pair in enumerate(zip(before, shape, strict=False)) if pair[0] != pair[1]]
+    if len(before) != len(shape) or len(changed) != 1:
+        return
+    (axis,) = changed
+    per_row, remainder = divmod(before[axis], old)
+    if remainder or per_row * new != shape[axis]:
+        return
+    for outer in (size for size in range(1, per_row + 1) if per_row % size == 0):
+        split = (math.prod(before[:axis]) * outer, old, per_row // outer * math.prod(before[axis + 1 :]))
+        yield np.concatenate([part.reshape(split) for part in parts], axis=1)[:, :new].reshape(shape)
+
+
+def iter_tensors(value: Any) -> Iterator[NDArray[Any]]:
+    """The tensors in an output of any kind."""
+    if isinstance(value, list):
+        for item in value:
+            yield from iter_tensors(item)
+    elif value is not None:
+        yield np.array([*value.values()]) if isinstance(value, dict) else value

@@ -1,0 +1,1 @@
+"""Integer formulas in a model's free dims."""
