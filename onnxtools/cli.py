@@ -8,10 +8,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from types import ModuleType
+from typing import NoReturn, TextIO
 
 from onnxtools import __version__
-from onnxtools.errors import OnnxToolsError
+from onnxtools.errors import OnnxToolsError, hide_passwords
 
 COMMANDS = {
     "describe": "summarize models: versions, inputs, outputs and sizes",
@@ -24,7 +26,7 @@ COMMANDS = {
     "check": "tell whether a model is valid and which ONNX Runtime release loads it",
     "diff": "compare two models",
 }
-_UNUSABLE, _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 2, 130, 141, 143
+_UNUSABLE, _INTERRUPTED, _PIPE_CLOSED, _SIGNALLED = 2, 130, 141, 128
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except BrokenPipeError:
-        _discard_stdout()
+        _discard(sys.stdout)
         return _PIPE_CLOSED
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -44,22 +46,44 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         _report(error)
         return _UNUSABLE
+    finally:
+        try:
+            sys.stderr.flush()
+        except OSError:
+            _discard(sys.stderr)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(hide_passwords(message))
 
 
 def _prepare_process() -> list[str]:
+    _fill_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Unwinding removes temporary files, which the default action would leave behind.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(ending, lambda number, _: sys.exit(_SIGNALLED + number))
     # Records live until the end, so frequent collections only walk a large graph again and again.
     gc.set_threshold(1_000_000, 50, 100)
     return sys.argv[1:]
 
 
+def _fill_closed_streams() -> None:
+    """The next file to be opened would take a closed stream's number, and get what was meant for that stream."""
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if stream is None:
+            os.open(os.devnull, os.O_RDONLY)
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
+
+
 def build_parser(*, complete: bool = False) -> argparse.ArgumentParser:
     """The parser that lists the commands. It imports them, for their options, only if it is to be `complete`."""
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "onnxtools",
         description="Tell what is inside an ONNX or ORT-format model.",
         epilog="Run `onnxtools COMMAND --help` for a command's options and examples.",
@@ -71,9 +95,9 @@ def build_parser(*, complete: bool = False) -> argparse.ArgumentParser:
     return parser
 
 
-def _command_parser(name: str) -> argparse.ArgumentParser:
+def _command_parser(name: str) -> _Parser:
     summary, module = COMMANDS[name], _command(name)
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         f"onnxtools {name}",
         description=f"{summary[0].upper()}{summary[1:]}.",
         epilog="examples:\n" + "\n".join(f"  {example}" for example in module.EXAMPLES),
@@ -107,13 +131,26 @@ def _dispatch(arguments: list[str]) -> int:
         parser.error("the command must come first")
     rest = arguments.copy()
     rest.remove(name)
-    status: int = _command(name).run(_command_parser(name).parse_intermixed_args(rest))
+    args = _command_parser(name).parse_intermixed_args(rest)
+    with redirect_stdout(sys.stderr if _sends_a_file_to_stdout(args) else sys.stdout):
+        status: int = _command(name).run(args)
     return status
 
 
-def _discard_stdout() -> None:
-    """Python flushes stdout as it exits, and would report the same failure again."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _sends_a_file_to_stdout(args: argparse.Namespace) -> bool:
+    from onnxtools.commands.console import OutputName
+
+    names = [value for value in vars(args).values() if isinstance(value, OutputName)]
+    if not names:
+        return False
+    from onnxtools.formats.outputs import is_stdout
+
+    return any(map(is_stdout, names))
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes the stream as it exits, and would report the same failure again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _report(error: Exception) -> None:
@@ -122,7 +159,7 @@ def _report(error: Exception) -> None:
     try:
         sys.stdout.flush()
     except OSError:
-        _discard_stdout()
+        _discard(sys.stdout)
     if isinstance(error, OnnxToolsError):
         report_error(error)
     elif isinstance(error, OSError):

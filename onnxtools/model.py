@@ -9,11 +9,12 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from onnxtools.dtypes import DType
 from onnxtools.errors import WeightsError
+from onnxtools.reprs import short_repr
+from onnxtools.sources.source import Source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,7 +22,17 @@ if TYPE_CHECKING:
 Dim = int | str | None
 """A size, a name, or None for an unknown size. Two unknown sizes are not known to be equal."""
 
-NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+class _Nothing(dict[str, Any]):
+    """The empty mapping that nodes share. Unlike a `MappingProxyType`, it can be pickled."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("a model's records are read-only")
+
+    __setitem__ = __ior__ = setdefault = update = _refuse
+
+
+NOTHING: Mapping[str, Any] = _Nothing()
 _GRAPH_KINDS = frozenset({"graph", "graphs"})
 _TENSOR_KINDS = frozenset({"tensor", "tensors", "sparse_tensor", "sparse_tensors"})
 
@@ -134,6 +145,8 @@ class Attribute:
     value: Any
     reference: str = ""
 
+    __repr__ = short_repr
+
     @property
     def graphs(self) -> tuple[Graph, ...]:
         return self._items() if self.kind in _GRAPH_KINDS else ()
@@ -170,6 +183,8 @@ class Node:
     metadata: Mapping[str, str]
     overload: str = ""
     ort: OrtNode | None = None
+
+    __repr__ = short_repr
 
     @property
     def operator(self) -> str:
@@ -214,6 +229,8 @@ class Graph:
     _flat: bool = field(default=False, repr=False)
     """The reader saw no subgraph in it, which spares every walk a look at each attribute."""
 
+    __repr__ = short_repr
+
     @property
     def inputs(self) -> tuple[Value, ...]:
         """The inputs that a caller must feed."""
@@ -252,6 +269,8 @@ class Function:
     """Each attribute's default, or None."""
     opsets: Mapping[str, int]
 
+    __repr__ = short_repr
+
 
 @dataclass(frozen=True, slots=True)
 class ExternalFile:
@@ -267,7 +286,7 @@ class ExternalFile:
 @dataclass(frozen=True, slots=True, eq=False)
 class Model:
     path: str
-    """As the caller gave it, or "-" for standard input."""
+    """As the caller gave it: "-" for standard input, and "<bytes>", "<stream>" or "<ModelProto>" for those."""
     format: Literal["onnx", "ort"]
     file_size: int
     ir_version: int
@@ -280,12 +299,15 @@ class Model:
     doc_string: str
     metadata: Mapping[str, str]
     graph: Graph
+    _source: Source = field(repr=False)
     functions: tuple[Function, ...] = ()
     external_files: tuple[ExternalFile, ...] = ()
     ort_format_version: str | None = None
     warnings: tuple[str, ...] = ()
     _origin: object = field(default=None, repr=False)
     """What `formats` needs to give the file's own protobuf back."""
+
+    __repr__ = short_repr
 
     @property
     def opsets(self) -> dict[str, int]:

@@ -86,7 +86,7 @@ def test_a_closed_pipe_ends_quietly(save):
         assert (child.stderr.read(), child.wait()) == (b"", 141)
 
 
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129)])
 def test_a_signal_ends_quietly_and_leaves_nothing(tmp_path, sent, status):
     with subprocess.Popen(
         [*COMMAND, "describe", "-"],
@@ -94,13 +94,43 @@ def test_a_signal_ends_quietly_and_leaves_nothing(tmp_path, sent, status):
         stderr=subprocess.PIPE,
         env=os.environ | {"TMPDIR": str(tmp_path)},
         # A test run that was started in the background ignores SIGINT, and its children would too.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(sent, signal.SIG_DFL),
     ) as child:
         child.stdin.write(bytes(1 << 20))  # More than a pipe holds, so this returns once the child is reading.
         child.stdin.flush()
         child.send_signal(sent)
         assert (child.communicate()[1], child.returncode) == (b"", status)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("closed", "arguments", "status"),
+    [
+        (0, ["describe", "-"], 2),
+        (0, ["diff", PLAIN, PLAIN, "--run"], 0),
+        (1, ["analyze", PLAIN], 0),
+        (1, ["create", "-", "17"], 2),
+        (2, ["describe", "absent.onnx"], 2),
+        (2, ["check", "--weights", PLAIN], 0),
+    ],
+)
+def test_a_closed_stream_is_no_crash(closed, arguments, status):
+    done = process(*arguments, preexec_fn=lambda: os.close(closed))
+    assert done.returncode == status
+    assert not any(word in done.stderr for word in (b"Traceback", b"internal error"))
+    assert b"error:" not in done.stdout
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hun@ter2", "hun/ter2", "hun#ter2"])
+@pytest.mark.parametrize("line", ["describe {}", "dump a {}", "map-version --update --source {}"])
+def test_a_urls_password_is_never_printed(run, line, password, monkeypatch):
+    def refuse(url):
+        raise ValueError(f"Failed to parse: {url.partition('//')[2]}")
+
+    monkeypatch.setattr("onnxtools.versions.refresh._get", refuse)
+    outcome = run(*line.format(f"https://me:{password}@models.invalid/m").split())
+    assert "https://me:***@models.invalid/m" in outcome.err
+    assert "hun" not in outcome.err and "ter2" not in outcome.err
 
 
 @pytest.mark.parametrize("command", ["describe", "dump", "check"])

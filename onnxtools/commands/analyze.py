@@ -5,17 +5,19 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxtools.commands import edit_options, shape_options
-from onnxtools.commands.console import open_model, print_lines, warn
-from onnxtools.formats.atomic import refuse_overwrite, write_text
+from onnxtools.commands.console import OutputName, open_model, print_lines, warn
 from onnxtools.formats.loader import load
+from onnxtools.formats.outputs import Outputs, data_path, in_folder, is_stream
 from onnxtools.model import Model
 from onnxtools.render.json_output import document
 from onnxtools.render.text import escape
+from onnxtools.sources.opening import open_source
+from onnxtools.sources.source import Source
 
 if TYPE_CHECKING:
     from onnxtools.analysis.costs.results import Analysis
@@ -43,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     files = parser.add_argument_group("files")
     files.add_argument("--node_csv", "--node-csv", action="store_true", help="save every node as <stem>.nodes.csv")
     files.add_argument("--node_json", "--node-json", action="store_true", help="save every node as <stem>.nodes.json")
-    files.add_argument("--html", type=Path, metavar="FILE", help="save a report as one self-contained page")
+    files.add_argument("--html", type=OutputName, metavar="FILE", help="save a report as one self-contained page")
     files.add_argument(
         "--output-dir",
         "--output_dir",
@@ -63,41 +65,66 @@ def _positive(text: str) -> int:
 
 def run(args: argparse.Namespace) -> int:
     editing = edit_options.wanted(args)
-    source = open_model(args.model)
-    if args.html:
-        refuse_overwrite(args.html, [source])
-    asked = any((args.all, args.info, args.io, args.op, args.modules, args.depth, args.top))
+    model = open_model(args.model)
+    tables = any((args.all, args.info, args.io, args.op, args.modules, args.depth, args.top))
     saving = args.node_csv or args.node_json or args.html
-    args.all |= not (asked or saving or editing)
+    args.all |= not (tables or saving or editing)
     if not editing:
-        _report(args, [source], args.dims, {}, source.warnings)
+        _report(args, model, [model], args.dims, {}, model.warnings)
         return 0
 
     from onnxtools.render.edits import edit_json, edit_lines
 
-    edit = edit_options.apply(source, args, args.dims, args.input_shapes)
-    warnings = (*source.warnings, *edit.warnings)
+    arrays = None if args.inputs is None else open_source(args.inputs)
+    inputs: list[Model | Source] = [model, arrays] if arrays else [model]
+    _check_files(args, model, inputs)
+    edit = edit_options.apply(model, args, arrays)
+    warnings = (*model.warnings, *edit.warnings)
     if not args.json:
-        print_lines([*edit_lines(edit), *[""] * bool(asked and edit.path)])
-    if edit.path is None:
+        print_lines(edit_lines(edit))
+    if edit._saved is None:
         if args.json:
             print(document({"edit": edit_json(edit)}, warnings))
         return 1
-    if asked or saving or args.json:
-        _report(args, [source, load(str(edit.path))], edit.free_dims(args.dims), {"edit": edit_json(edit)}, warnings)
+    if tables and not args.json:
+        print()
+    if tables or saving or args.json:
+        saved = load(edit._saved)
+        _report(args, saved, [*inputs, saved], edit.free_dims(args.dims), {"edit": edit_json(edit)}, warnings)
     return 0
 
 
+def _check_files(args: argparse.Namespace, model: Model, inputs: Sequence[Model | Source]) -> None:
+    """The edit is saved first, so a name that would be refused after it has to be refused now."""
+    outputs = Outputs(inputs)
+    if args.output and in_folder(args.output, "model") == args.output:
+        outputs.claim(args.output, "model")
+        if model.external_files and not is_stream(args.output):
+            outputs.claim(data_path(args.output), "weights")
+    if args.html:
+        outputs.claim(in_folder(args.html, f"{model._source.stem}.html"))
+
+
 def _report(
-    args: argparse.Namespace, models: list[Model], dims: dict[str, int], extra: dict[str, Any], shown: tuple[str, ...]
+    args: argparse.Namespace,
+    model: Model,
+    inputs: Sequence[Model | Source],
+    dims: dict[str, int],
+    extra: dict[str, Any],
+    shown: tuple[str, ...],
 ) -> None:
-    """Analyze the last of `models`. `shown` are the warnings that the user has already seen."""
+    """`shown` are the warnings that the user has already seen."""
     from onnxtools.analysis.costs.analysis import analyze
 
-    analysis = analyze(models[-1], dims=dims, input_shapes=args.input_shapes)
+    analysis = analyze(model, dims=dims, input_shapes=args.input_shapes)
     warnings = [each for each in analysis.warnings if each not in shown]
     warn(warnings, analysis.model.path)
-    files = dict(_save(args, analysis, models))
+    files = {}
+    with Outputs(inputs) as outputs:
+        for option, name, text in _iter_files(args, analysis):
+            outputs.write_text(name, text)
+            files[option] = name
+        outputs.publish()
     if args.json:
         from onnxtools.render.cost_records import analysis_json
 
@@ -125,20 +152,18 @@ def _sections(args: argparse.Namespace, analysis: Analysis) -> Iterator[list[str
         yield from (*wanted, list(costs.uncounted_lines(analysis, style)), list(costs.free_dims_lines(analysis)))
 
 
-def _save(args: argparse.Namespace, analysis: Analysis, models: list[Model]) -> Iterator[tuple[str, str]]:
-    stem = "stdin" if analysis.model.path == "-" else Path(analysis.model.path).stem
-    folder = args.output_dir or Path()
-    wanted = {}
-    if args.node_csv or args.node_json:
-        from onnxtools.render.cost_records import nodes_csv, nodes_json
+def _iter_files(args: argparse.Namespace, analysis: Analysis) -> Iterator[tuple[str, str, str]]:
+    """The option, the name and the text of each file to save."""
+    from onnxtools.render.cost_records import nodes_csv, nodes_json
 
-        wanted["node_csv"] = folder / f"{stem}.nodes.csv", nodes_csv
-        wanted["node_json"] = folder / f"{stem}.nodes.json", nodes_json
+    stem = analysis.model._source.stem
+    folder = args.output_dir or Path()
+    if args.node_csv:
+        yield "node_csv", str(folder / f"{stem}.nodes.csv"), nodes_csv(analysis)
+    if args.node_json:
+        yield "node_json", str(folder / f"{stem}.nodes.json"), nodes_json(analysis)
     if args.html:
         from onnxtools.render.report import report_html
 
-        wanted["html"] = args.html, report_html
-    for option, (path, render) in wanted.items():
-        if getattr(args, option):
-            write_text(path, render(analysis), inputs=models)
-            yield option, str(path)
+        name = in_folder(args.html, f"{stem}.html")
+        yield "html", name, report_html(analysis)

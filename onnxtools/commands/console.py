@@ -2,12 +2,17 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 
+from onnxtools.errors import hide_passwords
 from onnxtools.formats.loader import load
 from onnxtools.model import Model
 from onnxtools.render.text import escape
+
+
+class OutputName(str):
+    """The `type` of an option that names a file to write. If that is standard output, messages go to stderr."""
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -18,7 +23,8 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def note(message: str) -> None:
     sys.stdout.flush()
-    print(escape(message), file=sys.stderr)
+    with suppress(OSError):  # The result matters more than a message that nobody reads.
+        print(escape(hide_passwords(message)), file=sys.stderr)
 
 
 def warn(warnings: Iterable[str], path: str | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from onnxtools.commands.console import print_lines
+from onnxtools.commands.console import OutputName, print_lines
 from onnxtools.render.text import escape
 
 EXAMPLES = (
@@ -12,7 +12,9 @@ EXAMPLES = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="the file to write; one that ends in .ort gets ORT format")
+    parser.add_argument(
+        "path", metavar="PATH", type=OutputName, help="the file to write; one that ends in .ort gets ORT format"
+    )
     parser.add_argument("opset", metavar="OPSET", type=int, help="from 1 to the newest of the installed onnx")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="chooses the weights (default: 0)")
     parser.add_argument("--ir-version", type=int, metavar="N", help="default: the lowest that the opset allows")

@@ -2,12 +2,12 @@
 
 import argparse
 import re
-from collections.abc import Mapping, Sequence
 
 from onnxtools.commands import console
 from onnxtools.edit.results import EditResult
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model
+from onnxtools.sources.source import Source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     edits.add_argument("--simplify", action="store_true", help="fold constants and fuse nodes with onnxsim")
     edits.add_argument("--shape", action="store_true", help="store every tensor's shape, with --dim and --input-shape")
     edits.add_argument(
-        "-o", "--output", metavar="FILE", help="where to save (default: STEM.EDITS.onnx in --output-dir)"
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=console.OutputName,
+        help="where to save (default: STEM.EDITS.onnx in --output-dir)",
     )
     edits.add_argument("--no-verify", action="store_true", help="save without comparing the outputs in onnxruntime")
     add_verification_arguments(parser)
@@ -35,7 +39,11 @@ def wanted(args: argparse.Namespace) -> bool:
     """Whether an edit is asked for. Raises for an option that would have no effect."""
     comparing = [f"--{name}" for name in ("inputs", "atol", "rtol") if getattr(args, name) is not None]
     if args.batch is None and not args.simplify and not args.shape:
-        idle = [*comparing, *["--no-verify"] * args.no_verify, *["-o"] * (args.output is not None)]
+        idle = comparing.copy()
+        if args.no_verify:
+            idle.append("--no-verify")
+        if args.output is not None:
+            idle.append("-o")
         if idle:
             raise OnnxToolsError(f"{idle[0]} goes with an edit. Add --batch, --simplify or --shape.")
         return False
@@ -44,9 +52,7 @@ def wanted(args: argparse.Namespace) -> bool:
     return True
 
 
-def apply(
-    model: Model, args: argparse.Namespace, dims: Mapping[str, int], input_shapes: Mapping[str, Sequence[int]]
-) -> EditResult:
+def apply(model: Model, args: argparse.Namespace, inputs: Source | None) -> EditResult:
     from onnxtools.edit.editing import edit_model
 
     with console.progress() as progress:
@@ -57,10 +63,10 @@ def apply(
             shape=args.shape,
             output=args.output,
             output_dir=args.output_dir or ".",
-            dims=dims,
-            input_shapes=input_shapes,
+            dims=args.dims,
+            input_shapes=args.input_shapes,
             verify=False if args.no_verify else None,
-            inputs=args.inputs,
+            inputs=inputs,
             atol=args.atol,
             rtol=args.rtol,
             progress=progress,

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnxtools.commands import shape_options
-from onnxtools.commands.console import note, open_model, print_lines, report_error, warn
+from onnxtools.commands.console import OutputName, note, open_model, print_lines, report_error, warn
 from onnxtools.errors import OnnxToolsError, WeightsError
-from onnxtools.formats.atomic import replacing
+from onnxtools.formats.outputs import Outputs, is_stream
 from onnxtools.model import Model, Tensor
 from onnxtools.render.json_output import document
 from onnxtools.render.text import argument_text, escape
@@ -34,12 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "names", metavar="NAME", nargs="*", type=argument_text, help="a node, value or initializer, or a glob"
     )
     parser.add_argument("--full", action="store_true", help="print every element of the tensors that match")
-    parser.add_argument("--save", type=Path, metavar="FILE", help="save the one tensor that matches as .npy")
+    parser.add_argument("--save", type=OutputName, metavar="FILE", help="save the one tensor that matches as .npy")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     pictures = parser.add_argument_group("pictures")
     pictures.add_argument(
         "--graph",
-        type=Path,
+        type=OutputName,
         metavar="FILE",
         help="draw the nodes around NAME, or the whole model by module: .dot, .mmd, or with Graphviz .svg and .png",
     )
@@ -62,8 +62,13 @@ def _check_usage(args: argparse.Namespace) -> None:
         raise OnnxToolsError("--graph doesn't combine with --full or --save. Run the command twice.")
     if args.radius is not None and (args.radius < 0 or not (args.graph and args.names)):
         raise OnnxToolsError("--radius takes a number of 0 or more, and needs a NAME and --graph FILE.")
-    if args.graph and args.graph.suffix[1:].lower() not in _PICTURE_FORMATS:
+    if args.graph and _picture_format(args.graph) not in _PICTURE_FORMATS:
         raise OnnxToolsError(f"{args.graph}: --graph writes .dot, .mmd, .svg or .png. End the name with one of those.")
+
+
+def _picture_format(name: str) -> str:
+    suffix = Path(name).suffix[1:].lower()
+    return suffix or ("dot" if is_stream(name) else "")
 
 
 def _print(model: Model, args: argparse.Namespace) -> int:
@@ -91,7 +96,7 @@ def _print(model: Model, args: argparse.Namespace) -> int:
     return status
 
 
-def _save(inspection: Inspection, path: Path) -> None:
+def _save(inspection: Inspection, path: str) -> None:
     from onnxtools.analysis.inspecting.inspection import NodeMatch
     from onnxtools.analysis.weights import constant_tensor
     from onnxtools.render.npy import standard_dtype, write_npy
@@ -110,8 +115,10 @@ def _save(inspection: Inspection, path: Path) -> None:
             "Name one initializer or Constant."
         )
     tensor = tensors[0]
-    with replacing(path, inputs=[inspection.model]) as file:
-        write_npy(tensor, file)
+    with Outputs([inspection.model]) as outputs:
+        with open(outputs.stage(path), "wb") as file:
+            write_npy(tensor, file)
+        outputs.publish()
     if tensor.dtype.kind != "string" and (written := standard_dtype(tensor.dtype).name) != tensor.dtype.name:
         note(f"note: .npy has no {tensor.dtype}, so the same values are saved as {written}.")
 
@@ -126,11 +133,12 @@ def _draw(model: Model, args: argparse.Namespace) -> int:
     picture, missing = draw(model, names=args.names, radius=radius, dims=args.dims, input_shapes=args.input_shapes)
     _warn(picture.warnings, model)
     if not missing:
-        suffix = args.graph.suffix[1:].lower()
+        suffix = _picture_format(args.graph)
         text = mermaid(picture) if suffix == "mmd" else dot(picture)
         content = lay_out(text, suffix) if suffix in ("svg", "png") else text.encode("utf-8", "replace")
-        with replacing(args.graph, inputs=[model]) as file:
-            file.write(content)
+        with Outputs([model]) as outputs:
+            outputs.stage(args.graph).write_bytes(content)
+            outputs.publish()
     if args.json:
         files = {} if missing else {"graph": str(args.graph)}
         print(document({"missing": missing_json(missing), "files": files}, picture.warnings))

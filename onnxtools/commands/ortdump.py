@@ -6,7 +6,7 @@ from pathlib import Path
 
 from onnxtools.commands import console
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.atomic import write_text
+from onnxtools.formats.outputs import write_text
 from onnxtools.render.json_output import document
 from onnxtools.render.ortdump import ortdump_json, ortdump_lines, required_ops_lines
 from onnxtools.render.text import escape
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         print(document(ortdump_json(model), model.warnings))
     elif args.required_ops:
         console.print_lines(required_ops_lines(model))
-    elif args.stdout or args.model == "-":
+    elif args.stdout or model._source.place is None:
         console.print_lines(map(escape, lines) if sys.stdout.isatty() else lines)
     else:
         target = Path(f"{args.model}.txt")

@@ -1,12 +1,14 @@
 """What an edit reports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from onnxtools.model import Dim
+from onnxtools.reprs import short_repr
 from onnxtools.runtime.results import Verification
+from onnxtools.sources.source import Source
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,13 @@ class StoredShapes:
 
 
 @dataclass(frozen=True, slots=True)
+class StepSummary:
+    step: str
+    summary: str
+    """What the step did, in one line."""
+
+
+@dataclass(frozen=True, slots=True)
 class EditResult:
     path: Path | None
     """The saved model. None after a mismatch, when nothing is written."""
@@ -57,6 +66,11 @@ class EditResult:
     shapes: StoredShapes | None
     verification: Verification
     warnings: tuple[str, ...]
+    steps: tuple[StepSummary, ...] = ()
+    _saved: Source | None = field(default=None, repr=False, compare=False)
+    """The bytes that were saved. `path` may be a pipe, which can't be read back."""
+
+    __repr__ = short_repr
 
     def free_dims(self, dims: Mapping[str, int]) -> dict[str, int]:
         """Those of the edit's `dims` that the saved model still has as names."""

@@ -1,5 +1,6 @@
 """Simplifying with onnxsim, and putting back what it changes without need."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -7,11 +8,13 @@ import onnx
 from onnxtools import extras
 from onnxtools.analysis.summary import count_operators, total_file_bytes
 from onnxtools.edit.draft import Draft, iter_graphs, pair_graphs
-from onnxtools.edit.results import Simplification
+from onnxtools.edit.results import EditResult, Simplification
+from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import type_bare_outputs
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import load
-from onnxtools.formats.saving import data_path, write_model
+from onnxtools.formats.outputs import data_path
+from onnxtools.formats.saving import write_model
 from onnxtools.model import Model
 from onnxtools.progress import Progress
 from onnxtools.runtime.worker import Worker, WorkerError
@@ -21,11 +24,27 @@ from onnxtools.shapes.results import GraphShapes
 _SECONDS = 3600
 
 
-def require_onnxsim() -> None:
-    extras.require("onnxsim", "--simplify")
+class Simplify(Step):
+    name = "simplify"
+
+    def __init__(self) -> None:
+        extras.require("onnxsim", "--simplify")
+
+    def apply(self, job: Job) -> str:
+        before = _count_nodes(job.draft)
+        job.draft = _simplify(job.draft, job.original.path, job.scratch, job.settings.progress)
+        return f"Simplified: {before:,} -> {_count_nodes(job.draft):,} nodes"
+
+    def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
+        job.warnings += _lost_defaults(job.original, saved)
+        return replace(result, simplification=_measure(job.original, saved))
 
 
-def simplify_draft(draft: Draft, label: str, scratch: Path, progress: Progress) -> Draft:
+def _count_nodes(draft: Draft) -> int:
+    return sum(len(graph.node) for graph in iter_graphs(draft.proto.graph))
+
+
+def _simplify(draft: Draft, label: str, scratch: Path, progress: Progress) -> Draft:
     """The new draft reads its weights from a file in `scratch`. `label` names the model in an error."""
     if draft.proto.training_info:
         raise OnnxToolsError(
@@ -37,7 +56,8 @@ def simplify_draft(draft: Draft, label: str, scratch: Path, progress: Progress) 
     )
     progress("simplifying", 0, None)
     try:
-        with Worker(_SECONDS) as worker:
+        # onnxsim removes and writes files relative to the current folder.
+        with Worker(_SECONDS, scratch) as worker:
             worker.call(_run_onnxsim, str(source), str(target))
     except WorkerError as error:
         raise OnnxToolsError(
@@ -116,7 +136,7 @@ def _restore_notes(original: onnx.GraphProto, merged: onnx.GraphProto) -> None:
                     node.doc_string = before.doc_string
 
 
-def lost_defaults(before: Model, after: Model) -> list[str]:
+def _lost_defaults(before: Model, after: Model) -> list[str]:
     """A warning if weights that a caller could override are gone. Before IR 4, listing them as inputs was a must."""
     lost = {value.name for value in before.graph.declared_inputs} - {
         value.name for value in after.graph.declared_inputs
@@ -126,7 +146,7 @@ def lost_defaults(before: Model, after: Model) -> list[str]:
     return [f"weights that were also inputs are now constants: {min(lost)!r}, {len(lost)} in all"]
 
 
-def measure(before: Model, after: Model) -> Simplification:
+def _measure(before: Model, after: Model) -> Simplification:
     old, new = (count_operators(model) for model in (before, after))
     operators = {name: (old[name], new[name]) for name in sorted(old | new)}
     return Simplification(operators, (old.total(), new.total()), (total_file_bytes(before), total_file_bytes(after)))

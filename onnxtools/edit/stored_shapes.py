@@ -1,19 +1,58 @@
 """Writing the shape pass's results into a model, and clearing the shapes that an edit makes stale."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import onnx
 
 from onnxtools.edit.draft import Draft, iter_graphs, pair_graphs
-from onnxtools.edit.results import StoredShapes
+from onnxtools.edit.results import EditResult, StoredShapes
+from onnxtools.edit.step import Job, Step
 from onnxtools.formats.to_proto import type_proto
-from onnxtools.model import Dim, ValueType
+from onnxtools.model import Dim, Model, ValueType
 from onnxtools.operators.facts import Fact
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import GraphShapes, ModelShapes
 from onnxtools.symbolic.formulas import Formula
 
 _LARGEST_DIM = (1 << 63) - 1
+
+
+class TrySizes(Step):
+    """Sizes that are for verification alone must still fit the graph."""
+
+    name, tag, changes_nodes = "sizes", "", False
+
+    def apply(self, job: Job) -> str:
+        infer(job.model(), dims=job.settings.dims, input_shapes=job.settings.input_shapes).raise_conflict()
+        job.warnings.append("--dim and --input-shape become part of the saved model only with --shape")
+        return "Sizes: used for verification only"
+
+
+class FixSizes(Step):
+    name, tag, changes_nodes = "sizes", "", False
+
+    def apply(self, job: Job) -> str:
+        dims, input_shapes = job.settings.dims, job.settings.input_shapes
+        job.warnings += bind_inputs(job.draft, dims, input_shapes)
+        sizes = [f"{name}={size}" for name, size in dims.items()]
+        sizes += (f"{name} {list(shape)}" for name, shape in input_shapes.items())
+        return f"Sizes: fixed {', '.join(sizes)}"
+
+
+class StoreShapes(Step):
+    name, changes_nodes = "shape", False
+    _stored: StoredShapes
+
+    def apply(self, job: Job) -> str:
+        job.settings.progress("inferring shapes", 0, None)
+        self._stored, warnings = store_shapes(job.draft)
+        job.warnings += warnings
+        tensors = f"{self._stored.tensors:,} tensor{'' if self._stored.tensors == 1 else 's'}"
+        return f"Shapes: {self._stored.resolved:,} of {tensors} have every dim"
+
+    def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
+        return replace(result, shapes=self._stored)
 
 
 def bind_inputs(draft: Draft, dims: Mapping[str, int], input_shapes: Mapping[str, Sequence[int]]) -> tuple[str, ...]:

@@ -1,18 +1,18 @@
 """`create`: writing the example model, with its weight file and test data."""
 
 import os
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 from onnx import numpy_helper
 
+from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError
 from onnxtools.example.network import example_model, example_run
 from onnxtools.example.ort_file import to_ort
 from onnxtools.example.seal import BLANK, is_sealed, seal
-from onnxtools.formats.atomic import replacing
+from onnxtools.formats.outputs import Name, Outputs, data_path, is_stream
 
 _DATA_SET = "test_data_set_0"
 
@@ -29,6 +29,7 @@ class CreatedModel:
     """The `test_data_set_0` folder."""
 
 
+@checked
 def create(
     path: str | os.PathLike[str],
     opset: int,
@@ -49,13 +50,25 @@ def create(
 
     model = example_model(opset, seed=seed, ir_version=ir_version)
     model.doc_string = BLANK
-    data_file = target.with_name(f"{target.name}.data") if external_data else None
+    name = os.fspath(path)
+    data_file = data_path(target) if external_data else None
     data_set = None if test_data is None else _data_set_folder(Path(test_data))
-    files = [(data_file, _move_weights(model, data_file.name))] if data_file else []
-    files.append((target, to_ort(model, target) if is_ort else model.SerializeToString()))
-    if data_set:
-        files += _test_files(data_set, seed)
-    _write(files, force)
+    weights = _move_weights(model, data_file.name) if data_file else b""
+    content = to_ort(model, target) if is_ort else model.SerializeToString()
+    test_files = _test_files(data_set, seed) if data_set else {}
+
+    for each in (name, data_file, *test_files):
+        if each and not force and _is_users(each):
+            raise OnnxToolsError(
+                f"{each} exists, and is not a file as `onnxtools create` left it. Choose another name, or add --force."
+            )
+    with Outputs() as outputs:
+        outputs.stage(name, "model").write_bytes(seal(content))
+        if data_file:
+            outputs.stage_weights(name).write_bytes(seal(weights))
+        for file, data in test_files.items():
+            outputs.stage(file).write_bytes(seal(data))
+        outputs.publish()
     return CreatedModel(target, opset, model.ir_version, onnx.__version__, data_file, data_set)
 
 
@@ -75,37 +88,20 @@ def _move_weights(model: onnx.ModelProto, location: str) -> bytes:
     return data + BLANK.encode()
 
 
-def _test_files(folder: Path, seed: int) -> list[tuple[Path, bytes]]:
-    files = []
+def _test_files(folder: Path, seed: int) -> dict[Path, bytes]:
+    files = {}
     for stem, name, array in zip(("input_0", "output_0"), "XY", example_run(seed), strict=True):
         tensor = numpy_helper.from_array(array, name)
         tensor.doc_string = BLANK
-        files.append((folder / f"{stem}.pb", tensor.SerializeToString()))
+        files[folder / f"{stem}.pb"] = tensor.SerializeToString()
     return files
 
 
-def _write(files: list[tuple[Path, bytes]], force: bool) -> None:
-    """No file takes its name until all are checked and written."""
-    places = [Path(os.path.realpath(path.parent), path.name) for path, _ in files]
-    for (path, _), place in zip(files, places, strict=True):
-        if places.count(place) > 1 or any(place in other.parents for other in places):
-            raise OnnxToolsError(f"{path} is also needed for the test data. Choose another name or folder.")
-        if path.is_dir():
-            raise OnnxToolsError(f"{path} is a folder, where a file must go. Move it, or choose another name.")
-        if not force and _is_users(path):
-            raise OnnxToolsError(
-                f"{path} exists, and is not a file as `onnxtools create` left it. Choose another name, or add --force."
-            )
-    with ExitStack() as stack:
-        for path, data in files:
-            file = stack.enter_context(replacing(path))
-            file.write(seal(data))
-            file.flush()
-
-
-def _is_users(path: Path) -> bool:
+def _is_users(name: Name) -> bool:
+    path = Path(name)
+    if is_stream(name):
+        return False
     if not path.is_file():
-        # A device or a pipe is written to, not replaced. A broken link would be replaced.
         return path.is_symlink() and not path.exists()
     try:
         return path.is_symlink() or not is_sealed(path)

@@ -1,6 +1,5 @@
 """The example model in ORT format, with the same bytes each time."""
 
-import os
 import struct
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +12,10 @@ from flatbuffers.table import Table
 
 from onnxtools import extras
 from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.loader import load
+from onnxtools.runtime.child import Options
+from onnxtools.runtime.session import RUN_SECONDS, Session
+from onnxtools.runtime.worker import Worker, WorkerError
 from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET, runtime_releases
 
 # The slots of InferenceSession in ONNX Runtime's ort.fbs.
@@ -23,17 +26,14 @@ _NAMED_LEVELS = 2
 
 def to_ort(model: onnx.ModelProto, target: Path) -> bytes:
     runtime = extras.require("onnxruntime", f"{target}: writing ORT format")
-    options = runtime.SessionOptions()
-    # Optimizing would fuse the five nodes, and tie the file to this machine's processor.
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    with tempfile.TemporaryDirectory() as scratch:
-        options.optimized_model_filepath = os.path.join(scratch, "model.ort")
+    with tempfile.TemporaryDirectory() as scratch, Worker(RUN_SECONDS) as worker:
+        # Optimizing would fuse the five nodes, and tie the file to this machine's processor.
+        saved = Path(scratch, "model.ort")
         try:
-            runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # onnxruntime's errors have no base of their own.
+            with Session(worker, load(model), Options(optimization="none", save_as=saved)):
+                return _repeatable(saved.read_bytes())
+        except WorkerError as error:
             raise OnnxToolsError(f"{target}: {_refusal(model, runtime.__version__, error)}") from error
-        return _repeatable(Path(options.optimized_model_filepath).read_bytes())
 
 
 def _refusal(model: onnx.ModelProto, version: str, error: Exception) -> str:
@@ -42,7 +42,7 @@ def _refusal(model: onnx.ModelProto, version: str, error: Exception) -> str:
     known = next((each for each in runtime_releases() if version.startswith(f"{each.release}.")), None)
     if known and not (OLDEST_SUPPORTED_OPSET <= opset <= known.max_opset and model.ir_version <= known.max_ir):
         return f"{refused}. It takes opsets {OLDEST_SUPPORTED_OPSET} to {known.max_opset}, and IR up to {known.max_ir}."
-    return f"{refused} ({' '.join(str(error).split())}). Choose another opset, or write an .onnx file."
+    return f"{refused} ({error}). Choose another opset, or write an .onnx file."
 
 
 def _repeatable(data: bytes) -> bytes:

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from onnxtools.errors import WeightsError
 from onnxtools.model import ExternalFile, Tensor
-from onnxtools.sources.source import Source
+from onnxtools.sources.source import FileSource, Source
 
 
 def problem(file: ExternalFile) -> str | None:
@@ -35,7 +35,7 @@ class WeightFile:
     def __init__(self, location: str, path: Path | None) -> None:
         self.location = location
         self.path = path
-        self.source = Source(str(path)) if path and os.path.isfile(path) else None
+        self.source = FileSource(path) if path and os.path.isfile(path) else None
         self.needed = 0
 
     def record(self) -> ExternalFile:
@@ -56,40 +56,25 @@ class External:
         source = self.file.source
         if source is None or self.offset + (self.nbytes or 0) > source.size:
             raise WeightsError(f"can't read tensor {tensor.name!r}: {problem(self.file.record())}")
-        return source.read(self.offset, source.size - self.offset if self.nbytes is None else self.nbytes)
+        return source.read_at(self.offset, source.size - self.offset if self.nbytes is None else self.nbytes)
 
 
 class WeightFiles:
-    """The weight files of one model. A piped model looks for them in the current folder."""
+    """The weight files of one model."""
 
-    def __init__(self, model_path: str) -> None:
-        self._model = Path(model_path).absolute()
+    def __init__(self, model: Source) -> None:
+        self._model = model
         self._files: dict[str, WeightFile] = {}
 
     def payload(self, location: str, offset: int, length: int | None) -> External:
         if location not in self._files:
-            self._files[location] = WeightFile(location, self._resolve(location))
+            self._files[location] = WeightFile(location, self._model.sibling(location))
         file = self._files[location]
         file.needed = max(file.needed, offset + (length or 0))
         return External(file, offset, length)
 
+    def sources(self) -> list[Source]:
+        return [file.source for file in self._files.values() if file.source]
+
     def records(self) -> tuple[ExternalFile, ...]:
         return tuple(file.record() for file in self._files.values())
-
-    def _resolve(self, location: str) -> Path | None:
-        # Windows' rules cover both kinds of separator, drives and shares.
-        spelled = PureWindowsPath(location)
-        if not location or "\0" in location or spelled.anchor or ".." in spelled.parts:
-            return None
-        # A name on disk is UTF-8 even where the locale says otherwise.
-        path = self._model.parent / os.fsdecode(location.encode())
-        real = Path(os.path.realpath(path))
-        allowed = (Path(os.path.realpath(self._model.parent)), *self._blob_folders())
-        return path if any(real.is_relative_to(folder) for folder in allowed) else None
-
-    def _blob_folders(self) -> tuple[Path, ...]:
-        """In a Hugging Face cache, every file links into its repository's `blobs`, and from there into the cache's."""
-        if not self._model.is_symlink():
-            return ()
-        blobs = Path(os.path.realpath((self._model.parent / os.readlink(self._model)).parent))
-        return (blobs, blobs.parent.parent / "blobs") if blobs.name == "blobs" else ()

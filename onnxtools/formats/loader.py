@@ -5,32 +5,38 @@ import os
 import re
 from dataclasses import replace
 
+from onnxtools.arguments import checked
 from onnxtools.errors import LoadError
 from onnxtools.formats.doubts import iter_doubts
-from onnxtools.formats.limits import UnreadableError
+from onnxtools.formats.limits import MAX_TEXT_BYTES, UnreadableError
 from onnxtools.model import Model
-from onnxtools.sources.source import Source, open_source
+from onnxtools.sources.opening import Openable, open_source
+from onnxtools.sources.source import Source
 
-ModelSource = Model | str | os.PathLike[str]
+ModelSource = Model | Openable
 
-_HEAD = 16 << 10
+HEAD_BYTES = 16 << 10
 # `ir_version`, then a field of ModelProto. This comes first, since a producer named "ORTModule" spells ORTM at byte 4.
 _USUAL_ONNX_START = re.compile(rb"\x08[\0-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
+_ANY_ONNX_START = re.compile(_USUAL_ONNX_START.pattern + rb"|\x08[\0-\x7f]?\Z|\x08.\x72|[\x12\x3a].+\x0a", re.DOTALL)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
+@checked
+def load(path: Openable) -> Model:
     """Open an ONNX or ORT-format model, whatever its extension, and leave its weights on disk. "-" is standard input.
 
+    Bytes, a binary file and an `onnx.ModelProto` do as well as a path.
     A model that is invalid, newer than this release or without its weight files still opens: see `Model.warnings`.
     Anything else raises `LoadError`.
     """
-    name = os.fspath(path)
+    source = open_source(path)
+    name = source.label
     collecting = gc.isenabled()
     gc.disable()  # Records hold no cycles, and collecting while they are built doubles the time.
     try:
-        if name != "-" and os.path.isdir(name):
+        if source.place and source.place.is_dir():
             raise UnreadableError(_about_folder(name))
-        model = _read(name, open_source(name))
+        model = _read(source)
         return replace(model, warnings=(*model.warnings, *iter_doubts(model)))
     except UnreadableError as error:
         raise LoadError(f"{name}: {error}") from error
@@ -45,39 +51,65 @@ def as_model(source: ModelSource) -> Model:
     return source if isinstance(source, Model) else load(source)
 
 
-def _read(name: str, source: Source) -> Model:
+def starts_like_a_model(head: bytes) -> bool:
+    """Whether these are the first bytes of a binary model, as writers lay one out."""
+    return bool(_USUAL_ONNX_START.match(head)) or head[4:8] == b"ORTM"
+
+
+def is_text(source: Source) -> bool:
+    from onnxtools.formats import onnx_text
+
+    head = source.read_start(HEAD_BYTES)
+    return not starts_like_a_model(head) and onnx_text.recognise(head) is not None
+
+
+def may_have_weight_files(source: Source) -> bool:
+    """A quick look at any file. It builds no records, and leaves the weights of a binary model unread."""
+    from onnxtools.formats import wire
+
+    if is_text(source):
+        return source.size <= MAX_TEXT_BYTES and b"location" in source.read_start(source.size)
+    if not _ANY_ONNX_START.match(source.read_start(HEAD_BYTES)):
+        return False
+    try:
+        with source.open() as file:
+            return b"location" in wire.cut_payloads(file, source.size)
+    except UnreadableError:
+        return False
+
+
+def _read(source: Source) -> Model:
     if source.size == 0:
         raise UnreadableError("the file is empty. Download or export the model again.")
-    with source.open() as file:
-        head = file.read(_HEAD)
+    head = source.read_start(HEAD_BYTES)
     usual = _USUAL_ONNX_START.match(head)
     if not usual:
         if head[4:8] == b"ORTM":
             from onnxtools.formats import ort
 
-            return ort.read(name, source)
+            return ort.read(source)
 
         from onnxtools.formats import onnx_text
 
         if form := onnx_text.recognise(head):
-            return onnx_text.read(name, source, form)
+            return onnx_text.read(source, form)
         _refuse_foreign(head, source)
     try:
-        return _read_protobuf(name, source)
+        return _read_protobuf(source)
     except UnreadableError as error:
         if usual:
             _refuse_foreign(head, source)
-        elif not re.match(rb"\x08[\0-\x7f]?\Z|\x08.\x72|[\x12\x3a].+\x0a", head, re.DOTALL):
+        elif not _ANY_ONNX_START.match(head):
             raise UnreadableError(_about_unknown(head)) from error
         raise
 
 
-def _read_protobuf(name: str, source: Source) -> Model:
+def _read_protobuf(source: Source) -> Model:
     from onnxtools.formats import onnx_records, wire
 
     with source.open() as file:
         skeleton = wire.cut_payloads(file, source.size)
-    return onnx_records.read_model(name, source, skeleton)
+    return onnx_records.read_model(source, skeleton)
 
 
 def _refuse_foreign(head: bytes, source: Source) -> None:

@@ -42,7 +42,7 @@ class Origin:
     tensors: TensorReader
 
 
-def read_model(path: str, source: Source, skeleton: bytes, warnings: tuple[str, ...] = ()) -> Model:
+def read_model(source: Source, skeleton: bytes, warnings: tuple[str, ...] = ()) -> Model:
     try:
         proto = schema.parse("Model", skeleton)
     except DecodeError as error:
@@ -50,12 +50,12 @@ def read_model(path: str, source: Source, skeleton: bytes, warnings: tuple[str, 
             raise limits.past_limit("the nesting of subgraphs", limits.MAX_GRAPH_DEPTH) from error
         raise limits.damaged("it is not valid protobuf") from error
     _refuse_incomplete(proto)
-    tensors = TensorReader(source, path)
+    tensors = TensorReader(source)
     builder = _Builder(tensors)
     graph = builder.graph(proto.graph)
     functions = tuple(map(builder.function, proto.functions))
     return Model(
-        path=path,
+        path=source.label,
         format="onnx",
         file_size=source.size,
         ir_version=proto.ir_version,
@@ -67,6 +67,7 @@ def read_model(path: str, source: Source, skeleton: bytes, warnings: tuple[str, 
         doc_string=text(proto.doc_string),
         metadata=builder.metadata(proto.metadata_props),
         graph=graph,
+        _source=source,
         functions=functions,
         external_files=tensors.weight_files.records(),
         warnings=warnings,

@@ -29,9 +29,9 @@ _STRUCT_CODES = {"float_data": "f", "double_data": "d"}
 class TensorReader:
     """Reads the tensors of one skeleton, whether they are messages of our schema or of onnx's."""
 
-    def __init__(self, source: Source, model_path: str) -> None:
+    def __init__(self, source: Source) -> None:
         self.source = source
-        self.weight_files = WeightFiles(model_path)
+        self.weight_files = WeightFiles(source)
 
     def dense(self, proto: Any) -> Tensor:
         name, dtype = text(proto.name), dtypes.from_number(proto.data_type)

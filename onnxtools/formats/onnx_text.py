@@ -28,7 +28,7 @@ def recognise(head: bytes) -> str | None:
     return next((form for form, pattern in _STARTS.items() if re.match(pattern, start, re.IGNORECASE)), None)
 
 
-def read(path: str, source: Source, form: str) -> Model:
+def read(source: Source, form: str) -> Model:
     from google.protobuf import json_format, text_format
     from google.protobuf.message import DecodeError
     from onnx import parser
@@ -55,7 +55,7 @@ def read(path: str, source: Source, form: str) -> Model:
         *(ValueError, IndexError, TypeError, RuntimeError),  # What the C++ parser's own exceptions become.
     ) as error:
         raise limits.UnreadableError(f"it is not valid {form}: {_cause(error)}") from error
-    return onnx_records.read_model(path, source, proto.SerializeToString(), warnings)
+    return onnx_records.read_model(source, proto.SerializeToString(), warnings)
 
 
 def _parse(

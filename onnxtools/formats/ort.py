@@ -4,7 +4,6 @@ The numbers are slots in onnxruntime/core/flatbuffers/schema/ort.fbs; the tests 
 that the onnxruntime wheel ships.
 """
 
-import mmap
 from typing import Any
 
 from onnxtools import dtypes
@@ -35,8 +34,8 @@ _TENSOR_TYPE, _SEQUENCE_TYPE, _MAP_TYPE = 1, 2, 3
 _DIM_VALUE, _DIM_PARAM = 1, 2
 
 
-def read(path: str, source: Source) -> Model:
-    with source.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+def read(source: Source) -> Model:
+    with source.mapped() as data:
         session = Buffer(data).root()
         model = _required(session.table(1), "model")
         reader = _Reader(source)
@@ -47,7 +46,7 @@ def read(path: str, source: Source) -> Model:
                 f"ORT format version {version!r} is not one of 1 to {NEWEST_FORMAT}; it was read as one."
             )
         return Model(
-            path=path,
+            path=source.label,
             format="ort",
             file_size=source.size,
             ir_version=model.scalar(0, "q"),
@@ -59,6 +58,7 @@ def read(path: str, source: Source) -> Model:
             doc_string=model.string(6),
             metadata={entry.string(0): entry.string(1) for entry in model.tables(9)},
             graph=graph,
+            _source=source,
             ort_format_version=version,
             warnings=tuple(sorted(reader.warnings)),
         )

@@ -37,7 +37,7 @@ class InFile:
 
     def read(self, tensor: Tensor) -> Iterator[bytes]:
         for offset, length in self.spans:
-            yield from self.source.read(offset, length)
+            yield from self.source.read_at(offset, length)
 
 
 @dataclass(slots=True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import tempfile
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +13,11 @@ from typing import BinaryIO
 import onnx
 
 from onnxtools.errors import OnnxToolsError, WeightsError
-from onnxtools.formats import onnx_text, wire
+from onnxtools.formats import wire
 from onnxtools.formats.external import problem
+from onnxtools.formats.loader import is_text
+from onnxtools.formats.onnx_records import Origin
+from onnxtools.formats.outputs import data_path
 from onnxtools.formats.skeleton import Skeleton, iter_tensor_protos
 from onnxtools.model import Model, Tensor
 
@@ -25,10 +29,6 @@ _PAGE, _PAGE_FROM, _CACHE_LINE = 1 << 16, 1 << 20, 64
 _STORAGE_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data", "raw_data", "external_data")
 _READ_BY_SHAPE_RULES = ("Resize", "Upsample", "Range", "OneHot")
 _TOKEN_BYTES, _INDEX_BYTES = 16, 8
-
-
-def data_path(model_path: Path) -> Path:
-    return model_path.with_name(f"{model_path.name}.data")
 
 
 def require_weights(model: Model) -> None:
@@ -70,20 +70,31 @@ def write_model(
 
 @contextmanager
 def binary_file(model: Model) -> Iterator[Path]:
-    """A file that a runtime can open: the model's own, or a copy of one that was piped in or is written as text."""
-    if model.path != "-" and os.path.isfile(model.path):
-        with open(model.path, "rb") as file:
-            head = file.read(wire.CUT_FROM * 16)
-        if model.format == "ort" or not onnx_text.recognise(head):
-            yield Path(model.path)
-            return
-    if model.format == "ort":
-        raise OnnxToolsError(f"{model.path}: an ORT-format model can't be run from a pipe. Give its file.")
-    skeleton = Skeleton(model)
+    """A file that a runtime can open: the model's own, or a copy of one that is piped in, in memory or text.
+
+    Raises `WeightsError` if the file or its weight files are no longer those that were loaded.
+    """
+    source = model._source
+    require_unchanged(model)
+    if source.place and not is_text(source):
+        yield source.place
+        require_unchanged(model)
+        return
     with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder:
-        path = Path(folder, "model.onnx")
-        write_model(skeleton.proto(), skeleton, path, external=bool(model.external_files))
+        path = Path(folder, f"model.{model.format}")
+        if model.format == "ort":
+            with source.open() as original, open(path, "wb") as copy:
+                shutil.copyfileobj(original, copy)
+        else:
+            skeleton = Skeleton(model)
+            write_model(skeleton.proto(), skeleton, path, external=bool(model.external_files))
         yield path
+
+
+def require_unchanged(model: Model) -> None:
+    weights = model._origin.tensors.weight_files.sources() if isinstance(model._origin, Origin) else []
+    for source in (model._source, *weights):
+        next(source.read_at(0, 1), None)
 
 
 def _size(tensor: Tensor) -> int:

@@ -27,7 +27,7 @@ class Skeleton:
 
     def model(self, proto: onnx.ModelProto) -> Model:
         """The records of an edited copy, whose cut and external tensors can still be read."""
-        return read_model(self._path, self._origin.tensors.source, proto.SerializeToString())
+        return read_model(self._origin.tensors.source, proto.SerializeToString())
 
     @staticmethod
     def is_cut(proto: onnx.TensorProto) -> bool:

@@ -13,6 +13,7 @@ from onnxtools.analysis.summary import named_opsets
 from onnxtools.model import Value
 from onnxtools.render.json_output import dumps
 from onnxtools.render.records_json import attributes_json, value_json
+from onnxtools.render.text import escape, escape_in_json
 
 _CSV_COLUMNS = (
     *("name", "type", "inputs", "output", "params", "macs", "attrs"),
@@ -107,6 +108,9 @@ def _csv_cells(cost: NodeCost) -> Iterator[int | str | None]:
     for value in map(record.get, _CSV_COLUMNS):
         if isinstance(value, str):
             # A spreadsheet would run such a cell as a formula.
-            yield f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r") else value
+            runs = value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r")
+            yield f"'{escape(value)}" if runs else escape(value)
+        elif value is None or isinstance(value, int):
+            yield value
         else:
-            yield value if value is None or isinstance(value, int) else dumps(value, ensure_ascii=False)
+            yield escape_in_json(dumps(value, ensure_ascii=False))

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxtools.edit.results import EditResult, Simplification
 from onnxtools.render.tables import table_lines
-from onnxtools.render.text import escape, plural, shape_text
+from onnxtools.render.text import escape, shape_text
 from onnxtools.runtime.results import OutputDifference, Verification
 
 _MOST_LINES = 12
@@ -20,17 +20,13 @@ def edit_lines(edit: EditResult) -> Iterator[str]:
             for each in edit.changes
         ]
         yield from _first(_columns(rows))
-    if edit.batch is not None:
-        yield f"Batch {escape(str(edit.batch))}: " + (
-            f"repaired {plural(len({each.node for each in edit.repairs}), 'node')}"
-            if edit.repairs
-            else "no node needed repair"
-        )
-        yield from _first(_columns([(each.operator, escape(each.node), escape(each.change)) for each in edit.repairs]))
-    if edit.simplification:
-        yield from _simplification_lines(edit.simplification)
-    if edit.shapes:
-        yield f"Shapes: {edit.shapes.resolved:,} of {plural(edit.shapes.tensors, 'tensor')} have every dim"
+    for step in edit.steps:
+        yield escape(step.summary)
+        if step.step == "batch":
+            repairs = [(each.operator, escape(each.node), escape(each.change)) for each in edit.repairs]
+            yield from _first(_columns(repairs))
+        elif step.step == "simplify" and edit.simplification:
+            yield from _simplification_lines(edit.simplification)
     yield from verification_lines(edit.verification)
     if edit.path is None:
         yield "Nothing was saved."
@@ -45,7 +41,6 @@ def _simplification_lines(change: Simplification) -> Iterator[str]:
         ("nodes", f"{change.nodes[0]:,}", f"{change.nodes[1]:,}"),
         ("bytes", f"{change.file_bytes[0]:,}", f"{change.file_bytes[1]:,}"),
     )
-    yield "Simplified"
     yield from table_lines((), rows, "<>>")
 
 
@@ -60,8 +55,14 @@ def verification_lines(verification: Verification) -> Iterator[str]:
 
 
 def _difference_text(output: OutputDifference) -> str:
-    error = None if output.max_abs_error is None else f"largest difference {output.max_abs_error:.3g}"
-    return "; ".join(filter(None, (error, output.problem))) or "equal"
+    figures = []
+    if output.max_abs_error is not None:
+        figures.append(f"largest difference {output.max_abs_error:.3g}")
+    if output.cosine is not None:
+        figures.append(f"cosine {output.cosine:.6f}")
+    if output.sqnr_db is not None:
+        figures.append(f"SQNR {output.sqnr_db:.1f} dB")
+    return "; ".join(filter(None, (", ".join(figures), output.problem))) or "equal"
 
 
 def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -84,6 +85,7 @@ def edit_json(edit: EditResult) -> dict[str, Any]:
         "simplification": None if edit.simplification is None else asdict(edit.simplification),
         "shapes": None if edit.shapes is None else asdict(edit.shapes),
         "verification": verification_json(edit.verification),
+        "steps": [asdict(step) for step in edit.steps],
     }
 
 

@@ -24,6 +24,11 @@ def escape(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), argument_text(text))
 
 
+def escape_in_json(text: str) -> str:
+    """The same for JSON, whose own rules let the controls above ASCII through."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
 def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 

@@ -14,6 +14,7 @@ from onnxtools.runtime.results import OutputDifference
 _DEFAULT_TOLERANCES = {2: (1e-2, 1e-2), 4: (1e-3, 1e-4), 8: (1e-3, 1e-4)}
 # An output that is nothing but rounding noise has no magnitude to be measured against.
 _SMALLEST_MAGNITUDE = 1e-3
+_MASK_MAGNITUDE = 1e30
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,8 @@ class Tolerance:
 
     atol: float | None = None
     rtol: float | None = None
+    least_sqnr_db: float | None = None
+    """For an edit that rounds: an output also matches if its signal-to-noise ratio is at least this."""
 
     def allowed(self, magnitudes: NDArray[Any], types: Sequence[np.dtype[Any]]) -> NDArray[Any]:
         narrowest = min((dtype.itemsize for dtype in types if dtype.kind == "f"), default=0)
@@ -59,24 +62,52 @@ def _compare_tensors(name: str, expected: NDArray[Any], got: NDArray[Any], toler
         errors = np.abs(got[differs].astype(np.float64) - expected[differs].astype(np.float64))
     if not np.isfinite(errors).all():
         return OutputDifference(name, False, math.inf, "NaN or infinity in only one of the two")
+    cosine, sqnr_db = closeness(expected, got)
     if not errors.size:
-        return OutputDifference(name, True, 0.0)
+        return OutputDifference(name, True, 0.0, None, cosine, sqnr_db)
     if "f" not in (types[0].kind, types[1].kind):
         # Neighbouring integers above 2**53 are the same float.
         errors = np.maximum(errors, 1)
     magnitudes = np.nan_to_num(np.abs(expected.astype(np.float64)), nan=0, posinf=0)
     beyond = int(np.count_nonzero(errors > tolerance.allowed(magnitudes, types)[differs]))
+    if tolerance.least_sqnr_db is not None and sqnr_db is not None and sqnr_db >= tolerance.least_sqnr_db:
+        beyond = 0
     problem = f"{beyond:,} of {expected.size:,} elements are beyond the tolerance" if beyond else None
-    return OutputDifference(name, not beyond, float(errors.max()), problem)
+    return OutputDifference(name, not beyond, float(errors.max()), problem, cosine, sqnr_db)
+
+
+def closeness(expected: NDArray[Any], got: NDArray[Any]) -> tuple[float | None, float | None]:
+    """The cosine and the signal-to-noise ratio in decibels, over the elements that are finite in both."""
+    signal, other = expected.astype(np.float64).ravel(), got.astype(np.float64).ravel()
+    # A mask's huge constant, where both have it, would swamp every other element.
+    counted = np.isfinite(signal) & np.isfinite(other) & ~((signal == other) & (np.abs(signal) > _MASK_MAGNITUDE))
+    signal, other = signal[counted], other[counted]
+    if not signal.size:
+        return None, None
+    scale = max(np.abs(signal).max(), np.abs(other).max()) or 1.0
+    signal, other = signal / scale, other / scale
+    power, other_power, noise = (float(each @ each) for each in (signal, other, other - signal))
+    cosine = None
+    if power and other_power:
+        cosine = float(np.clip(signal @ other / math.sqrt(power) / math.sqrt(other_power), -1, 1))
+    if not noise:
+        return cosine, math.inf
+    return cosine, 10 * (math.log10(power) - math.log10(noise)) if power else -math.inf
 
 
 def worst(name: str, differences: Sequence[OutputDifference]) -> OutputDifference:
-    """One verdict for several parts or runs: the gravest problem, and the largest error."""
+    """One verdict for several parts or runs: the gravest problem, the largest error and the least closeness."""
     if not differences:
         return OutputDifference(name, True, None)
     gravest = min(differences, key=lambda each: (False, None, True).index(each.matches))
-    errors = [each.max_abs_error for each in differences if each.max_abs_error is not None]
-    return replace(gravest, max_abs_error=max(errors) if errors and gravest.max_abs_error is not None else None)
+    if gravest.max_abs_error is None:
+        return gravest
+    return replace(
+        gravest,
+        max_abs_error=max(each.max_abs_error or 0.0 for each in differences),
+        cosine=min((each.cosine for each in differences if each.cosine is not None), default=None),
+        sqnr_db=min((each.sqnr_db for each in differences if each.sqnr_db is not None), default=None),
+    )
 
 
 def compare_rows(

@@ -1,11 +1,11 @@
 """Seeded inputs that a model is likely to accept."""
 
 import math
-import os
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +15,14 @@ from numpy.typing import NDArray
 from onnxtools.arrays import numpy_dtype
 from onnxtools.dtypes import DType
 from onnxtools.errors import OnnxToolsError
-from onnxtools.model import Dim, Model, Value
+from onnxtools.model import Model, Value
+from onnxtools.operators.facts import Extent, Shape
+from onnxtools.shapes.inputs import Inputs
+from onnxtools.shapes.results import ShapeError
+from onnxtools.sources.source import Source
+from onnxtools.symbolic.formulas import Formula, names, substitute
 
 Feeds = dict[str, NDArray[Any]]
-InputSource = str | os.PathLike[str] | Mapping[str, NDArray[Any]]
 
 # A model doesn't state what its free dims may be: strides want multiples of 32, and some want just one size.
 _FREE_SIZES = (8, 32, 64, 224, 256, 512)
@@ -50,35 +54,39 @@ def iter_recipes() -> Iterator[Recipe]:
         yield Recipe(size, tame=True)
 
 
-def read_inputs(source: InputSource | None, models: Sequence[Model]) -> Feeds:
+def read_inputs(source: Source | Mapping[str, Any] | None, models: Sequence[Model]) -> Feeds:
     """The user's arrays, checked against the models' inputs."""
     if source is None:
         return {}
-    label = "inputs" if isinstance(source, Mapping) else os.fspath(source)
-    arrays = source if isinstance(source, Mapping) else _read_archive(label)
+    label = "inputs" if isinstance(source, Mapping) else source.label
+    arrays = source if isinstance(source, Mapping) else _read_archive(source)
     values = _inputs(models)
     for name in arrays:
         if name not in values:
             raise OnnxToolsError(f"{label}: the model has no input {name!r}. Name the arrays {', '.join(values)}.")
-    return {name: _checked(label, values[name][0], np.asarray(array)) for name, array in arrays.items()}
+    return {name: _checked(label, values[name][0], array) for name, array in arrays.items()}
 
 
-def _read_archive(path: str) -> Feeds:
+def _read_archive(source: Source) -> Feeds:
     remedy = "Save the arrays with numpy.savez(FILE, NAME=array, ...)."
     try:
-        with open(path, "rb") as file:
+        with source.open() as file:
             if not zipfile.is_zipfile(file):
-                raise OnnxToolsError(f"{path}: not an .npz archive. {remedy}")
+                raise OnnxToolsError(f"{source.label}: not an .npz archive. {remedy}")
             file.seek(0)
             with np.load(file, allow_pickle=False) as archive:
                 return dict(archive)
     except OSError as error:
-        raise OnnxToolsError(f"{path}: {error.strerror or error}.") from error
+        raise OnnxToolsError(f"{source.label}: {error.strerror or error}.") from error
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise OnnxToolsError(f"{path}: can't read the arrays ({error}). {remedy}") from error
+        raise OnnxToolsError(f"{source.label}: can't read the arrays ({error}). {remedy}") from error
 
 
-def _checked(label: str, value: Value, array: NDArray[Any]) -> NDArray[Any]:
+def _checked(label: str, value: Value, given: Any) -> NDArray[Any]:
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise OnnxToolsError(f"{label}: {value.name!r} is not an array ({error}).") from error
     dtype, shape = (value.type.dtype, value.type.shape) if value.type else (None, None)
     if shape is not None and array.ndim != len(shape):
         raise OnnxToolsError(f"{label}: {value.name!r} has {array.ndim} axes, but the model takes {len(shape)}.")
@@ -123,30 +131,34 @@ class FeedMaker:
     ) -> None:
         self._values, self._axes, self._given = _inputs(models), axes, given
         self._tables = _table_sizes(models[0])
-        self._bound = dict(dims)
+        self._bound: dict[str, int] = {}
+        facts = [_bound_inputs(model, dims).facts for model in models]
         stated = {**input_shapes, **{name: array.shape for name, array in given.items()}}
-        self._shapes = {name: self._merge(values, stated.get(name)) for name, values in self._values.items()}
+        self._shapes: dict[str, Shape | None] = {}
+        for name in self._values:
+            known = [stated.get(name), *(each[name].shape for each in facts if name in each)]
+            self._shapes[name] = self._merge([shape for shape in known if shape is not None])
 
-    def _merge(self, values: Sequence[Value], stated: Sequence[int] | None) -> tuple[Dim, ...] | None:
+    def _merge(self, known: Sequence[Sequence[Extent]]) -> Shape | None:
         """The most definite size of each axis. A number binds the names that the models have for that axis."""
-        known: list[Sequence[Dim]] = [] if stated is None else [stated]
-        known += [value.type.shape for value in values if value.type and value.type.shape is not None]
         if not known:
             return None
-        merged: list[Dim] = []
-        for dims in zip(*(shape for shape in known if len(shape) == len(known[0])), strict=True):
-            size = next((dim for dim in dims if isinstance(dim, int)), None)
-            names = [dim for dim in dims if isinstance(dim, str)]
-            if size is not None:
-                self._bound = dict.fromkeys(names, size) | self._bound
-            merged.append(size if size is not None else min(names, key=lambda n: n not in self._bound, default=None))
+        merged: list[Extent] = []
+        for extents in zip(*(shape for shape in known if len(shape) == len(known[0])), strict=True):
+            size = next((extent for extent in extents if isinstance(extent, int)), None)
+            formulas = [extent for extent in extents if isinstance(extent, Formula)]
+            if size is None:
+                merged.append(min(formulas, key=lambda formula: formula.label not in self._bound, default=None))
+            else:
+                self._bound = {formula.label: size for formula in formulas} | self._bound
+                merged.append(size)
         return tuple(merged)
 
     @property
     def stated_batch(self) -> int | None:
         """The batch that the models or the user ask for."""
-        dims = (shape[axis] for name, axis in self._axes.items() if (shape := self._shapes.get(name)))
-        sizes = (self._bound.get(dim) if isinstance(dim, str) else dim for dim in dims)
+        extents = (shape[axis] for name, axis in self._axes.items() if (shape := self._shapes.get(name)))
+        sizes = (self._bound.get(extent.label) if isinstance(extent, Formula) else extent for extent in extents)
         return next((size for size in sizes if size is not None), None)
 
     def make(self, recipe: Recipe, rows: int | None) -> Feeds:
@@ -167,12 +179,12 @@ class FeedMaker:
         return [axis for axis in others if not isinstance(shape[axis], int)] or others[: len(shape) > 1]
 
     def _free_sizes(self, recipe: Recipe) -> dict[str, int]:
-        labels = (dim for shape in self._shapes.values() for dim in shape or () if isinstance(dim, str))
-        names = dict.fromkeys(part.strip() for label in labels for part in label.split("+"))
-        sizes = {name: recipe.size + (index % 8 if recipe.spread else 0) for index, name in enumerate(names)}
+        extents = (extent for shape in self._shapes.values() for extent in shape or ())
+        free = dict.fromkeys(name for each in extents if isinstance(each, Formula) for name in sorted(names(each)))
+        sizes = {name: recipe.size + (index % 8 if recipe.spread else 0) for index, name in enumerate(free)}
         if recipe.tame and "past_sequence_length" in sizes:
             sizes["sequence_length"] = 1
-        sizes |= {name: int(name) for name in names if re.fullmatch(r"[0-9]{1,9}", name)} | self._bound
+        sizes |= {name: int(name) for name in free if re.fullmatch(r"[0-9]{1,9}", name)} | self._bound
         # A decoder's mask covers its cache and the new tokens.
         if "past_sequence_length" in sizes and "total_sequence_length" not in self._bound:
             sizes["total_sequence_length"] = sizes["past_sequence_length"] + sizes.get("sequence_length", 1)
@@ -183,11 +195,13 @@ class FeedMaker:
         if shape is None:
             raise FeedError(f"input {name!r} has no stated rank; give it with --input-shape or --inputs")
 
-        def size(axis: int, dim: Dim) -> int:
+        def size(axis: int, dim: Extent) -> int:
             if axis == self._axes.get(name) and (rows is not None or not isinstance(dim, int)):
                 return rows or self.stated_batch or 2
-            if isinstance(dim, str):
-                return sizes[dim] if dim in sizes else sum(sizes[part.strip()] for part in dim.split("+"))
+            if isinstance(dim, Formula):
+                found = substitute(dim, sizes)
+                assert isinstance(found, int)
+                return max(found, 0)
             return recipe.size if dim is None else dim
 
         return tuple(size(axis, dim) for axis, dim in enumerate(shape))
@@ -223,6 +237,16 @@ class FeedMaker:
         if re.search(r"len(gth)?s?($|_)", name):
             return (min(length, largest),) * 2
         return 1, largest if dtype.bits == 8 else min(9, largest)
+
+
+def _bound_inputs(model: Model, dims: Mapping[str, int]) -> Inputs:
+    """Two models may name their dims differently, so each takes the names that it has."""
+    own = {}
+    for name, size in dims.items():
+        with suppress(ShapeError):
+            Inputs(model, {name: size}, {})
+            own[name] = size
+    return Inputs(model, own, {})
 
 
 def _inputs(models: Sequence[Model]) -> dict[str, list[Value]]:

@@ -2,7 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from onnxtools.reprs import short_repr
+from onnxtools.sources.opening import Openable
+
+InputSource = Mapping[str, Any] | Openable
+"""The user's inputs: arrays by name, or an .npz archive of them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +19,10 @@ class OutputDifference:
     max_abs_error: float | None
     """None where there are no numbers to subtract."""
     problem: str | None = None
+    cosine: float | None = None
+    """Of the angle between the two, as flat vectors. None where there are no numbers, or one is all zeros."""
+    sqnr_db: float | None = None
+    """The power of the first over that of the difference, in decibels. Infinite if they are equal."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,3 +33,5 @@ class Verification:
     outputs: tuple[OutputDifference, ...] = ()
     runs: tuple[Mapping[str, tuple[int, ...]], ...] = ()
     """The shape of each input, for each run of the second model."""
+
+    __repr__ = short_repr

@@ -1,29 +1,89 @@
-"""Running one model at a time in onnxruntime. These functions are called in a `Worker`."""
+"""A model that is open in onnxruntime, in a `Worker`'s child process. Every run of a model goes through here."""
 
-from collections.abc import Mapping
-from typing import Any
+import itertools
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
-from onnxtools import extras
+from onnxtools.formats.saving import binary_file, write_model
+from onnxtools.formats.skeleton import Skeleton
+from onnxtools.model import Model
+from onnxtools.runtime import child
+from onnxtools.runtime.feeds import Feeds, for_model
+from onnxtools.runtime.worker import Worker, WorkerError
 
-_FATAL_ONLY = 4
-_sessions: list[Any] = []
+R = TypeVar("R")
 
+RUN_SECONDS = 600
+"""How long a worker should wait for one run."""
 
-def open_model(path: str, file_format: str) -> None:
-    _sessions.clear()
-    onnxruntime = extras.require("onnxruntime", "running a model")
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
-    # The graph is to run as written: fusions depend on the shapes, and would add differences of their own.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Packing copies every weight, which pays off only over many runs.
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    # Without this, the format is taken from the extension.
-    options.add_session_config_entry("session.load_model_format", file_format.upper())
-    _sessions.append(onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"]))
+_keys = itertools.count()
 
 
-def run_model(feeds: Mapping[str, Any]) -> dict[str, Any]:
-    (session,) = _sessions
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(names, dict(feeds)), strict=True))
+class Session:
+    """Entering the block loads the model. Loading and running raise `WorkerError`, with the runtime's own message.
+
+    Sessions may share a worker. `extra_outputs` names inner values of an ONNX model's main graph that runs give too.
+    """
+
+    def __init__(
+        self, worker: Worker, model: Model, options: child.Options | None = None, extra_outputs: Sequence[str] = ()
+    ) -> None:
+        self.model = model
+        self._worker, self._key = worker, next(_keys)
+        self._options, self._extra_outputs = options or child.Options(), extra_outputs
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            file = _exposing(self.model, self._extra_outputs) if self._extra_outputs else binary_file(self.model)
+            path = cleanup.enter_context(file)
+            self._call(child.open_session, str(path), self.model.format, self._options)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        # The child lets go first, since Windows removes no file that is open.
+        with self._cleanup, suppress(WorkerError):
+            if self._worker.alive:
+                self._call(child.close_session)
+
+    def run(self, feeds: Feeds) -> dict[str, Any]:
+        """Every output, by name. Feeds are cast to the model's types, and those that it lacks are left out."""
+        return self._call(child.run, for_model(self.model, feeds))
+
+    def end_profiling(self) -> list[dict[str, Any]]:
+        """The profiler's events for the runs so far. It needs `Options.profile_in`."""
+        events: list[dict[str, Any]] = json.loads(Path(self._call(child.end_profiling)).read_bytes())
+        return events
+
+    def _call(self, function: Callable[..., R], *args: Any) -> R:
+        try:
+            return self._worker.call(function, self._key, *args)
+        except WorkerError as error:
+            raise WorkerError(_brief(str(error))) from error
+
+
+@contextmanager
+def _exposing(model: Model, names: Sequence[str]) -> Iterator[Path]:
+    skeleton = Skeleton(model)
+    proto = skeleton.proto()
+    declared = {value.name for value in model.graph.outputs}
+    for name in dict.fromkeys(names):
+        if name not in declared:
+            proto.graph.output.add(name=name)
+    with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder:
+        path = Path(folder, "model.onnx")
+        write_model(proto, skeleton, path, external=bool(model.external_files))
+        yield path
+
+
+def _brief(message: str) -> str:
+    """onnxruntime's message without its status code, file names and C++ signatures."""
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", message)
+    text = re.sub(r"\S+\.(cc|cpp|h):\d+ .*?\) (const )?(\[with .*?\] )?(.*? was false\. )?", "", text)
+    return text.strip(" .")[:400]

@@ -1,39 +1,33 @@
 """Running two models on the same inputs, and comparing their outputs."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from onnxtools import extras
-from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import ModelSource, as_model
-from onnxtools.formats.saving import binary_file, require_weights
+from onnxtools.formats.saving import require_weights
 from onnxtools.model import Model
-from onnxtools.progress import Progress, no_progress
-from onnxtools.runtime import session as runtime
+from onnxtools.progress import Progress
 from onnxtools.runtime.batch_axes import find_batch
 from onnxtools.runtime.differences import Tolerance, compare, compare_rows, iter_tensors, worst
 from onnxtools.runtime.feeds import (
     FeedError,
     FeedMaker,
     Feeds,
-    InputSource,
     check_sizes,
-    for_model,
     iter_recipes,
-    read_inputs,
 )
-from onnxtools.runtime.results import OutputDifference, Verification
+from onnxtools.runtime.results import InputSource, OutputDifference, Verification
+from onnxtools.runtime.session import RUN_SECONDS, Session
+from onnxtools.runtime.settings import Settings, read_settings
 from onnxtools.runtime.worker import Worker, WorkerError
 
 Outputs = dict[str, Any]
 
-_SECONDS_A_RUN = 600
 _RANDOM = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 )
@@ -52,15 +46,6 @@ class Rows:
     """The batches at which to run the second model. With none, both run once on whatever suits them."""
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
-    given: Feeds
-    tolerance: Tolerance
-    dims: Mapping[str, int]
-    input_shapes: Mapping[str, Sequence[int]]
-    progress: Progress
-
-
 def verify(
     original: ModelSource,
     result: ModelSource,
@@ -77,16 +62,8 @@ def verify(
     `inputs` is an .npz file or a mapping of arrays; the rest is generated, sized by `dims` and `input_shapes`.
     """
     models = as_model(original), as_model(result)
-    given = read_inputs(inputs, models)
-    settings = Settings(given, tolerance(atol, rtol), dims or {}, input_shapes or {}, progress or no_progress)
+    settings = read_settings(models, inputs, atol, rtol, dims, input_shapes, progress)
     return verify_rows(*models, find_rows(*models), settings)
-
-
-def tolerance(atol: float | None, rtol: float | None) -> Tolerance:
-    for name, value in (("atol", atol), ("rtol", rtol)):
-        if value is not None and not 0 <= value < math.inf:
-            raise OnnxToolsError(f"{name} is {value}. Give a finite number that is 0 or more.")
-    return Tolerance(atol, rtol)
 
 
 def find_rows(original: Model, result: Model) -> Rows:
@@ -114,8 +91,8 @@ def verify_rows(original: Model, result: Model, rows: Rows, settings: Settings) 
         extras.require("onnxruntime", "running the models")
     except extras.MissingExtraError as error:
         return Verification("not_verified", str(error).rstrip("."))
-    with Worker(_SECONDS_A_RUN) as worker, ExitStack() as files:
-        return _Trial(original, result, rows, settings, worker, files).run()
+    with Worker(RUN_SECONDS) as worker:
+        return _Trial(original, result, rows, settings, worker).run()
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,35 +113,31 @@ class _Trial:
     rows: Rows
     settings: Settings
     worker: Worker
-    files: ExitStack
 
     def run(self) -> Verification:
         try:
-            self._open(self.original, "running the original")
-            cases = self._first_cases_that_run()
+            with self._open(self.original, "running the original") as session:
+                cases = self._first_cases_that_run(session)
         except FeedError as error:
             return Verification("not_verified", f"the original can't be run: {error}")
         except WorkerError as error:
             if self.rows.old is None and self.rows.new not in ((), (1,)):
                 # Its batch is declared free, but it may still run on one row only.
                 return replace(self, rows=replace(self.rows, old=1)).run()
-            return Verification("not_verified", f"the original can't run in onnxruntime: {_brief(error)}")
+            return Verification("not_verified", f"the original can't run in onnxruntime: {error}")
         runs = tuple({name: array.shape for name, array in case.feeds.items()} for case in cases)
         try:
-            self._open(self.result, "running the result")
-            answers = [self._run(self.result, case.feeds) for case in cases]
+            with self._open(self.result, "running the result") as session:
+                answers = [session.run(case.feeds) for case in cases]
         except WorkerError as error:
-            return Verification("mismatch", f"the original runs, but the second model fails: {_brief(error)}", (), runs)
+            return Verification("mismatch", f"the original runs, but the second model fails: {error}", (), runs)
         return replace(self._verdict(cases, answers), runs=runs)
 
-    def _open(self, model: Model, step: str) -> None:
+    def _open(self, model: Model, step: str) -> Session:
         self.settings.progress(step, 0, None)
-        self.worker.call(runtime.open_model, str(self.files.enter_context(binary_file(model))), model.format)
+        return Session(self.worker, model)
 
-    def _run(self, model: Model, feeds: Feeds) -> Outputs:
-        return self.worker.call(runtime.run_model, for_model(model, feeds))
-
-    def _first_cases_that_run(self) -> list[_Case]:
+    def _first_cases_that_run(self, session: Session) -> list[_Case]:
         """Try inputs until the original gives finite outputs. Failing that, any outputs will do."""
         settings, models = self.settings, (self.original, self.result)
         maker = FeedMaker(models, self.rows.axes, settings.given, settings.dims, settings.input_shapes)
@@ -180,7 +153,7 @@ class _Trial:
                 if kind in tried or (best and not recipe.tame):
                     continue
                 tried.append(kind)
-                cases = self._cases(pool, count)
+                cases = self._cases(session, pool, count)
             except (WorkerError, FeedError) as error:
                 failure = failure or error
                 if not self.worker.alive:
@@ -195,17 +168,15 @@ class _Trial:
             raise failure
         return best
 
-    def _cases(self, pool: Feeds, count: int | None) -> list[_Case]:
+    def _cases(self, session: Session, pool: Feeds, count: int | None) -> list[_Case]:
         old = self.rows.old
         batches = {size: self._take(pool, 0, size) for size in self.rows.new}
         if old is None or count is None:
-            return [
-                _Case(feeds, None, [self._run(self.original, feeds)], feeds) for feeds in batches.values() or [pool]
-            ]
+            return [_Case(feeds, None, [session.run(feeds)], feeds) for feeds in batches.values() or [pool]]
         parts = []
         for start in range(0, count, old):
             self.settings.progress("running the original on each row", start, count)
-            parts.append(self._run(self.original, self._take(pool, start, start + old)))
+            parts.append(session.run(self._take(pool, start, start + old)))
         first = self._take(pool, 0, old)
         return [
             _Case(feeds, None if size == old else size, parts[: -(-size // old)], first)
@@ -247,8 +218,8 @@ class _Trial:
     def _differs_from_itself(self, feeds: Feeds) -> str | None:
         """Dropout in training mode and custom operators are random too, which only a second run shows."""
         try:
-            self._open(self.original, "running the original again")
-            first, second = (self._run(self.original, feeds) for _ in range(2))
+            with self._open(self.original, "running the original again") as session:
+                first, second = (session.run(feeds) for _ in range(2))
         except WorkerError:
             return None
         same = all(compare(name, first[name], second[name], Tolerance()).matches for name in first)
@@ -280,10 +251,3 @@ def _weakness(case: _Case) -> str | None:
 
 def _outputs(names: Sequence[str]) -> str:
     return f"output {names[0]!r}" if len(names) == 1 else f"{len(names)} outputs"
-
-
-def _brief(error: WorkerError) -> str:
-    """onnxruntime's message without its status code, file names and C++ signatures."""
-    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", str(error))
-    text = re.sub(r"\S+\.(cc|cpp|h):\d+ .*?\) (const )?(\[with .*?\] )?(.*? was false\. )?", "", text)
-    return text.strip(" .")[:400]

@@ -12,10 +12,13 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import ParamSpec, Self, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_PR_SET_PDEATHSIG = 1
 
 
 class WorkerError(Exception):
@@ -25,8 +28,9 @@ class WorkerError(Exception):
 class Worker:
     """Calls module-level functions in one child, which starts on first use and again after a crash."""
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+    def __init__(self, seconds: float, folder: Path | None = None) -> None:
+        """`seconds` limits each call. `folder` becomes the child's current one."""
+        self._seconds, self._folder = seconds, folder
         self._child: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -41,7 +45,7 @@ class Worker:
         return self._child is not None
 
     def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        child = self._child = self._child or _start()
+        child = self._child = self._child or _start(self._folder)
         assert child.stdin and child.stdout
         timer = threading.Timer(self._seconds, child.kill)
         timer.daemon = True
@@ -72,14 +76,15 @@ class Worker:
                 pass
 
 
-def _start() -> subprocess.Popen[bytes]:
+def _start(folder: Path | None) -> subprocess.Popen[bytes]:
     # The child imports from where we do, and never from the current folder (-P), which may be a stranger's download.
     search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({os.getpid()})"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
+        cwd=folder,
         env={**os.environ, "PYTHONPATH": search_path},
     )
 
@@ -89,8 +94,22 @@ def _crash_text(status: int) -> str:
     return f"the process crashed ({cause})"
 
 
-def serve() -> None:
+def _end_with(parent: int) -> None:
+    """Native code can hold the interpreter for an hour, so only the kernel can end it on time.
+
+    On other systems, an orphan ends after its current call, when it finds its input closed.
+    """
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            sys.exit()
+
+
+def serve(parent: int) -> None:
     """The child's side."""
+    _end_with(parent)
     answers = os.fdopen(os.dup(1), "wb")
     # What the libraries print must not get into the answers.
     os.dup2(2, 1)

@@ -1,10 +1,12 @@
-"""A file that is read again later, a part at a time."""
+"""A model's bytes, which are read again later, a part at a time: from a file, or from memory."""
 
+import io
+import mmap
 import os
-import stat
-import sys
-import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from onnxtools.errors import WeightsError
@@ -14,56 +16,119 @@ _FIRST_PIECE = 64 << 10
 """Small, for readers that want only the first elements."""
 
 
-class Source:
-    """A regular file. It is opened for each read, so that holding many models holds no descriptors."""
+class Source(ABC):
+    """It knows its places as absolute paths, so a later change of folder does not move it."""
 
-    def __init__(self, path: str) -> None:
-        self.path = os.path.abspath(path)
-        status = os.stat(self.path)
-        self.size = status.st_size
-        self._modified = status.st_mtime_ns
+    label: str
+    """What messages call it: a path as the caller gave it, "-" for standard input, or a word such as "<bytes>"."""
+    size: int
+    folder: Path
+    """Where its weight files are. For a pipe or memory, that is the folder which was current when it was opened."""
+    place: Path | None = None
+    """The user's file, if it is read from one."""
+    file_id: tuple[int, int] | None = None
+    """The device and inode of the user's file, also of one that was redirected to standard input."""
 
+    @abstractmethod
     def open(self) -> IO[bytes]:
-        return open(self.path, "rb")
+        """Raises `WeightsError` if the bytes are no longer those that were loaded."""
 
-    def read(self, offset: int, length: int) -> Iterator[bytes]:
+    @abstractmethod
+    def mapped(self) -> AbstractContextManager[mmap.mmap | bytes]:
+        """All the bytes, of which only those that are touched are read."""
+
+    @property
+    def stem(self) -> str:
+        """What files that are named after the model start with."""
+        if self.place:
+            return self.place.stem
+        return "stdin" if self.label == "-" else "model"
+
+    def read_at(self, offset: int, length: int) -> Iterator[bytes]:
         """Tensor bytes, in pieces."""
         try:
             with self.open() as file:
-                status = os.fstat(file.fileno())
-                if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
-                    raise WeightsError(f"{self.path} changed after the model was opened. Open the model again.")
                 file.seek(min(offset, self.size))
                 most = _FIRST_PIECE
                 while length > 0 and (piece := file.read(min(length, most))):
                     length, most = length - len(piece), PIECE
                     yield piece
         except OSError as error:
-            raise WeightsError(f"can't read {self.path}: {error.strerror}.") from error
+            raise WeightsError(f"can't read {self.place or self.label}: {error.strerror}.") from error
+
+    def read_start(self, length: int) -> bytes:
+        with self.open() as file:
+            return file.read(length)
+
+    def is_at(self, path: str | Path) -> bool:
+        """Whether writing to `path` would change this source's file, under whichever name."""
+        with suppress(OSError):
+            if file_id(os.stat(path)) == self.file_id:
+                return True
+        return self.place is not None and os.path.realpath(path) == os.path.realpath(self.place)
+
+    def sibling(self, location: str) -> Path | None:
+        """The place of a weight file. None if `location` is absolute or leads out of the model's folder."""
+        # Windows' rules cover both kinds of separator, drives and shares.
+        spelled = PureWindowsPath(location)
+        if not location or "\0" in location or spelled.anchor or ".." in spelled.parts:
+            return None
+        # A name on disk is UTF-8 even where the locale says otherwise.
+        path = self.folder / os.fsdecode(location.encode())
+        real = Path(os.path.realpath(path))
+        allowed = (Path(os.path.realpath(self.folder)), *self._blob_folders())
+        return path if any(real.is_relative_to(folder) for folder in allowed) else None
+
+    def _blob_folders(self) -> tuple[Path, ...]:
+        """In a Hugging Face cache, every file links into its repository's `blobs`, and from there into the cache's."""
+        if self.place is None or not self.place.is_symlink():
+            return ()
+        blobs = Path(os.path.realpath((self.folder / os.readlink(self.place)).parent))
+        return (blobs, blobs.parent.parent / "blobs") if blobs.name == "blobs" else ()
 
 
-def open_source(path: str) -> Source:
-    """Standard input ("-") and pipes can't seek, so they are copied to a file that lives as long as the result."""
-    if path == "-":
-        return _spool(sys.stdin.buffer)
-    mode = os.stat(path).st_mode
-    if stat.S_ISFIFO(mode):
-        with open(path, "rb") as pipe:
-            return _spool(pipe)
-    return Source(path)
+class FileSource(Source):
+    """A regular file. It is opened for each read, so that holding many models holds no descriptors."""
+
+    def __init__(self, path: str | Path, label: str | None = None) -> None:
+        status = os.stat(path)
+        self.label = os.fspath(path) if label is None else label
+        self.size = status.st_size
+        self.place = self._file = Path(path).absolute()
+        self.folder = self._file.parent
+        self.file_id = file_id(status)
+        self._version = _version(status)
+
+    def open(self) -> IO[bytes]:
+        file = self._file.open("rb")
+        if _version(os.fstat(file.fileno())) != self._version:
+            file.close()
+            raise WeightsError(f"{self._file} changed after the model was opened. Open the model again.")
+        return file
+
+    @contextmanager
+    def mapped(self) -> Iterator[mmap.mmap]:
+        with self.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            yield data
 
 
-def _spool(stream: IO[bytes]) -> Source:
-    import shutil
-    import tempfile
+class MemorySource(Source):
+    def __init__(self, data: bytes, label: str, folder: Path | None = None) -> None:
+        self.label = label
+        self.size = len(data)
+        self.folder = folder or Path.cwd()
+        self._data = data
 
-    descriptor, name = tempfile.mkstemp(prefix="onnxtools-")
-    try:
-        with open(descriptor, "wb") as copy:
-            shutil.copyfileobj(stream, copy, PIECE)
-        source = Source(name)
-    except BaseException:
-        os.unlink(name)
-        raise
-    weakref.finalize(source, os.unlink, name)
-    return source
+    def open(self) -> IO[bytes]:
+        return io.BytesIO(self._data)
+
+    def mapped(self) -> AbstractContextManager[bytes]:
+        return nullcontext(self._data)
+
+
+def file_id(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns

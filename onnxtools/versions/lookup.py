@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Model
@@ -26,6 +27,7 @@ class VersionMatch:
     warnings: tuple[str, ...]
 
 
+@checked
 def map_version(
     model: ModelSource | None = None,
     *,

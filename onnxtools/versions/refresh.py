@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.atomic import write_text
 from onnxtools.formats.encoding import decode_text
+from onnxtools.formats.outputs import write_text
 from onnxtools.versions import onnx_releases
 from onnxtools.versions.markdown_table import read_table
 from onnxtools.versions.onnx_releases import Release, ReleaseMap, release_key
@@ -103,11 +103,13 @@ def _download(url: str) -> bytes:
         reply = requests.Timeout()
     if isinstance(reply, bytes):
         return reply
+    cause = None if "@" in url else reply  # A traceback would show the password.
     if isinstance(reply, requests.Timeout):
-        raise _failure(url, f"timed out after {TIMEOUT_SECONDS:g} s") from reply
+        raise _failure(url, f"timed out after {TIMEOUT_SECONDS:g} s") from cause
     if isinstance(reply, requests.HTTPError) and reply.response is not None:
-        raise _failure(url, f"HTTP {reply.response.status_code} {reply.response.reason}".strip()) from reply
-    raise _failure(url, _first_cause(reply)) from reply
+        raise _failure(url, f"HTTP {reply.response.status_code} {reply.response.reason}".strip()) from cause
+    # The parser's message quotes pieces of the URL, which may be those of a password.
+    raise _failure(url, "it is not a valid URL" if isinstance(reply, ValueError) else _first_cause(reply)) from cause
 
 
 def _get(url: str) -> bytes:

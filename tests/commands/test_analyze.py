@@ -134,7 +134,8 @@ def test_names_stay_text(run, save):
     out = run("analyze", "--top", 9, "--node_csv", save(model)).out
     assert "\\x1b[2J[bold]" in out and "\x1b" not in out
     with open("model.nodes.csv", newline="", encoding="utf-8") as file:
-        assert [row["name"] for row in csv.DictReader(file)] == ["'=1+1", "'+a", "'-a", "'@a", *names[4:]]
+        cells = [row["name"] for row in csv.DictReader(file)]
+    assert cells == ["'=1+1", "'+a", "'-a", "'@a", *(name.encode("unicode_escape").decode() for name in names[4:])]
 
 
 def test_json_stays_one_document_beside_files(run, save):
@@ -169,3 +170,12 @@ def test_csv_keeps_names_readable_in_lists(run, save, tmp_path):
     path = save('g (float[1] "größe") => (float[1] y) { y = Relu("größe") }')
     run("analyze", path, "--node_csv", "--output-dir", tmp_path)
     assert "größe" in (tmp_path / "model.nodes.csv").read_text("utf-8")
+
+
+def test_csv_escapes_control_characters(run, save, tmp_path):
+    model = onnx.load(save("g (float[2] x) => (float[2] y) { y = Relu(x) }"))
+    model.graph.node[0].name = model.graph.node[0].output[0] = model.graph.output[0].name = "a\x1b[2J\x9b\nb"
+    run("analyze", save(model), "--node_csv", "--output-dir", tmp_path)
+    lines = (tmp_path / "model.nodes.csv").read_text("utf-8").splitlines()
+    assert len(lines) == 2 and lines[1].isprintable()
+    assert json.loads(next(csv.DictReader(lines))["output"]) == [model.graph.node[0].name]

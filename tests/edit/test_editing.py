@@ -57,7 +57,7 @@ def test_the_text_report_gives_the_repair_and_each_outputs_difference(save, run,
     path = save("g (float[1,2,3] x) => (float[1,6] y) <int64[2] t = {1,6}> { [flat] y = Reshape(x, t) }")
     lines = [line.split() for line in run("analyze", path, "--batch", "N", "--output-dir", tmp_path).out.splitlines()]
     assert ["Reshape", "flat", "[1,", "6]", "->", "[-1,", "6]"] in lines
-    assert ["y", "largest", "difference", "0"] in lines
+    assert ["y", "largest", "difference", "0,", "cosine", "1.000000,", "SQNR", "inf", "dB"] in lines
     assert ["Saved", str(tmp_path / "model.batch-N.onnx")] in lines
 
 

@@ -185,3 +185,9 @@ def test_rows_are_found_on_any_axis_and_inside_a_product():
     assert compare_rows("y", parts, whole.reshape(12, 2), 1, 3, Tolerance()).matches
     assert compare_rows("y", parts, whole.reshape(4, 6), 1, 3, Tolerance()).matches
     assert compare_rows("y", parts, whole[:, ::-1].reshape(12, 2), 1, 3, Tolerance()).matches is False
+
+
+def test_closeness_is_the_cosine_and_the_signal_to_noise_ratio():
+    found = compare("y", np.float32([3, 4, -3e38]), np.float32([4, 3, -3e38]), Tolerance())
+    assert (found.cosine, found.sqnr_db) == pytest.approx((24 / 25, 10 * np.log10(25 / 2)))
+    assert compare("y", np.float32([3, 4]), np.float32([4, 3]), Tolerance(least_sqnr_db=10)).matches

@@ -142,7 +142,7 @@ def test_a_stop_between_the_renames_leaves_what_was_there(existing, external, tm
         (folder / name).write_bytes(content)
 
     def interrupted(source, target):
-        if target == folder / "new.onnx":
+        if target == folder / "new.onnx" and source.parent.name == "new":
             raise KeyboardInterrupt
         replace(source, target)
 

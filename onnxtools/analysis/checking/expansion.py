@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import onnx
@@ -12,7 +11,7 @@ from onnxtools.analysis.checking.uses import Use, list_bodies, list_uses
 from onnxtools.formats import onnx_records
 from onnxtools.formats.to_proto import attribute_proto, type_proto
 from onnxtools.shapes.inference import infer
-from onnxtools.sources.source import Source
+from onnxtools.sources.source import MemorySource
 
 _DOMAIN = "onnxtools.expansion"
 # onnx's stub for `OpSchema` lacks everything about functions.
@@ -67,8 +66,7 @@ def expand(use: Use, opset: int, version: int) -> list[Use] | None:
     proto = helper.make_model(
         helper.make_graph([call], "call", values, []), opset_imports=imports, functions=[function]
     )
-    # Every tensor is inline, so the source is never read.
-    model = onnx_records.read_model(schema.name, Source(os.devnull), proto.SerializeToString())
+    model = onnx_records.read_model(MemorySource(b"", schema.name), proto.SerializeToString())
     return list_uses(model, list_bodies(infer(model)))
 
 

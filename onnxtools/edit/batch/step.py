@@ -1,6 +1,6 @@
 """Changing a model's batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 
@@ -9,12 +9,14 @@ from onnxtools.edit.batch.plan import UNNAMED, BatchPlan, plan_batch
 from onnxtools.edit.batch.rewriting import apply_fixes
 from onnxtools.edit.draft import Draft
 from onnxtools.edit.graph_editor import GraphEditor
-from onnxtools.edit.results import Repair
+from onnxtools.edit.results import EditResult, Repair
+from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import forget_inner_shapes, iter_dims, set_dim, write_inner_shapes
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Dim, Model
 from onnxtools.operators.facts import Extent, Fact
 from onnxtools.runtime.batch_axes import BatchAxes, find_batch, is_nameless
+from onnxtools.runtime.verification import Rows
 from onnxtools.runtime.worker import Worker, WorkerError
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
@@ -22,6 +24,7 @@ from onnxtools.symbolic.formulas import Formula, names, symbol
 
 _LARGEST_BATCH = (1 << 31) - 1
 _SECONDS_TO_INLINE = 60
+_TRIAL_BATCH = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +37,46 @@ class BatchChange:
     warnings: tuple[str, ...]
 
 
-def check_batch(batch: int | str) -> None:
-    if not (batch.isidentifier() if isinstance(batch, str) else 0 < batch <= _LARGEST_BATCH):
-        raise OnnxToolsError(
-            f"the batch can't be {batch!r}. Give a size from 1 up, or a name such as N to make it dynamic."
-        )
+class ChangeBatch(Step):
+    name = "batch"
+    _change: BatchChange
+
+    def __init__(self, batch: int | str) -> None:
+        if not (batch.isidentifier() if isinstance(batch, str) else 0 < batch <= _LARGEST_BATCH):
+            raise OnnxToolsError(
+                f"the batch can't be {batch!r}. Give a size from 1 up, or a name such as N to make it dynamic."
+            )
+        self._batch = batch
+
+    @property
+    def tag(self) -> str:
+        return f"batch-{self._batch}"
+
+    def apply(self, job: Job) -> str:
+        job.settings.progress("changing the batch", 0, None)
+        self._change = change_batch(job.draft, job.model(), self._batch)
+        job.warnings += self._change.warnings
+        repaired = len({repair.node for repair in self._change.repairs})
+        if not repaired:
+            return f"Batch {self._batch}: no node needed repair"
+        return f"Batch {self._batch}: repaired {repaired:,} node{'' if repaired == 1 else 's'}"
+
+    def rows(self, job: Job, saved: Model) -> Rows:
+        axes, settings = self._change.axes, job.settings
+        shapes = {value.name: value.type.shape for value in saved.graph.inputs if value.type and value.type.shape}
+        dims = [shapes[name][axis] for name, axis in axes.items()]
+        if fixed := next((dim for dim in dims if isinstance(dim, int)), None):
+            return Rows(axes, self._change.old, (fixed,))
+        stated = {**settings.input_shapes, **{name: array.shape for name, array in settings.given.items()}}
+        asked = [stated[name][axis] for name, axis in axes.items() if name in stated]
+        asked += (settings.dims[dim] for dim in dims if isinstance(dim, str) and dim in settings.dims)
+        # A dynamic batch is shown by two sizes, of which one is not the old.
+        old = self._change.old or 1
+        new = next(size for size in (*asked, _TRIAL_BATCH, _TRIAL_BATCH - 1) if 0 < size != old)
+        return Rows(axes, self._change.old, (old, new))
+
+    def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
+        return replace(result, batch=self._batch, repairs=self._change.repairs)
 
 
 def change_batch(draft: Draft, model: Model, batch: int | str) -> BatchChange:

@@ -1,0 +1,122 @@
+"""What every edit goes through: apply the steps, write the result out of sight, verify it, and only then publish."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from onnxtools.edit.draft import Draft
+from onnxtools.edit.results import EditResult, ShapeChange, StepSummary
+from onnxtools.edit.step import Job, Step
+from onnxtools.formats.loader import load
+from onnxtools.formats.outputs import Outputs, data_path, in_folder, is_stream
+from onnxtools.formats.saving import require_weights, write_model
+from onnxtools.model import Model, Value
+from onnxtools.runtime.results import Verification
+from onnxtools.runtime.settings import Settings
+from onnxtools.runtime.verification import find_rows, verify_rows
+from onnxtools.sources.opening import copy_of
+from onnxtools.sources.source import FileSource
+
+
+def target_name(
+    model: Model,
+    steps: Sequence[Step],
+    output: str | os.PathLike[str] | None,
+    output_dir: str | os.PathLike[str] = ".",
+) -> str:
+    """`output`, where that names a file. The default is `<stem>.<steps>.onnx`."""
+    default = ".".join([model._source.stem, *(step.tag for step in steps if step.tag), "onnx"])
+    return str(Path(output_dir, default)) if output is None else in_folder(output, default)
+
+
+def run_steps(
+    original: Model, steps: Sequence[Step], target: str, settings: Settings, *, verify: bool | None
+) -> EditResult:
+    """`verify=None` verifies if a step changes nodes. After a mismatch nothing is written."""
+    draft = Draft.of(original)
+    if all(step.needs_weights for step in steps):
+        require_weights(original)
+    external = bool(original.external_files) and not is_stream(target)
+
+    with Outputs([original, *settings.files]) as outputs:
+        path = outputs.stage(target, "model")
+        if external:
+            outputs.stage_weights(target)
+        job = Job(original, draft, settings, outputs, path.parent.with_name("scratch"))
+        job.scratch.mkdir()
+        summaries = []
+        for step in steps:
+            summaries.append(StepSummary(step.name, step.apply(job)))
+            job.untouched = False
+
+        saved = _save(job, path, external=external)
+        if saved.external_files:
+            outputs.stage_weights(target)
+        result = EditResult(
+            path=None,
+            data_path=None,
+            batch=None,
+            changes=tuple(_iter_changes(original, saved)),
+            repairs=(),
+            simplification=None,
+            shapes=None,
+            verification=_verify(job, steps, saved, verify),
+            warnings=(),
+            steps=tuple(summaries),
+        )
+        for step in steps:
+            result = step.report(result, job, saved)
+        result = replace(result, warnings=tuple(dict.fromkeys(job.warnings)))
+        if result.verification.status == "mismatch":
+            return result
+
+        outputs.publish()
+        return replace(
+            result,
+            path=Path(target),
+            data_path=data_path(Path(target)) if saved.external_files else None,
+            _saved=copy_of(path, target) if is_stream(target) else FileSource(target),
+        )
+
+
+def _save(job: Job, path: Path, *, external: bool) -> Model:
+    def on_bytes(done: int, total: int) -> None:
+        job.settings.progress("saving", done, total)
+
+    write_model(job.draft.proto, job.draft.skeleton, path, external=external, on_bytes=on_bytes)
+    return load(path)
+
+
+def _verify(job: Job, steps: Sequence[Step], saved: Model, verify: bool | None) -> Verification:
+    changed = any(step.changes_nodes for step in steps)
+    if verify is None:
+        tolerance = job.settings.tolerance
+        verify = changed or bool(job.settings.given) or (tolerance.atol, tolerance.rtol) != (None, None)
+    if not verify:
+        return Verification("not_verified", "verification is turned off" if changed else "no node was changed")
+
+    rows = None
+    for step in steps:
+        job.settings = replace(job.settings, tolerance=step.tolerance(job.settings.tolerance))
+        rows = step.rows(job, saved) or rows
+    for step in steps:
+        if verdict := step.verify(job, saved):
+            return verdict
+    return verify_rows(job.original, saved, rows or find_rows(job.original, saved), job.settings)
+
+
+def _iter_changes(before: Model, after: Model) -> Iterator[ShapeChange]:
+    yield from _changed_shapes("input", before.graph.inputs, after.graph.inputs)
+    yield from _changed_shapes("output", before.graph.outputs, after.graph.outputs)
+
+
+def _changed_shapes(
+    role: Literal["input", "output"], old: Sequence[Value], new: Sequence[Value]
+) -> Iterator[ShapeChange]:
+    shapes = {value.name: value.type.shape if value.type else None for value in new}
+    for value in old:
+        shape = value.type.shape if value.type else None
+        if shapes.get(value.name, shape) != shape:
+            yield ShapeChange(value.name, role, shape, shapes[value.name])

@@ -1,0 +1,71 @@
+"""One change to a draft. The pipeline applies steps in turn, then saves and verifies the result once."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onnxtools.edit.draft import Draft
+from onnxtools.edit.results import EditResult
+from onnxtools.formats.outputs import Outputs
+from onnxtools.model import Model
+from onnxtools.runtime.differences import Tolerance
+from onnxtools.runtime.results import Verification
+from onnxtools.runtime.settings import Settings
+from onnxtools.runtime.verification import Rows
+
+
+@dataclass(slots=True)
+class Job:
+    """What the steps of one edit share."""
+
+    original: Model
+    draft: Draft
+    """A step changes it in place, or puts another here."""
+    settings: Settings
+    outputs: Outputs
+    """A step may stage files of its own, which are published with the model."""
+    scratch: Path
+    """An empty folder on the target's disk, which lasts until the edit ends."""
+    warnings: list[str] = field(default_factory=list)
+    untouched: bool = True
+    """Whether no step has been applied yet."""
+
+    def model(self) -> Model:
+        """The records of the draft. Call it ahead of a step's own changes; after them, call `draft.model()`."""
+        return self.original if self.untouched else self.draft.model()
+
+
+class Step(ABC):
+    """An object serves one edit, and may keep what `apply` found for the methods that are called after it."""
+
+    name: str
+    """In the report, and in the result's default file name."""
+    changes_nodes = True
+    """If no step does, the edit is verified only on request."""
+    needs_weights = True
+    """If a step doesn't, the original may lack its weight files."""
+
+    @property
+    def tag(self) -> str:
+        """Its part of the default file name. It may be empty."""
+        return self.name
+
+    @abstractmethod
+    def apply(self, job: Job) -> str:
+        """Make the change, and say in one line what it did."""
+
+    def tolerance(self, given: Tolerance) -> Tolerance:
+        """A step that rounds allows more. The user's own `atol` and `rtol` are in `given`."""
+        return given
+
+    def rows(self, job: Job, saved: Model) -> Rows | None:
+        """How the rows of the original and the result relate, if this step changed that."""
+        return None
+
+    def verify(self, job: Job, saved: Model) -> Verification | None:
+        """A verdict of its own, for a result that is not meant to give the original's outputs."""
+        return None
+
+    def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
+        """The result with this step's details."""
+        return result

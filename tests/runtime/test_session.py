@@ -1,0 +1,29 @@
+import numpy as np
+
+from onnxtools import diff, load
+from onnxtools.runtime.child import Options
+from onnxtools.runtime.session import Session
+from onnxtools.runtime.worker import Worker
+
+CHAIN = "g (float[2] x) => (float[2] y) { same = Identity(x)  inner = Neg(same)  y = Relu(inner) }"
+
+
+def test_sessions_share_a_child_and_give_inner_values(save):
+    feeds = {"x": np.float64([1, -2])}
+    chain, other = load(save(CHAIN)), load(save("g (float[2] x) => (float[2] y) { y = Abs(x) }", "other.onnx"))
+    with Worker(60) as worker, Session(worker, chain, None, ["inner"]) as one, Session(worker, other) as two:
+        assert {name: array.tolist() for name, array in one.run(feeds).items()} == {"y": [0, 2], "inner": [-1, 2]}
+        assert two.run(feeds)["y"].tolist() == [1, 2]
+
+
+def test_the_profile_names_the_nodes_of_the_optimized_graph(save, tmp_path):
+    options = Options(optimization="basic", save_as=tmp_path / "run.onnx", profile_in=tmp_path)
+    with Worker(60) as worker, Session(worker, load(save(CHAIN)), options) as session:
+        session.run({"x": np.float32([1, 2])})
+        ran = [event["args"]["op_name"] for event in session.end_profiling() if event["cat"] == "Node"]
+    assert ran == [node.op_type for node in load(options.save_as).graph.nodes] == ["Neg", "Relu"]
+
+
+def test_a_dim_is_bound_under_the_name_that_analyze_takes(save):
+    path = save('g (float[1,"seq len"] x) => (float[1,"seq len"] y) { y = Neg(x) }')
+    assert diff(path, path, run=True, dims={"seq_len": 77}).verification.runs == ({"x": (1, 77)},)
