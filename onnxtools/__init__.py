@@ -18,6 +18,7 @@ _MODULES = {
     "analysis.inspecting.inspection": ("Inspection", "inspect"),
     "analysis.summary": ("Summary", "describe"),
     "dtypes": ("DType",),
+    "edit.converting": ("convert",),
     "edit.editing": ("edit_model",),
     "example.creation": ("CreatedModel", "create"),
     "edit.results": ("EditResult",),
@@ -50,6 +51,7 @@ __all__ = [
     "WeightsError",
     "analyze",
     "check",
+    "convert",
     "create",
     "describe",
     "diff",
@@ -69,6 +71,7 @@ if TYPE_CHECKING:
     from onnxtools.analysis.inspecting.inspection import Inspection, inspect
     from onnxtools.analysis.summary import Summary, describe
     from onnxtools.dtypes import DType
+    from onnxtools.edit.converting import convert
     from onnxtools.edit.editing import edit_model
     from onnxtools.edit.results import EditResult
     from onnxtools.errors import LoadError, OnnxToolsError, WeightsError

@@ -25,6 +25,7 @@ COMMANDS = {
     "analyze": "count MACs, parameters and memory; save shapes, change the batch, simplify",
     "check": "tell whether a model is valid and which ONNX Runtime release loads it",
     "diff": "compare two models",
+    "convert": "change a model's opset, format or input sizes, or make a runtime load it",
 }
 _UNUSABLE, _INTERRUPTED, _PIPE_CLOSED, _SIGNALLED = 2, 130, 141, 128
 

@@ -63,6 +63,7 @@ def edit_model(
     target = target_name(original, steps, output, output_dir)
     if Path(target).suffix.lower() in _OTHER_FORMATS:
         raise OnnxToolsError(
-            f"can't save as {target}: edits are saved as binary ONNX files. Give a name that ends in .onnx."
+            f"can't save as {target}: edits are saved as binary ONNX files. "
+            "Give a name that ends in .onnx, or use `onnxtools convert`."
         )
     return run_steps(original, steps, target, settings, verify=verify)

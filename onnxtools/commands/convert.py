@@ -1,0 +1,49 @@
+"""`onnxtools convert`."""
+
+import argparse
+
+from onnxtools.commands import console, edit_options, shape_options
+from onnxtools.errors import OnnxToolsError
+from onnxtools.render.edits import edit_json, edit_lines
+from onnxtools.render.json_output import document
+
+EXAMPLES = ("onnxtools convert model.onnx --dim N=1 -o fixed.onnx",)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX or ORT-format model, or - for standard input")
+    parser.add_argument("--json", action="store_true", help="print the report as one JSON document")
+    parser.add_argument("--output-dir", default=".", metavar="DIR", help="where the result goes without -o")
+    shape_options.add_arguments(parser)
+    edit_options.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from onnxtools.edit.converting import convert
+
+    for name in ("inputs", "atol", "rtol"):
+        if args.no_verify and getattr(args, name) is not None:
+            raise OnnxToolsError(f"--{name} has no effect with --no-verify. Leave one of them out.")
+    model = console.open_model(args.model)
+    with console.progress() as progress:
+        edit = convert(
+            model,
+            args.output,
+            batch=args.batch,
+            dims=args.dims,
+            input_shapes=args.input_shapes,
+            simplify=args.simplify,
+            shape=args.shape,
+            output_dir=args.output_dir,
+            verify=False if args.no_verify else None,
+            inputs=args.inputs,
+            atol=args.atol,
+            rtol=args.rtol,
+            progress=progress,
+        )
+    console.warn(edit.warnings, model.path)
+    if args.json:
+        print(document({"edit": edit_json(edit)}, (*model.warnings, *edit.warnings)))
+    else:
+        console.print_lines(edit_lines(edit))
+    return 1 if edit.path is None else 0

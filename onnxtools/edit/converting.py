@@ -1,0 +1,49 @@
+"""`convert`: every edit that keeps what a model computes, in one pass through the pipeline."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from onnxtools.arguments import checked
+from onnxtools.edit.batch.step import ChangeBatch
+from onnxtools.edit.pipeline import run_steps, target_name
+from onnxtools.edit.results import EditResult
+from onnxtools.edit.simplifying import Simplify
+from onnxtools.edit.step import Step
+from onnxtools.edit.stored_shapes import FixSizes, StoreShapes
+from onnxtools.formats.loader import ModelSource, as_model
+from onnxtools.progress import Progress
+from onnxtools.runtime.results import InputSource
+from onnxtools.runtime.settings import read_settings
+
+
+@checked
+def convert(
+    model: ModelSource,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    batch: int | str | None = None,
+    dims: Mapping[str, int] | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    simplify: bool = False,
+    shape: bool = False,
+    output_dir: str | os.PathLike[str] = ".",
+    verify: bool | None = None,
+    inputs: InputSource | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    progress: Progress | None = None,
+) -> EditResult:
+    """Save a converted copy of a model as `output`, by default `<stem>.<steps>.onnx` in `output_dir`."""
+    original = as_model(model)
+    steps: list[Step] = []
+    if batch is not None:
+        steps.append(ChangeBatch(batch))
+    if dims or input_shapes:
+        steps.append(FixSizes())
+    if simplify:
+        steps.append(Simplify())
+    if shape:
+        steps.append(StoreShapes())
+
+    settings = read_settings([original], inputs, atol, rtol, dims, input_shapes, progress)
+    return run_steps(original, steps, target_name(original, steps, output, output_dir), settings, verify=verify)

@@ -1,0 +1,1 @@
+"""Bringing a model to another opset or IR version, or within reach of a release of ONNX Runtime."""
