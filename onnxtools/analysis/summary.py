@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onnxtools.analysis.weights import iter_weights
+from onnxtools.analysis.weights import find_weights
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Model
 from onnxtools.versions.onnx_releases import release_map
@@ -34,10 +34,10 @@ def describe(model: ModelSource) -> Summary:
     operators = count_operators(model)
     parameters = 0
     by_type: dict[str, int | None] = {}
-    for weight in iter_weights(model):
+    for weight in find_weights(model).values():
         parameters += weight.parameters
         name = weight.tensor.dtype.name
-        by_type[name] = _add(by_type.get(name, 0), weight.nbytes)
+        by_type[name] = add_sizes(by_type.get(name, 0), weight.tensor.nbytes)
     releases = release_map()
     release = releases.match(model.ir_version, model.opsets.get("", 1))
     return Summary(
@@ -47,7 +47,7 @@ def describe(model: ModelSource) -> Summary:
         nodes=operators.total(),
         operators=dict(operators),
         parameters=parameters,
-        weight_bytes=_add(*by_type.values()),
+        weight_bytes=add_sizes(*by_type.values()),
         weight_bytes_by_type=dict(sorted(by_type.items(), key=lambda entry: -(entry[1] or 0))),
         warnings=(*model.warnings, *releases.warnings),
     )
@@ -68,5 +68,6 @@ def total_file_bytes(model: Model) -> int:
     return model.file_size + sum(file.nbytes for file in model.external_files)
 
 
-def _add(*sizes: int | None) -> int | None:
+def add_sizes(*sizes: int | None) -> int | None:
+    """None if any is unknown."""
     return None if None in sizes else sum(filter(None, sizes))

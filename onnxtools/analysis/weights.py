@@ -1,89 +1,47 @@
 """Which tensors count as parameters, and how many each holds. `describe`, `analyze` and `diff` all count from here."""
 
-import struct
-from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from onnxtools import dtypes
-from onnxtools.formats.payloads import InMemory
-from onnxtools.model import Graph, Model, Node, Tensor
+from onnxtools.graph.constants import Holder, constant_tensor, iter_stored_reads
+from onnxtools.model import Model, Node, Tensor
 
-_PLAIN_CONSTANTS = {
-    "float": ("float32", "f"),
-    "int": ("int64", "q"),
-    "string": ("string", ""),
-}
+__all__ = ["Weight", "constant_tensor", "find_weights", "iter_reads"]
+
 _PACKED_INPUT = {"MatMulNBits": 1, "MatMulBnb4": 1, "GatherBlockQuantized": 0}
-# Through these, a packed operator still reads the stored tensor: a tied embedding is a Reshape of the output head.
-_VIEWS = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Weight:
     """An initializer, or a floating Constant of more than one element."""
 
     name: str
     tensor: Tensor
     parameters: int
-    first_user: Node | None = None
-    constant: Node | None = None
-    """The Constant node that holds it, if one does."""
-
-    @property
-    def nbytes(self) -> int | None:
-        return self.tensor.nbytes
 
 
-def constant_tensor(node: Node) -> Tensor | None:
-    """The value of a Constant node, whichever attribute holds it. None for any other node."""
-    if node.op_type != "Constant" or node.domain:
-        return None
-    for attribute in node.attributes.values():
-        if attribute.value is None:
-            continue
-        if attribute.kind in ("tensor", "sparse_tensor"):
-            return attribute.tensors[0]
-        if plain := _PLAIN_CONSTANTS.get(attribute.kind.removesuffix("s")):
-            many = attribute.kind.endswith("s")
-            items, (dtype, code) = attribute.value if many else (attribute.value,), plain
-            pieces = (struct.pack(f"<{len(items)}{code}", *items),) if code else items
-            return Tensor("", dtypes.BY_NAME[dtype], (len(items),) if many else (), InMemory(pieces))
-    return None
-
-
-def iter_weights(model: Model) -> Iterator[Weight]:
+def find_weights(model: Model) -> dict[Holder, Weight]:
     """Each weight once. A Constant in a function's body counts once, however often the function is called."""
-    found: list[Weight] = []
-    for graph in (model.graph, *(function.body for function in model.functions)):
-        _collect(graph, ChainMap(), found)
-    return iter(found)
-
-
-def _collect(graph: Graph, outer: ChainMap[str, Weight | None], found: list[Weight]) -> None:
-    own = [Weight(tensor.name, tensor, tensor.size) for tensor in graph.initializers]
-    for node in graph.nodes:
-        tensor = constant_tensor(node)
-        if tensor and tensor.dtype.kind == "float" and tensor.size > 1:
-            own.append(Weight(node.outputs[0] if node.outputs else "", tensor, tensor.size, constant=node))
-    found += own
-    local: dict[str, Weight | None] = dict.fromkeys(value.name for value in graph.declared_inputs)
-    local.update((weight.name, weight) for weight in own if weight.name)
-    scope = outer.new_child(local)
-    find = scope.get if outer else local.get
-    for node in graph.nodes:
-        for name in node.inputs:
-            if (weight := find(name)) and weight.first_user is None:
-                weight.first_user = node
-        if node.op_type in _VIEWS and node.inputs and node.outputs and (weight := find(node.inputs[0])):
-            local.setdefault(node.outputs[0], weight)
-        if node.attributes:
-            for subgraph in node.iter_subgraphs():
-                _collect(subgraph, scope, found)
-    for node in graph.nodes:
-        position = _PACKED_INPUT.get(node.op_type) if node.domain == "com.microsoft" else None
-        if position is not None and position < len(node.inputs) and (weight := find(node.inputs[position])):
+    weights: dict[Holder, Weight] = {}
+    for graph in model.iter_graphs():
+        for initializer in graph.initializers:
+            weights[initializer] = Weight(initializer.name, initializer, initializer.size)
+        for node in graph.nodes:
+            tensor = constant_tensor(node)
+            if tensor and tensor.dtype.kind == "float" and tensor.size > 1:
+                weights[node] = Weight("".join(node.outputs[:1]), tensor, tensor.size)
+    for node, slot, weight in iter_reads(model, weights):
+        if node.domain == "com.microsoft" and _PACKED_INPUT.get(node.op_type) == slot:
             _unpack(weight, node)
+    return weights
+
+
+def iter_reads(model: Model, weights: dict[Holder, Weight]) -> Iterator[tuple[Node, int, Weight]]:
+    """Each input of a node that is a weight or a view of one, with its slot."""
+    for root in (model.graph, *(function.body for function in model.functions)):
+        for node, slot, holder in iter_stored_reads(root):
+            if holder in weights:
+                yield node, slot, weights[holder]
 
 
 def _unpack(weight: Weight, node: Node) -> None:

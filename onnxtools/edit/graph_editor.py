@@ -1,7 +1,7 @@
 """Changing the operands of a graph's nodes, and adding the nodes and constants that this takes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnxtools.edit.draft import Draft, pair_graphs
+from onnxtools.graph.index import GraphIndex
+from onnxtools.graph.links import Wire
 from onnxtools.model import Graph, Node
 
 
@@ -18,22 +20,22 @@ class GraphEditor:
     def __init__(self, draft: Draft, graph: Graph) -> None:
         self._model = draft.proto
         self._graphs = list(pair_graphs(draft.proto.graph, graph))
-        self._protos = {
-            node: proto for each, record in self._graphs for node, proto in zip(record.nodes, each.node, strict=True)
-        }
-        self._uses = Counter(name for node in self._protos for name in node.inputs)
-        self._uses.update(value.name for _, record in self._graphs for value in record.outputs)
-        self._producers = {name: node for node in self._protos for name in node.outputs}
-        self._initializers = {tensor.name: tensor for each, _ in self._graphs for tensor in each.initializer}
-        self._definitions = Counter(name for node in self._protos for name in node.outputs)
-        self._taken = {*self._uses, *self._producers, *(node.name for node in self._protos)}
-        for _, record in self._graphs:
-            sources = {each.name for each in record.initializers} | {each.name for each in record.declared_inputs}
-            self._definitions.update(sources)
-            self._taken.update(sources, (each.name for each in record.value_info))
+        self._index = GraphIndex(graph)
+        self._protos: dict[Node, onnx.NodeProto] = {}
+        self._initializers: dict[Wire, onnx.TensorProto] = {}
+        self._taken = {*self._index.main.captures, *(wire.name for wire in self._index.wires)}
+        self._redefined: set[Wire] = set()
+        """The values whose graph defines their name twice. They are left as they are."""
+        for proto, record in self._graphs:
+            scope = self._index.scopes[record]
+            self._protos.update(zip(record.nodes, proto.node, strict=True))
+            self._initializers.update((scope.by_name[tensor.name], tensor) for tensor in proto.initializer)
+            self._taken.update((node.name for node in record.nodes), (value.name for value in record.value_info))
+            self._redefined.update(scope.by_name[wire.name] for wire in scope.wires if scope.find(wire.name) != wire)
+        self._uses = Counter({wire: len(wire.uses) + len(wire.returned_by) for wire in self._index.wires})
         self._suffixes: Counter[str] = Counter()
         self._added: dict[Node | None, list[onnx.NodeProto]] = {}
-        self._released: list[str] = []
+        self._released: list[Wire] = []
         self._constants: dict[tuple[str, tuple[int, ...]], str] = {}
 
     def __contains__(self, node: Node) -> bool:
@@ -54,13 +56,13 @@ class GraphEditor:
     def add_node(self, before: Node | None, op_type: str, inputs: Sequence[str], hint: str, **attributes: Any) -> str:
         """Add a node ahead of another, or with None ahead of the whole model. Returns its output."""
         name = self._fresh(hint)
-        self._uses.update(inputs)
+        self._uses.update(self._wires(before, inputs))
         self._added.setdefault(before, []).append(helper.make_node(op_type, inputs, [name], name, **attributes))
         return name
 
     def set_input(self, node: Node, slot: int, name: str) -> None:
-        self._uses[node.inputs[slot]] -= 1
-        self._released.append(node.inputs[slot])
+        self._uses.update(self._wires(node, [name]))
+        self._release(node, [self._protos[node].input[slot]])
         self._protos[node].input[slot] = name
 
     def set_constant(
@@ -68,7 +70,7 @@ class GraphEditor:
     ) -> None:
         """Give an operand these values: in place if it is a constant that nothing else reads, else as a copy."""
         name = node.inputs[slot]
-        tensor = self._stored(name) if self._uses[name] == 1 and self._definitions[name] == 1 else None
+        tensor = next((self._stored(wire) for wire in self._wires(node, [name]) if self._uses[wire] == 1), None)
         if tensor is None:
             self.set_input(node, slot, self.constant(f"{name}_rebatched", values, dtype))
             return
@@ -76,11 +78,20 @@ class GraphEditor:
             tensor.ClearField(field)
         tensor.raw_data = numpy_helper.from_array(np.array(values, dtype)).raw_data
 
-    def _stored(self, name: str) -> onnx.TensorProto | None:
-        producer = self._producers.get(name)
-        if producer and producer.operator == "Constant":
-            return next((each.t for each in self._protos[producer].attribute if each.HasField("t")), None)
-        return self._initializers.get(name)
+    def _wires(self, node: Node | None, names: Iterable[str]) -> list[Wire]:
+        """What the names stand for at a node, without the values that this editor added or must leave alone."""
+        scope = self._index.vertex(node).scope if node else self._index.main
+        return [wire for wire in map(scope.find, names) if wire and wire not in self._redefined]
+
+    def _release(self, node: Node, names: Iterable[str]) -> None:
+        wires = self._wires(node, names)
+        self._uses.subtract(wires)
+        self._released += wires
+
+    def _stored(self, wire: Wire) -> onnx.TensorProto | None:
+        if wire.producer and wire.constant:
+            return next((each.t for each in self._protos[wire.producer.node].attribute if each.HasField("t")), None)
+        return self._initializers.get(wire)
 
     def _fresh(self, hint: str) -> str:
         name = hint
@@ -92,10 +103,10 @@ class GraphEditor:
 
     def finish(self) -> None:
         """Put the new nodes in their places, and remove what only the replaced operands needed."""
-        nodes, names = self._orphans()
+        nodes, wires = self._orphans()
         for proto, record in self._graphs:
             self._arrange(proto, record, nodes)
-            if names:
+            if names := {wire.name for wire in self._index.scopes[record].wires if wire in wires}:
                 for entries in (proto.initializer, proto.input, proto.value_info):
                     _remove_named(entries, names)
 
@@ -114,27 +125,21 @@ class GraphEditor:
             proto.node.sort(key=lambda node: places[id(node)])
             del proto.node[len(proto.node) - count :]
 
-    def _orphans(self) -> tuple[set[Node], set[str]]:
+    def _orphans(self) -> tuple[set[Node], set[Wire]]:
         nodes: set[Node] = set()
-        names: set[str] = set()
+        wires: set[Wire] = set()
         while self._released:
-            name = self._released.pop()
-            if self._uses[name] or self._definitions[name] != 1:
+            wire = self._released.pop()
+            if self._uses[wire] or wire in wires:
                 continue
-            node = self._producers.get(name)
-            if node is None:
-                names.update([name] if name in self._initializers else [])
-            elif (
-                node not in nodes
-                and not any(self._uses[each] for each in node.outputs)
-                and not any(node.iter_subgraphs())
-            ):
-                nodes.add(node)
-                names.update(node.outputs)
-                inputs = list(self._protos[node].input)
-                self._uses.subtract(inputs)
-                self._released += inputs
-        return nodes, names
+            producer = wire.producer
+            if wire in self._initializers:
+                wires.add(wire)
+            elif producer and not producer.subgraphs and not any(map(self._uses.get, filter(None, producer.outputs))):
+                nodes.add(producer.node)
+                wires.update(filter(None, producer.outputs))
+                self._release(producer.node, self._protos[producer.node].input)
+        return nodes, wires
 
 
 def _remove_named(entries: Any, names: set[str]) -> None:

@@ -8,6 +8,7 @@ from itertools import chain
 
 from onnxtools import bundled
 from onnxtools.formats import external
+from onnxtools.graph.names import given_names
 from onnxtools.model import Graph, Model, node_label
 
 _MOST_FILES = 3
@@ -71,7 +72,8 @@ def _faults(model: Model) -> Iterator[str]:
 
 
 def _graph_faults(graph: Graph, opsets: Mapping[str, int], outer: tuple[set[str], ...]) -> Iterator[str]:
-    known = {"", *(value.name for value in graph.declared_inputs), *(tensor.name for tensor in graph.initializers)}
+    """Every load comes here, so this is one pass with a set of names, where the graph index would make records."""
+    known = given_names(graph)
     for tensor in graph.initializers:
         stored = tensor._payload.nbytes if tensor._payload else None
         if stored is not None and stored < (tensor.nbytes or 0):

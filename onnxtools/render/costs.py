@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from onnxtools.analysis.costs.modules import OTHER
 from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost, Uncounted, ValueCost
 from onnxtools.analysis.summary import named_opsets
+from onnxtools.graph.names import node_name
 from onnxtools.model import Node
 from onnxtools.render.tables import Style, table_lines
 from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten, type_name
@@ -53,11 +54,6 @@ def share_text(share: float | None) -> str:
 
 def dims_text(dims: Mapping[str, int]) -> str:
     return escape(", ".join(f"{name}={size}" for name, size in dims.items()))
-
-
-def node_name(node: Node) -> str:
-    """A node's name, or its first output's if it has none."""
-    return node.name or f"%{next(filter(None, node.outputs), '')}"
 
 
 def module_name(module: ModuleCost) -> str:
@@ -163,7 +159,7 @@ def costliest(nodes: Sequence[NodeCost], count: int) -> list[NodeCost]:
 def top_lines(analysis: Analysis, style: Style, count: int) -> Iterator[str]:
     rows = [
         (
-            escape(node_name(each.node)),
+            escape(node_name(each.node, "%")),
             escape(each.node.op_type),
             shape_text(each.output_shapes[0]) if each.output_shapes else "",
             *_cost_cells(each, style),
@@ -188,7 +184,7 @@ def uncounted_lines(analysis: Analysis, style: Style) -> Iterator[str]:
     yield style.bold(f"Not Counted: {plural(len(analysis.uncounted), 'node')}")
     for reason, nodes in list(causes.items())[:_CAUSES]:
         yield f"  First cause: {escape(reason)}"
-        yield from (f"    {escape(node_name(node))} ({escape(node.op_type)})" for node in nodes[:_EXAMPLES])
+        yield from (f"    {escape(node_name(node, '%'))} ({escape(node.op_type)})" for node in nodes[:_EXAMPLES])
         if len(nodes) > _EXAMPLES:
             yield f"    and {len(nodes) - _EXAMPLES:,} more; --json lists them"
     if len(causes) > _CAUSES:

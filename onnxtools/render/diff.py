@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+from onnxtools.analysis.comparing.contents import is_setting
 from onnxtools.analysis.comparing.results import (
     Change,
     ModelDiff,
@@ -14,7 +15,6 @@ from onnxtools.analysis.comparing.results import (
     WeightComparison,
     WeightRef,
 )
-from onnxtools.analysis.comparing.wiring import is_setting
 from onnxtools.model import Attribute, Tensor, Value
 from onnxtools.render.costs import macs_text
 from onnxtools.render.edits import verification_lines

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
 from onnxtools.analysis.inspecting.pictures import Box, Picture
+from onnxtools.graph.names import node_name
 from onnxtools.model import Tensor, Value
-from onnxtools.render.costs import compact, dims_text, module_name, node_name, share_text
+from onnxtools.render.costs import compact, dims_text, module_name, share_text
 from onnxtools.render.text import escape, plural, shape_text, shorten, shorten_start, type_name, type_text
 from onnxtools.render.values import tensor_text
 
@@ -40,7 +41,7 @@ def _lines(box: Box) -> list[str]:
         ]
     title = _tail(module_name(box.module)) if box.module else plural(len(box.nodes), "node")
     if box.kind == "group" and not box.inside:
-        title += f" from {_tail(node_name(first))}"
+        title += f" from {_tail(node_name(first, '%'))}"
     operators = list(dict.fromkeys(shorten(escape(node.op_type), _WIDTH) for node in box.nodes))
     fitting = max(sum(length <= _WIDTH for length in accumulate(len(name) + 2 for name in operators)), 1)
     return [title, ", ".join(operators[:fitting]) + ", ..." * (fitting < len(operators)), *_cost_lines(box)]

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from onnxtools.analysis.inspecting.typed_graphs import TypedGraph
-from onnxtools.analysis.weights import constant_tensor
+from onnxtools.graph.constants import constant_tensor
 from onnxtools.model import Attribute, Dim, Function, Graph, Model, Node, ValueType
 from onnxtools.render.text import escape, shorten
 from onnxtools.render.values import tensor_text

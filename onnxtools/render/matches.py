@@ -10,6 +10,7 @@ from onnxtools.analysis.inspecting.inspection import Inspection, NodeMatch, Valu
 from onnxtools.analysis.inspecting.typed_graphs import TypedGraph
 from onnxtools.analysis.statistics import Statistics
 from onnxtools.errors import OnnxToolsError
+from onnxtools.graph.names import node_name
 from onnxtools.model import Graph, Node, Tensor, Value, ValueType
 from onnxtools.render.costs import share_text
 from onnxtools.render.listing import Types, node_text, value_text
@@ -72,7 +73,7 @@ def _statistics_lines(statistics: Statistics, tensor: Tensor) -> Iterator[str]:
 
 
 def _nodes_text(nodes: Sequence[Node]) -> str:
-    shown = [f"{node.name or '%' + next(iter(node.outputs), '')} ({node.op_type})" for node in nodes[:_LISTED_NODES]]
+    shown = [f"{node_name(node, '%')} ({node.op_type})" for node in nodes[:_LISTED_NODES]]
     more = len(nodes) - len(shown)
     return escape(", ".join(shown)) + f" and {more:,} more" * bool(more) or "none"
 

@@ -9,6 +9,7 @@ import jinja2
 
 from onnxtools import __version__
 from onnxtools.analysis.costs.results import Analysis, ModuleCost, NodeCost
+from onnxtools.graph.names import node_name
 from onnxtools.render import costs
 from onnxtools.render.text import byte_size, escape, shape_text
 
@@ -22,7 +23,7 @@ def report_html(analysis: Analysis) -> str:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters.update(name=escape, node_name=costs.node_name, macs=costs.macs_cell, share=costs.share_text)
+    environment.filters.update(name=escape, node_name=node_name, macs=costs.macs_cell, share=costs.share_text)
     return environment.get_template("report.html").render(
         title=escape(Path(analysis.model.path).name),
         version=__version__,
@@ -67,7 +68,7 @@ def _module(module: ModuleCost) -> dict[str, Any]:
 def _node(cost: NodeCost) -> tuple[Any, ...]:
     """A row, not an object, since the keys would double the page. report.js names the columns."""
     return (
-        escape(costs.node_name(cost.node)),
+        escape(node_name(cost.node, "%")),
         escape(cost.node.op_type),
         escape("/".join(cost.module)),
         " ".join(map(shape_text, cost.output_shapes)),

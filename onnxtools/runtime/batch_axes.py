@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from onnxtools.graph.index import graph_index
 from onnxtools.model import Dim, Model, Node, ValueType
 
 RECURRENT = frozenset({"LSTM", "GRU", "RNN", "com.microsoft.DynamicQuantizeLSTM"})
@@ -88,20 +89,21 @@ def recurrent_slots(node: Node) -> dict[int, int]:
 
 
 def _recurrent_axes(model: Model) -> Iterator[tuple[str, int]]:
-    """Recurrent operators define their batch axis. Follow it back to the values that nothing produces."""
-    recurrent = [node for node in model.graph.iter_nodes() if node.operator in RECURRENT]
-    producers = {name: node for node in model.graph.iter_nodes() for name in node.outputs} if recurrent else {}
-    for node in recurrent:
+    """Recurrent operators define their batch axis. Follow it back to the model's inputs."""
+    index = graph_index(model)
+    for node in model.graph.iter_nodes():
+        if node.operator not in RECURRENT:
+            continue
         for slot, start in recurrent_slots(node).items():
-            name = node.inputs[slot]
+            wire = index.vertex(node).input(slot)
             axis: int | None = start
             for _ in range(_LONGEST_TRACE):
-                producer = producers.get(name)
-                if axis is None or producer is None or not producer.inputs:
+                if axis is None or wire is None or wire.producer is None:
                     break
-                name, axis = producer.inputs[0], _axis_before(producer, axis)
-            if axis is not None and name not in producers:
-                yield name, axis
+                axis = _axis_before(wire.producer.node, axis)
+                wire = wire.producer.input(0)
+            if axis is not None and wire and wire.producer is None and wire.scope is index.main:
+                yield wire.name, axis
 
 
 def _axis_before(node: Node, axis: int) -> int | None:

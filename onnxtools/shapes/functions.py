@@ -1,20 +1,20 @@
-"""A model's own functions: finding them, sizing their expansion, and binding a call's attributes."""
+"""A model's own functions: sizing their expansion, and binding a call's attributes."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from onnxtools.model import Attribute, Function, Model, Node
+from onnxtools.graph.index import GraphIndex
+from onnxtools.model import Attribute, Function, Node
 from onnxtools.operators import limits
 
 
-class Functions:
-    def __init__(self, model: Model) -> None:
-        self._by_key = {(each.domain, each.name, each.overload): each for each in model.functions}
+class Expansions:
+    """Keeps the nodes that calls expand to within the limits."""
+
+    def __init__(self, index: GraphIndex) -> None:
+        self._index = index
         self._measures: dict[Function, tuple[int, int] | str] = {}
         self._spare = limits.FUNCTION_NODES
-
-    def find(self, node: Node) -> Function | None:
-        return self._by_key.get((node.domain, node.op_type, node.overload)) if self._by_key else None
 
     def refusal(self, function: Function) -> str | None:
         """Why an outermost call can't be expanded. If it can, its whole expansion is taken from the allowance."""
@@ -36,7 +36,7 @@ class Functions:
                 return too_deep
             nodes, depth = 1, 1
             for node in function.body.iter_nodes():
-                callee = self.find(node)
+                callee = self._index.callee(node)
                 inner = self._measure(callee, (*callers, function)) if callee else (1, 0)
                 if isinstance(inner, str):
                     self._measures[function] = inner

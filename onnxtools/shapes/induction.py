@@ -18,7 +18,7 @@ Trip = Callable[[Sequence[Fact], bool, Size | None], GraphShapes]
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class Progression:
     """How one carried value changes."""
 
     settled: Fact
@@ -47,14 +47,14 @@ class Progress:
 
 def prove(
     trip: Trip, initial: Sequence[Fact], settled: Sequence[Fact], name: str
-) -> tuple[AnyTrip, list[Progress]] | None:
+) -> tuple[AnyTrip, list[Progression]] | None:
     """The body on the trip whose number is the dim `name`, and how each carried value gets there."""
     first = trip(initial, True, 0).outputs[1:]
-    progress = [_guess(*each) for each in zip(initial, first, settled, strict=False)]
+    progressions = [_guess(*each) for each in zip(initial, first, settled, strict=False)]
     number = symbol(name)
-    body = trip([each.after(number - 1) for each in progress], True, number - 1)
-    holds = all(each.reaches(fact, number) for each, fact in zip(progress, body.outputs[1:], strict=False))
-    return (AnyTrip(body, name), progress) if holds and not body.conflicts else None
+    body = trip([each.after(number - 1) for each in progressions], True, number - 1)
+    holds = all(each.reaches(fact, number) for each, fact in zip(progressions, body.outputs[1:], strict=False))
+    return (AnyTrip(body, name), progressions) if holds and not body.conflicts else None
 
 
 def last_trip(any_trip: AnyTrip) -> Size | None:
@@ -69,13 +69,13 @@ def last_trip(any_trip: AnyTrip) -> Size | None:
     return maximum((start + step - 1) // step, 1)
 
 
-def _guess(initial: Fact, first: Fact, settled: Fact) -> Progress:
+def _guess(initial: Fact, first: Fact, settled: Fact) -> Progression:
     columns = [_measures(fact) for fact in (initial, first, settled)]
     if len(set(map(len, columns))) > 1 or not initial.kind == first.kind == settled.kind:
-        return Progress(settled, {})
+        return Progression(settled, {})
     rows = enumerate(zip(*columns, strict=True))
     lines = {i: (a, b - a) for i, (a, b, known) in rows if known is None and a is not None and b is not None}
-    return Progress(settled, lines)
+    return Progression(settled, lines)
 
 
 def _measures(fact: Fact) -> Shape:

@@ -26,7 +26,8 @@ def infer(
     named dims that it covers. Raises `ShapeError` if they don't fit the inputs. What the graph itself can't take is
     returned as `conflicts`.
 
-    `_rewrite` may replace a node's input facts just before its rule, each time that the node is visited.
+    `_rewrite` may replace a node's input facts just before its rule, each time that the node is visited. It is
+    called with the graph, the node and the facts.
     """
     from onnxtools.shapes.walker import Walker
 
@@ -40,4 +41,4 @@ def infer(
         # Exporters compute sizes ahead of the convolutions that show how small a dim can be.
         second.order.floors = walker.order.floors
         graph = second.run()
-    return ModelShapes(loaded, graph, inputs.dims, inputs.free_dims, tuple(inputs.warnings))
+    return ModelShapes(loaded, walker.index, graph, inputs.dims, inputs.free_dims, tuple(inputs.warnings))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from onnxtools.errors import OnnxToolsError
+from onnxtools.graph.index import GraphIndex
 from onnxtools.model import Graph, Model, Node, node_label
 from onnxtools.operators.facts import Cause, Extent, Fact
 
@@ -70,7 +71,7 @@ class NodeShapes:
 class GraphShapes:
     graph: Graph
     nodes: tuple[NodeShapes, ...]
-    """Every node, in the file's order if that is an execution order. Nodes on or after a cycle come last."""
+    """Every node, in the index's `order`."""
     facts: Mapping[str, Fact]
     """This graph's own inputs, initializers and node outputs, without the values that it reads from outer graphs."""
     outputs: tuple[Fact, ...]
@@ -89,6 +90,7 @@ class GraphShapes:
 @dataclass(frozen=True, slots=True, eq=False)
 class ModelShapes:
     model: Model
+    index: GraphIndex
     graph: GraphShapes
     dims: Mapping[str, int]
     """The named dims that are bound, whether by name or through an input's shape."""

@@ -2,8 +2,8 @@
 
 from onnxtools.model import Graph, Node, ValueType
 from onnxtools.operators.facts import Fact, stored_fact
+from onnxtools.shapes.frames import Frame
 from onnxtools.shapes.inputs import Inputs
-from onnxtools.shapes.scope import Scope
 
 
 class StoredTypes:
@@ -15,15 +15,15 @@ class StoredTypes:
     def fact(self, graph: Graph, name: str) -> Fact:
         return stored_fact(self._by_name(graph).get(name), self._inputs.extent)
 
-    def outputs(self, scope: Scope, node: Node, inputs: tuple[Fact | None, ...]) -> list[Fact]:
+    def outputs(self, frame: Frame, node: Node, inputs: tuple[Fact | None, ...]) -> list[Fact]:
         """The stored outputs of a node, without their shapes if those may have been recorded for other inputs."""
-        facts = [self.fact(scope.graph, name) for name in node.outputs]
-        pairs = ((self.fact(scope.graph, name), fact) for name, fact in zip(node.inputs, inputs, strict=True) if fact)
-        if scope.graph not in self._stale:
-            earlier = (_agree(self.fact(scope.graph, name), fact) for name, fact in scope.facts.items())
+        facts = [self.fact(frame.graph, name) for name in node.outputs]
+        pairs = ((self.fact(frame.graph, name), fact) for name, fact in zip(node.inputs, inputs, strict=True) if fact)
+        if frame.graph not in self._stale:
+            earlier = (_agree(self.fact(frame.graph, name), fact) for name, fact in frame.facts.items())
             # A function's body is stored once, but called with any shapes.
-            self._stale[scope.graph] = self._inputs.overridden or scope.calls > 0 or not all(earlier)
-        if self._stale[scope.graph] or not all(_agree(stored, fact) for stored, fact in pairs):
+            self._stale[frame.graph] = self._inputs.overridden or frame.calls > 0 or not all(earlier)
+        if self._stale[frame.graph] or not all(_agree(stored, fact) for stored, fact in pairs):
             return [without_shapes(fact) for fact in facts]
         return facts
 

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING
 
+from onnxtools.graph.index import graph_index
 from onnxtools.model import Function, Graph, Model, Node, Tensor
 from onnxtools.operators import limits
 from onnxtools.operators.call import Call, Mismatch, Unknown, foldable_count
@@ -14,19 +15,18 @@ from onnxtools.operators.constants import tensor_fact
 from onnxtools.operators.elements import Order
 from onnxtools.operators.facts import UNKNOWN, Cause, Fact, explained, stored_fact
 from onnxtools.operators.registry import RULES, Rule
-from onnxtools.shapes import functions, outcomes
+from onnxtools.shapes import functions, output_checks
 from onnxtools.shapes.control import FLOWS, Flow
+from onnxtools.shapes.frames import Frame
 from onnxtools.shapes.inputs import Inputs
-from onnxtools.shapes.memo import Memo
-from onnxtools.shapes.ordering import Scheduler
+from onnxtools.shapes.memo import Facts, Memo
 from onnxtools.shapes.results import Conflict, GraphShapes, Nested, NodeShapes
-from onnxtools.shapes.scope import Scope
 from onnxtools.shapes.stored import StoredTypes, without_shapes
 
 if TYPE_CHECKING:
     from onnxtools.shapes.onnx_rules import OnnxRules
 
-Rewrite = Callable[[Node, tuple[Fact | None, ...]], tuple[Fact | None, ...]]
+Rewrite = Callable[[Graph, Node, Facts], Facts]
 
 _NEWEST = 1 << 30
 """The opset of a domain that the model doesn't import."""
@@ -39,7 +39,9 @@ class Walker:
     def __init__(self, model: Model, inputs: Inputs, rewrite: Rewrite | None, *, evaluating: bool) -> None:
         """`evaluating` lets onnx's reference operators compute the values that our rules don't."""
         self._model, self._inputs, self.rewrite, self._evaluating = model, inputs, rewrite, evaluating
-        self._scheduler, self._stored, self._functions = Scheduler(), StoredTypes(inputs), functions.Functions(model)
+        self.index = graph_index(model)
+        self._stored = StoredTypes(inputs)
+        self._expansions = functions.Expansions(self.index)
         self._tensors: dict[Tensor, Fact] = {}
         self._onnx: OnnxRules | None = None
         self._memo = Memo()
@@ -50,12 +52,12 @@ class Walker:
         self.wants_evaluation = False
 
     def run(self) -> GraphShapes:
-        return self.walk(Scope(self._model.graph, self._model.opsets, facts=dict(self._inputs.facts)))
+        return self.walk(Frame(self._model.graph, self._model.opsets, facts=dict(self._inputs.facts)))
 
-    def walk(self, scope: Scope) -> GraphShapes:
+    def walk(self, frame: Frame) -> GraphShapes:
         if self._depth >= limits.NESTED_GRAPHS:
             raise Unknown(f"graphs and calls nest more than {limits.NESTED_GRAPHS} deep")
-        graph, facts = scope.graph, scope.facts
+        graph, facts = frame.graph, frame.facts
         for tensor in graph.initializers:
             if tensor not in self._tensors:
                 self._tensors[tensor] = self._memo.shared(tensor_fact(tensor))
@@ -64,25 +66,25 @@ class Walker:
         conflicts: list[Conflict] = []
         self._depth += 1
         try:
-            nodes = tuple([self._visit(scope, node, conflicts) for node in self._scheduler.order(graph)])
+            nodes = tuple([self._visit(frame, node, conflicts) for node in self.index.order(graph)])
         finally:
             self._depth -= 1
-        outputs = tuple(scope.find(value.name) or _undefined(None, value.name) for value in graph.outputs)
+        outputs = tuple(frame.find(value.name) or _undefined(None, value.name) for value in graph.outputs)
         return GraphShapes(graph, nodes, facts, outputs, tuple(conflicts))
 
-    def _visit(self, scope: Scope, node: Node, conflicts: list[Conflict]) -> NodeShapes:
-        if scope.arguments is not None:
-            node = functions.bound(node, scope.arguments)
-        facts = scope.facts
-        inputs = tuple([facts.get(name) or _outer(scope, node, name) for name in node.inputs])
+    def _visit(self, frame: Frame, node: Node, conflicts: list[Conflict]) -> NodeShapes:
+        if frame.arguments is not None:
+            node = functions.bound(node, frame.arguments)
+        facts = frame.facts
+        inputs = tuple([facts.get(name) or _outer(frame, node, name) for name in node.inputs])
         if self.rewrite:
-            inputs = self.rewrite(node, inputs)
-        version = node.ort.since_version if node.ort and node.ort.since_version > 0 else scope.opsets.get(node.domain)
+            inputs = self.rewrite(frame.graph, node, inputs)
+        version = node.ort.since_version if node.ort and node.ort.since_version > 0 else frame.opsets.get(node.domain)
         key = None if node.overload else Memo.key(node, inputs, version or _NEWEST)
         outputs = self._memo.get(key)
         if outputs is None:
-            call = Call(node, inputs, version or _NEWEST, self.order, functools.partial(self._stored.fact, scope.graph))
-            result = self._derive(scope, call, key, conflicts)
+            call = Call(node, inputs, version or _NEWEST, self.order, functools.partial(self._stored.fact, frame.graph))
+            result = self._derive(frame, call, key, conflicts)
         else:
             result = NodeShapes(node, inputs, outputs)
         for name, fact in zip(node.outputs, result.outputs, strict=True):
@@ -90,29 +92,29 @@ class Walker:
                 facts[name] = fact
         return result
 
-    def _derive(self, scope: Scope, call: Call, key: Hashable, conflicts: list[Conflict]) -> NodeShapes:
-        node, function = call.node, self._functions.find(call.node)
+    def _derive(self, frame: Frame, call: Call, key: Hashable, conflicts: list[Conflict]) -> NodeShapes:
+        node, function = call.node, self.index.callee(call.node)
         rule = None if function else RULES.get((node.domain, node.op_type))
         known, nested = True, None
         try:
             if rule:
                 found = self._apply(rule, call)
             elif function or (not node.domain and node.op_type in FLOWS):
-                flow = self._call(scope, function, call) if function else FLOWS[node.op_type](call, _Inner(self, scope))
+                flow = self._call(frame, function, call) if function else FLOWS[node.op_type](call, _Inner(self, frame))
                 found, nested = flow.outputs, flow.nested
                 conflicts.extend(flow.conflicts)
             else:
-                found, known = self._without_rule(scope, call)
+                found, known = self._without_rule(frame, call)
             if self._inputs.asserted:
                 found = [
-                    self._stored.with_asserted(scope.graph, *pair) for pair in zip(node.outputs, found, strict=False)
+                    self._stored.with_asserted(frame.graph, *pair) for pair in zip(node.outputs, found, strict=False)
                 ]
                 key = None
             outputs = _by_position(call, found)
         except (Mismatch, Unknown, *_MALFORMED) as error:
             outputs, key = _by_position(call, _given_up(call, rule, error, conflicts)), None
         if nested is None and node.attributes and any(node.iter_subgraphs()):
-            nested = self._unfollowed(scope, call)
+            nested = self._unfollowed(frame, call)
         if call.cause or nested:
             self.wants_evaluation = self.wants_evaluation or _missed_a_fold(call)
         elif rule and key and (self._depth == 1 or not (self.order.floors or self.order.unclamped)):
@@ -124,26 +126,26 @@ class Walker:
         result = rule.shapes(call)
         listed = result[: len(call.node.outputs)] if isinstance(result, list) else [result]
         facts = [each if isinstance(each, Fact) else Fact(rule.dtype(call, i), each) for i, each in enumerate(listed)]
-        if self._evaluating and facts and facts[0].value is None and outcomes.can_evaluate(call):
+        if self._evaluating and facts and facts[0].value is None and output_checks.can_evaluate(call):
             from onnxtools.shapes.onnx_rules import evaluate
 
             if all(foldable_count(fact.shape) is not None for fact in facts):
                 return evaluate(call, facts)
         return facts
 
-    def _call(self, scope: Scope, function: Function, call: Call) -> Flow:
-        refusal = None if scope.calls else self._functions.refusal(function)
+    def _call(self, frame: Frame, function: Function, call: Call) -> Flow:
+        refusal = None if frame.calls else self._expansions.refusal(function)
         if refusal:
             call.lose(refusal)
             return Flow((), Nested({}, cause=call.cause))
         names = [value.name for value in function.body.declared_inputs]
         given = {name: fact for name, fact in zip(names, call.inputs, strict=False) if fact}
-        opsets, arguments = {**scope.opsets, **function.opsets}, functions.arguments(function, call.node)
+        opsets, arguments = {**frame.opsets, **function.opsets}, functions.arguments(function, call.node)
         omitted = frozenset(names) - given.keys()
-        body = self.walk(Scope(function.body, opsets, None, arguments, scope.calls + 1, given, omitted))
+        body = self.walk(Frame(function.body, opsets, None, arguments, frame.calls + 1, given, omitted))
         return Flow(body.outputs, Nested({"function": body}, trips=1), body.conflicts)
 
-    def _without_rule(self, scope: Scope, call: Call) -> tuple[Sequence[Fact], bool]:
+    def _without_rule(self, frame: Frame, call: Call) -> tuple[Sequence[Fact], bool]:
         """The outputs by onnx's rule or else as stored, and whether onnx knows the operator."""
         node, schema = call.node, None
         if not node.domain or node.domain.startswith("ai.onnx"):
@@ -156,9 +158,9 @@ class Walker:
                 call.lose("onnx's rule for this operator leaves the shape open")
                 return found, True
         call.lose("there is no shape rule for this operator")
-        return self._stored.outputs(scope, node, call.inputs), schema is not None
+        return self._stored.outputs(frame, node, call.inputs), schema is not None
 
-    def _unfollowed(self, scope: Scope, call: Call) -> Nested:
+    def _unfollowed(self, frame: Frame, call: Call) -> Nested:
         """The subgraphs of a node whose way of running them is not known, walked from their declared inputs."""
         graphs = {
             name if len(attribute.graphs) == 1 else f"{name}[{index}]": graph
@@ -173,15 +175,15 @@ class Walker:
         for name, graph in graphs.items():
             declared = [without_shapes(stored_fact(value.type, lambda dim: None)) for value in graph.declared_inputs]
             inputs = [explained(fact, cause) for fact in declared]
-            walked[name] = _Inner(self, scope).walk(graph, inputs, again=call.node.op_type in FLOWS)
+            walked[name] = _Inner(self, frame).walk(graph, inputs, again=call.node.op_type in FLOWS)
         return Nested(walked, cause=cause)
 
 
 class _Inner:
-    """Walks the subgraphs of a node in its scope."""
+    """Walks the subgraphs of a node in its frame."""
 
-    def __init__(self, walker: Walker, scope: Scope) -> None:
-        self._walker, self._scope = walker, scope
+    def __init__(self, walker: Walker, frame: Frame) -> None:
+        self._walker, self._scope = walker, frame
 
     @property
     def may_repeat(self) -> bool:
@@ -193,26 +195,26 @@ class _Inner:
         return self._walker.rewrite is None
 
     def walk(self, graph: Graph, inputs: Sequence[Fact], *, again: bool = False) -> GraphShapes:
-        walker, scope = self._walker, self._scope.inner(graph)
+        walker, frame = self._walker, self._scope.inner(graph)
         # Before IR 4, a subgraph lists its initializers as inputs too.
         values = graph.declared_inputs if len(graph.declared_inputs) == len(inputs) else graph.inputs
-        scope.facts.update((value.name, fact) for value, fact in zip(values, inputs, strict=False))
+        frame.facts.update((value.name, fact) for value, fact in zip(values, inputs, strict=False))
         visits, repeats, order = walker.visits, walker.repeats, walker.order
         # What a subgraph shows about the dims holds only if it runs.
         walker.order = copy.copy(order)
         walker.order.floors = dict(order.floors)
         try:
-            return walker.walk(scope)
+            return walker.walk(frame)
         finally:
             walker.order = order
             if again:
                 walker.repeats = repeats + walker.visits - visits
 
 
-def _outer(scope: Scope, node: Node, name: str) -> Fact | None:
+def _outer(frame: Frame, node: Node, name: str) -> Fact | None:
     if not name:
         return None
-    return scope.find(name) or (None if name in scope.omitted else _undefined(node, name))
+    return frame.find(name) or (None if name in frame.omitted else _undefined(node, name))
 
 
 def _undefined(node: Node | None, name: str) -> Fact:
@@ -222,7 +224,7 @@ def _undefined(node: Node | None, name: str) -> Fact:
 def _by_position(call: Call, facts: Sequence[Fact]) -> tuple[Fact | None, ...]:
     return tuple(
         [
-            outcomes.checked(call, facts[index] if index < len(facts) else UNKNOWN) if name else None
+            output_checks.checked(call, facts[index] if index < len(facts) else UNKNOWN) if name else None
             for index, name in enumerate(call.node.outputs)
         ]
     )
@@ -242,4 +244,4 @@ def _given_up(call: Call, rule: Rule | None, error: Exception, conflicts: list[C
 
 
 def _missed_a_fold(call: Call) -> bool:
-    return any(fact.value_cause and fact.value_cause.reason == outcomes.NOT_FOLDED for fact in call.facts())
+    return any(fact.value_cause and fact.value_cause.reason == output_checks.NOT_FOLDED for fact in call.facts())

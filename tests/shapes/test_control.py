@@ -143,7 +143,8 @@ def test_nested_loops_do_not_multiply_the_work(shapes, monkeypatch):
         body = f"next = Loop(four, yes, h) <body = b (i, go, h) => (go, next) {{ {body} }}>"
     visits = []
     result = shapes(
-        f"g (float[1] h) => (next) {NUMBERS} {{ {body} }}", _rewrite=lambda node, facts: visits.append(node) or facts
+        f"g (float[1] h) => (next) {NUMBERS} {{ {body} }}",
+        _rewrite=lambda graph, node, facts: visits.append(node) or facts,
     )
     assert len(visits) < 4000
     assert result.graph.facts["next"].cause

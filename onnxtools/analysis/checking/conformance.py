@@ -15,9 +15,11 @@ from onnx import checker, defs
 
 from onnxtools.analysis.checking.findings import Fault, fault
 from onnxtools.analysis.checking.storage import damage
-from onnxtools.analysis.checking.structure import EXPORT_AGAIN, called_functions, place
+from onnxtools.analysis.checking.structure import EXPORT_AGAIN
 from onnxtools.formats.encoding import text
 from onnxtools.formats.skeleton import Skeleton, iter_tensor_protos, subgraph_protos
+from onnxtools.graph.index import graph_index
+from onnxtools.graph.names import place
 from onnxtools.model import Graph, Model
 from onnxtools.versions import kernels
 
@@ -85,7 +87,7 @@ def _iter_sparse(proto: onnx.ModelProto) -> Iterator[onnx.SparseTensorProto]:
 def _nodes(model: Model, proto: onnx.ModelProto) -> Iterator[Fault]:
     yield from _NodeChecker(model, model.opsets, None).faults(model.graph, proto.graph)
     protos = dict(zip(model.functions, proto.functions, strict=True))
-    for function in called_functions(model)[0]:
+    for function in graph_index(model).called_functions:
         opsets = {**model.opsets, **function.opsets}
         yield from _NodeChecker(model, opsets, function.name).faults(function.body, protos[function])
 

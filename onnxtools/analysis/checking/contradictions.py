@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxtools.analysis.checking.findings import Fault, fault
-from onnxtools.analysis.checking.structure import EXPORT_AGAIN, place
+from onnxtools.analysis.checking.structure import EXPORT_AGAIN
 from onnxtools.analysis.checking.uses import Body, type_string
+from onnxtools.graph.names import place
 from onnxtools.model import Dim, Graph, ValueType
 from onnxtools.operators.facts import Extent, Fact, shape_text
 from onnxtools.shapes.results import ModelShapes, NodeShapes

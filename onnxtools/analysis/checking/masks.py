@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from itertools import islice
 
-from onnxtools.model import Graph, Node
+from onnxtools.graph.links import Wire
+from onnxtools.model import Node
 
 
 def _names(text: str) -> frozenset[str]:
@@ -36,42 +36,28 @@ _MASK_INPUT = {
 _MOST_STEPS = 512
 
 
-class Readers:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+def is_deliberate(wire: Wire | None, *, plain: bool, negative: bool, rank: int) -> bool:
+    """`plain` says that every other element is 0, and `negative` that every infinity is -Inf."""
+    operators = {node.op_type for node, _ in _iter_ends(wire, _MOVING)}
+    if not negative:
+        return plain and bool(operators) and operators <= _SELECTING
+    if plain:
+        return not operators & _MULTIPLYING
+    # A bias by position may be folded into an attention mask. A layer's own bias has one axis.
+    ends = list(_iter_ends(wire, _MOVING | _ADDING | {"Where", "Max"}))
+    return rank >= 2 and bool(ends) and all(_takes_mask(*end) for end in ends)
 
-    @cached_property
-    def _readers(self) -> dict[str, list[tuple[Node, int]]]:
-        readers = defaultdict(list)
-        for node in self._graph.iter_nodes():
-            for position, name in enumerate(node.inputs):
-                readers[name].append((node, position))
-        return readers
 
-    def is_deliberate(self, name: str, *, plain: bool, negative: bool, rank: int) -> bool:
-        """`plain` says that every other element is 0, and `negative` that every infinity is -Inf."""
-        operators = {node.op_type for node, _ in self._ends(name, _MOVING)}
-        if not negative:
-            return plain and bool(operators) and operators <= _SELECTING
-        if plain:
-            return not operators & _MULTIPLYING
-        # A bias by position may be folded into an attention mask. A layer's own bias has one axis.
-        ends = list(self._ends(name, _MOVING | _ADDING | {"Where", "Max"}))
-        return rank >= 2 and bool(ends) and all(_takes_mask(*end) for end in ends)
-
-    def _ends(self, name: str, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
-        """The nodes that use the values, past those that pass them on, with the position of the input."""
-        names, steps = [name], 0
-        for current in names:
-            for node, position in self._readers.get(current, ()) if current else ():
-                if (steps := steps + 1) > _MOST_STEPS:
-                    return
-                if node.op_type in ("Shape", "Size") or (node.op_type, position) == ("CastLike", 1):
-                    continue
-                if node.op_type in through:
-                    names += (output for output in node.outputs if output not in names)
-                else:
-                    yield node, position
+def _iter_ends(start: Wire | None, through: frozenset[str]) -> Iterator[tuple[Node, int]]:
+    """The nodes that use the values, past those that pass them on, with the position of the input."""
+    wires = [start]
+    uses = (use for wire in wires if wire for use in wire.uses)
+    for vertex, position in islice(uses, _MOST_STEPS):
+        op_type = vertex.node.op_type
+        if op_type in through and (op_type, position) != ("CastLike", 1):
+            wires += (output for output in vertex.outputs if output not in wires)
+        elif op_type not in ("Shape", "Size", "CastLike"):
+            yield vertex.node, position
 
 
 def _takes_mask(node: Node, position: int) -> bool:

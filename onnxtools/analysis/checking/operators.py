@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxtools.analysis.checking.findings import Fault, fault
-from onnxtools.analysis.checking.structure import place
 from onnxtools.analysis.checking.support import is_custom, mixed_types
 from onnxtools.analysis.checking.uses import Body, Use
+from onnxtools.graph.names import place
 from onnxtools.model import Model, Node
 from onnxtools.versions import kernels
 

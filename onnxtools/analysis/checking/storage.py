@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxtools.analysis.checking.findings import Fault, fault
+from onnxtools.analysis.checking.structure import unused_initializers
 from onnxtools.formats import external
 from onnxtools.formats.payloads import Integers, Unavailable
+from onnxtools.graph.index import graph_index
 from onnxtools.model import Graph, Model, Tensor
 
 DAMAGED_FIX = "Download or export the model again."
@@ -19,12 +21,10 @@ def iter_faults(model: Model) -> Iterator[Fault]:
             if not cause:
                 cause, remedy = problem.rstrip("."), "Move it there, and correct `location` in the model."
             yield fault("weight-file", cause, f"file {file.location!r}", remedy, file.status)
-    graphs = list(model.iter_graphs())
-    read = {name for graph in graphs for node in graph.nodes for name in node.inputs}
-    read.update(value.name for graph in graphs for value in (*graph.outputs, *graph.declared_inputs))
-    for graph in graphs:
-        # A runtime drops unused initializers before it reads them.
-        unused = {tensor for tensor in graph.initializers if tensor.name not in read}
+    for graph, scope in graph_index(model).scopes.items():
+        # A runtime drops unused initializers before it reads them, unless they are the defaults of inputs.
+        inputs = {value.name for value in graph.declared_inputs}
+        unused = {tensor for tensor in unused_initializers(scope) if tensor.name not in inputs}
         for name, tensor in iter_named(graph):
             for part in () if tensor in unused else tensor.sparse or (tensor,):
                 if message := damage(part):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from onnxtools.analysis.checking.structure import place
+from onnxtools.graph.index import graph_index
+from onnxtools.graph.names import place
 from onnxtools.model import Model, Node, ValueType
 from onnxtools.operators.facts import Fact
 from onnxtools.shapes.results import GraphShapes, ModelShapes, NodeShapes
@@ -70,17 +71,15 @@ def type_string(value: ValueType | Fact | None) -> str | None:
 
 
 def list_bodies(shapes: ModelShapes) -> list[Body]:
-    model = shapes.model
-    imports = {(each.domain, each.name, each.overload): each.opsets for each in model.functions}
-    bodies, seen = [Body(shapes.graph, model.opsets)], set()
+    bodies, seen = [Body(shapes.graph, shapes.model.opsets)], set()
     for body in bodies:
         for each in body.shapes.nodes:
             if each.nested is None:
                 continue
             node, opsets, function = each.node, body.opsets, body.function
-            if (own := imports.get((node.domain, node.op_type, node.overload))) is not None:
+            if callee := shapes.index.callee(node):
                 # The runtime inlines a function, after which the model's opsets apply to its nodes.
-                opsets, function = {**own, **opsets}, node.op_type
+                opsets, function = {**callee.opsets, **opsets}, node.op_type
             for key, inner in each.nested.graphs.items():
                 skipped = each.nested.taken not in (None, key)
                 folded = skipped and all(fact and fact.value and None not in fact.value for fact in each.inputs)
@@ -92,12 +91,12 @@ def list_bodies(shapes: ModelShapes) -> list[Body]:
 
 def list_uses(model: Model, bodies: Iterable[Body]) -> list[Use]:
     """Constants need no kernel, and calls of the model's functions are left out since their bodies are there."""
-    exempt = {("", "Constant", ""), *((each.domain, each.name, each.overload) for each in model.functions)}
+    index = graph_index(model)
     uses: dict[object, Use] = {}
     for body in bodies:
         for each in body.shapes.nodes:
             node = each.node
-            if (node.domain, node.op_type, node.overload) in exempt:
+            if (node.op_type == "Constant" and not node.domain) or index.callee(node):
                 continue
             inputs, outputs, opset = _types(each.inputs), _types(each.outputs), body.opsets.get(node.domain)
             key = node.domain, node.op_type, opset, inputs, outputs, body.folded, _settings(node)

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxtools.analysis.checking.findings import Fault, fault
-from onnxtools.analysis.checking.masks import Readers
+from onnxtools.analysis.checking.masks import is_deliberate
 from onnxtools.analysis.checking.storage import DAMAGED_FIX, iter_named
-from onnxtools.analysis.weights import constant_tensor
 from onnxtools.errors import WeightsError
+from onnxtools.graph.constants import constant_tensor
+from onnxtools.graph.index import graph_index
+from onnxtools.graph.links import Wire
 from onnxtools.model import Graph, Model, Tensor
 from onnxtools.progress import Progress
 
@@ -38,10 +40,9 @@ class _Counts:
 def iter_faults(model: Model, progress: Progress | None, damaged: set[str]) -> Iterator[Fault]:
     """`damaged` holds the locations of the tensors that are already known to be unreadable."""
     absent = {file.location for file in model.external_files if file.status != "ok"}
-    roots = [model.graph, *(function.body for function in model.functions)]
-    weights = [(root, *each) for root in roots for each in _iter_floats(root)]
+    scopes = graph_index(model).scopes
+    weights = [(scope, *named) for graph, scope in scopes.items() for named in _iter_floats(graph)]
     done, total = 0, sum(tensor.nbytes or 0 for *_, tensor in weights)
-    readers = {root: Readers(root) for root in roots}
 
     def chunks(tensor: Tensor) -> Iterator[NDArray[Any]]:
         nonlocal done
@@ -51,11 +52,11 @@ def iter_faults(model: Model, progress: Progress | None, damaged: set[str]) -> I
             if progress:
                 progress("reading weights", min(done, total), total)
 
-    for root, name, tensor in weights:
+    for scope, name, tensor in weights:
         location = f"tensor {name!r}"
         try:
             counts = _count(chunks(tensor), tensor.dtype.name)
-            yield from _judge(tensor, counts, location, readers[root], name)
+            yield from _judge(tensor, counts, location, scope.by_name.get(name))
         except WeightsError as error:
             if tensor.location in absent:
                 message, fix = "values not checked: their weight file can't be read", "Mend the weight file."
@@ -64,16 +65,15 @@ def iter_faults(model: Model, progress: Progress | None, damaged: set[str]) -> I
                 yield fault("damaged-tensor", str(error).partition(". ")[0].rstrip("."), location, DAMAGED_FIX)
 
 
-def _iter_floats(root: Graph) -> Iterator[tuple[str, Tensor]]:
-    for graph in root.iter_graphs():
-        for name, tensor in iter_named(graph):
-            # Types of fewer than eight bits have only small, finite values.
-            if tensor.dtype.kind in ("float", "complex") and tensor.dtype.bits not in (4, 6):
-                yield name, tensor
-        for node in graph.nodes:
-            listed = any(each.kind in ("float", "floats") for each in node.attributes.values())
-            if listed and (constant := constant_tensor(node)) and constant.dtype.kind == "float":
-                yield "".join(node.outputs[:1]), constant
+def _iter_floats(graph: Graph) -> Iterator[tuple[str, Tensor]]:
+    for name, tensor in iter_named(graph):
+        # Types of fewer than eight bits have only small, finite values.
+        if tensor.dtype.kind in ("float", "complex") and tensor.dtype.bits not in (4, 6):
+            yield name, tensor
+    for node in graph.nodes:
+        constant = constant_tensor(node)
+        if constant and constant.dtype.kind == "float" and not any(each.tensors for each in node.attributes.values()):
+            yield "".join(node.outputs[:1]), constant
 
 
 def _iter_stored(tensor: Tensor) -> Iterator[NDArray[Any]]:
@@ -102,20 +102,18 @@ def _count(chunks: Iterable[NDArray[Any]], dtype: str) -> _Counts:
     return counts
 
 
-def _judge(tensor: Tensor, counts: _Counts, location: str, readers: Readers, name: str) -> Iterator[Fault]:
+def _judge(tensor: Tensor, counts: _Counts, location: str, wire: Wire | None) -> Iterator[Fault]:
     def share(count: int) -> str:
-        return (
-            "the value is"
-            if tensor.size == 1
-            else f"{count:,} of {tensor.size:,} values {'is' if count == 1 else 'are'}"
-        )
+        if tensor.size == 1:
+            return "the value is"
+        return f"{count:,} of {tensor.size:,} values {'is' if count == 1 else 'are'}"
 
     if counts.nans:
         yield fault("nan-weight", f"{share(counts.nans)} NaN", location, _RETRAIN)
     if infs := counts.positive_infs + counts.negative_infs:
         plain = not counts.nans and _only_zeros_and_infs(tensor)
         sign = "Inf" if counts.positive_infs else "-Inf"
-        if readers.is_deliberate(name, plain=plain, negative=not counts.positive_infs, rank=len(tensor.shape)):
+        if is_deliberate(wire, plain=plain, negative=not counts.positive_infs, rank=len(tensor.shape)):
             yield fault("inf-mask", f"{share(infs)} {sign}, used as a mask or a bound", location, "Nothing to do.")
         else:
             yield fault("inf-weight", f"{share(infs)} {sign}", location, _RETRAIN)

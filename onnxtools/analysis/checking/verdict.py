@@ -12,9 +12,9 @@ from onnxtools.analysis.checking.uses import Use, list_bodies, list_uses
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.doubts import iter_doubts
 from onnxtools.formats.loader import ModelSource, as_model
-from onnxtools.model import Model
 from onnxtools.progress import Progress
 from onnxtools.shapes.inference import infer
+from onnxtools.shapes.results import ModelShapes
 
 
 def check(
@@ -33,8 +33,9 @@ def check(
     ignored = known_codes(ignore)
     release = None if runtime is None else find_release(runtime)
     model = as_model(model)
+    shapes = infer(model)
     stored = list(storage.iter_faults(model))
-    invalid, uses = _validity(model, damaged=any(each.code == "damaged-tensor" for each in stored))
+    invalid, uses = _validity(shapes, damaged=any(each.code == "damaged-tensor" for each in stored))
     fit = Fit(model, uses)
     faults = [*fit.faults(release or fit.nearest()), *invalid, *stored]
     # A missing weight file says nothing about which release the graph needs.
@@ -71,14 +72,14 @@ def known_codes(codes: Iterable[str]) -> frozenset[str]:
     return listed
 
 
-def _validity(model: Model, *, damaged: bool) -> tuple[list[Fault], list[Use]]:
+def _validity(shapes: ModelShapes, *, damaged: bool) -> tuple[list[Fault], list[Use]]:
+    model = shapes.model
     faults = list(structure.iter_faults(model))
     if model.format == "onnx":
         from onnxtools.analysis.checking import conformance
 
         wired = all(each.code == "unused-initializer" for each in faults)
         faults += conformance.iter_faults(model, whole=wired, damaged=damaged)
-    shapes = infer(model)
     bodies = list_bodies(shapes)
     uses = list_uses(model, bodies)
     faults += operators.iter_faults(model, bodies, uses)

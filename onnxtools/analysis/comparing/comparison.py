@@ -12,10 +12,10 @@ from onnxtools.analysis.comparing.nodes import NodeComparer
 from onnxtools.analysis.comparing.results import Change, ModelDiff, NodeComparison, WeightComparison
 from onnxtools.analysis.comparing.totals import both_totals
 from onnxtools.analysis.comparing.weights import WeightComparer
-from onnxtools.analysis.comparing.wiring import Wiring
 from onnxtools.analysis.summary import count_operators, total_file_bytes
 from onnxtools.errors import OnnxToolsError, WeightsError
 from onnxtools.formats.loader import ModelSource, as_model
+from onnxtools.graph.index import GraphIndex, graph_index
 from onnxtools.model import Model
 from onnxtools.progress import Progress, no_progress
 from onnxtools.runtime.results import Verification
@@ -49,11 +49,14 @@ def diff(
 
     update("matching nodes", 0, None)
     contents = Contents(weights)
-    matching = match(Wiring(models[0]), Wiring(models[1]), contents)
-    node_comparer, weight_comparer = NodeComparer(matching, contents), WeightComparer(matching, contents)
+    # The two sides need records of their own, also where a model is compared with itself.
+    second = GraphIndex(models[1].graph, models[1].functions) if models[0] is models[1] else graph_index(models[1])
+    matching = match(graph_index(models[0]), second, contents)
+    node_comparer = NodeComparer(models, matching, contents)
+    weight_comparer = WeightComparer(matching, contents)
     nodes = node_comparer.compare()
     compared = weight_comparer.compare(update) if weights else None
-    interface = (*headers.interface_changes(matching.a, matching.b, contents), *_boundaries(matching, node_comparer))
+    interface = (*headers.interface_changes(*models, contents), *_boundaries(matching, node_comparer))
     labels = tuple(headers.label_changes(*models))
     renamed = (*node_comparer.iter_renames(), *weight_comparer.iter_renames())
     changed_inputs = headers.port_changes(models[0].graph.inputs, models[1].graph.inputs)
@@ -101,7 +104,7 @@ def _run(models: tuple[Model, Model], **options: Any) -> Verification:
 def _boundaries(matching: Matching, comparer: NodeComparer) -> Iterator[Change]:
     """Those of the main graph and the functions. A subgraph's belong to its node."""
     for one, other in matching.scopes.items():
-        if one.parent is None:
+        if one.owner is None:
             yield from comparer.boundary_changes(one, other)
 
 

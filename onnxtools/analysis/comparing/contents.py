@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from onnxtools.analysis.comparing.wiring import is_setting
 from onnxtools.errors import WeightsError
 from onnxtools.model import Attribute, Tensor
 
@@ -13,6 +12,13 @@ if TYPE_CHECKING:
 
 _Piece = TypeVar("_Piece", bytes, "NDArray[Any]")
 _SAMPLE_BYTES = 1 << 14
+_LARGEST_SETTING = 64
+
+
+def is_setting(tensor: Tensor) -> bool:
+    """A scalar, or a short list of sizes or axes. It is part of the graph's structure, so it is always compared."""
+    size = tensor.size
+    return size <= 1 or (size <= _LARGEST_SETTING and tensor.dtype.name in ("int64", "bool"))
 
 
 def aligned(one: Iterable[_Piece], other: Iterable[_Piece]) -> Iterator[tuple[_Piece, _Piece]]:

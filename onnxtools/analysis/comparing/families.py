@@ -1,6 +1,8 @@
 """Operators that are quantized or fused forms of another, and where they keep its operands."""
 
-from onnxtools.analysis.comparing.wiring import Vertex, Wire
+from collections.abc import Sequence
+
+from onnxtools.graph.links import Vertex, Wire
 
 ADAPTERS = frozenset(("Cast", "CastLike", "Identity", "QuantizeLinear", "DequantizeLinear"))
 """These hand a value on with its meaning unchanged."""
@@ -42,7 +44,7 @@ def family(vertex: Vertex) -> str:
     return _FORMS[op_type][0] if op_type in _FORMS else op_type
 
 
-def operands(vertex: Vertex) -> list[Wire | None]:
+def operands(vertex: Vertex) -> Sequence[Wire | None]:
     """The inputs without scales and zero points."""
     form = _FORMS.get(known_type(vertex))
     return [vertex.input(slot) for slot in form[1]] if form else vertex.inputs

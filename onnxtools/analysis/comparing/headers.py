@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from onnxtools.analysis.comparing.contents import Contents
 from onnxtools.analysis.comparing.matching import pair_ports
 from onnxtools.analysis.comparing.results import Change
-from onnxtools.analysis.comparing.wiring import Wiring
+from onnxtools.graph.names import function_name
 from onnxtools.model import Function, Model, Value
 
 _LABELS = "format", "ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string"
@@ -21,23 +21,28 @@ def label_changes(a: Model, b: Model) -> Iterator[Change]:
     yield from _differing("metadata ", a.metadata, b.metadata)
 
 
-def interface_changes(a: Wiring, b: Wiring, contents: Contents) -> Iterator[Change]:
+def interface_changes(a: Model, b: Model, contents: Contents) -> Iterator[Change]:
     """Those that may alter what a model computes, or how it is called."""
-    yield from _differing("opset ", *(_opsets(each, a.model.format, b.model.format) for each in (a, b)))
-    graphs = a.model.graph, b.model.graph
+    only_used = "ort" in (a.format, b.format)  # An ORT file lists every domain that its writer knew.
+    yield from _differing("opset ", _opsets(a, only_used), _opsets(b, only_used))
     for role in ("inputs", "outputs"):
-        left, right = ([value.name for value in getattr(graph, role)] for graph in graphs)
+        left, right = ([value.name for value in getattr(graph, role)] for graph in (a.graph, b.graph))
         shared = set(left) & set(right)
         if [name for name in left if name in shared] != [name for name in right if name in shared]:
             yield Change(f"order of {role}", ", ".join(left), ", ".join(right))
-    # Before IR 4 every initializer is listed as an input, and none can be fed.
-    counts = (len(m.graph.declared_inputs) - len(m.graph.inputs) if m.ir_version > 3 else 0 for m in (a.model, b.model))
-    yield from _differing("", *({"inputs with a default": count} for count in counts))
-    for name in {**a.functions, **b.functions}:
-        if name in a.functions and name in b.functions:
-            yield from _function_changes(f"function {name}", a.functions[name][0], b.functions[name][0], contents)
+    if _count_defaults(a) != _count_defaults(b):
+        yield Change("inputs with a default", _count_defaults(a), _count_defaults(b))
+    old, new = ({function_name(function): function for function in model.functions} for model in (a, b))
+    for name in old | new:
+        if name in old and name in new:
+            yield from _function_changes(f"function {name}", old[name], new[name], contents)
         else:
-            yield Change(f"function {name}", *("defined" if name in each.functions else None for each in (a, b)))
+            yield Change(f"function {name}", "defined" if name in old else None, "defined" if name in new else None)
+
+
+def _count_defaults(model: Model) -> int:
+    """Before IR 4 every initializer is listed as an input, and none can be fed."""
+    return len(model.graph.declared_inputs) - len(model.graph.inputs) if model.ir_version > 3 else 0
 
 
 def port_changes(one: Sequence[Value], other: Sequence[Value]) -> tuple[tuple[Value | None, Value | None], ...]:
@@ -50,10 +55,10 @@ def port_changes(one: Sequence[Value], other: Sequence[Value]) -> tuple[tuple[Va
     )
 
 
-def _opsets(wiring: Wiring, *formats: str) -> dict[str, int]:
-    opsets = wiring.model.opsets
-    if "ort" in formats:  # An ORT file lists every domain that its writer knew.
-        used = {vertex.node.domain for vertex in wiring.vertices}
+def _opsets(model: Model, only_used: bool) -> dict[str, int]:
+    opsets = model.opsets
+    if only_used:
+        used = {node.domain for graph in model.iter_graphs() for node in graph.nodes}
         opsets = {domain: version for domain, version in opsets.items() if domain in used}
     return _named(opsets)
 

@@ -8,12 +8,12 @@ hides nothing, since every pair is compared in full afterwards.
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import islice
 from typing import TypeVar
 
-from onnxtools.analysis.comparing.contents import Contents, attribute_key
+from onnxtools.analysis.comparing.contents import Contents, attribute_key, is_setting
 from onnxtools.analysis.comparing.families import ADAPTERS, family, input_pairs, known_type, operands
-from onnxtools.analysis.comparing.wiring import Scope, Vertex, Wire, Wiring, is_setting
+from onnxtools.graph.index import GraphIndex
+from onnxtools.graph.links import Scope, Vertex, Wire
 from onnxtools.model import Value
 
 _Item = TypeVar("_Item")
@@ -46,7 +46,7 @@ def pair_ports(one: Sequence[_Named], other: Sequence[_Named]) -> list[tuple[_Na
     return pairs + (list(zip(left, right, strict=True)) if len(left) == len(right) else [])
 
 
-def match(a: Wiring, b: Wiring, contents: Contents) -> "Matching":
+def match(a: GraphIndex, b: GraphIndex, contents: Contents) -> "Matching":
     """Exporters that number their nodes give old names to other nodes, so names that cross wires get a rival."""
     by_name = Matching(a, b, contents, names=True)
     kept, crossed, broken = by_name.agreement()
@@ -58,12 +58,12 @@ def match(a: Wiring, b: Wiring, contents: Contents) -> "Matching":
     return by_structure if wins else by_name
 
 
-def _operators(wiring: Wiring) -> Counter[str]:
-    return Counter(vertex.operator for vertex in wiring.vertices)
+def _operators(index: GraphIndex) -> Counter[str]:
+    return Counter(vertex.operator for vertex in index.vertices)
 
 
 class Matching:
-    def __init__(self, a: Wiring, b: Wiring, contents: Contents, *, names: bool) -> None:
+    def __init__(self, a: GraphIndex, b: GraphIndex, contents: Contents, *, names: bool) -> None:
         self.a, self.b = a, b
         self.partner: dict[Vertex, Vertex] = {}
         """In both directions."""
@@ -78,9 +78,8 @@ class Matching:
         self._contexts: dict[Vertex, int] = {}
 
         self._pair_scopes(a.main, b.main)
-        for name, (_, body) in a.functions.items():
-            if name in b.functions:
-                self._pair_scopes(body, b.functions[name][1])
+        for one, other in join(a.roots[1:], b.roots[1:], lambda body: body.key):
+            self._pair_scopes(one, other)
         if names:
             self._join_names()
         self._join_all(self._weights_key, unique=True)
@@ -106,7 +105,7 @@ class Matching:
             )
         if one in self.ports or other in self.ports:
             return self.ports.get(one) is other
-        return one.name == other.name and (one.tensor is None) == (other.tensor is None)
+        return one.name == other.name and (one.constant is None) == (other.constant is None)
 
     def output_pairs(self, one: Scope, other: Scope) -> list[tuple[Wire, Wire]]:
         if one is self.a.main:
@@ -122,7 +121,7 @@ class Matching:
             kept, crossed = kept + alike, crossed + (not alike)
             wires += input_pairs(a, b)
         for one, other in wires:
-            if one.tensor and other.tensor and not one.producer:
+            if one.constant and other.constant and not one.producer:
                 continue
             if self.corresponds(one, other):
                 kept += 1
@@ -136,10 +135,10 @@ class Matching:
         """How many stored inputs of the pairs look the same. Those that are not read go by name."""
 
         def identity(wire: Wire) -> Hashable:
-            return (wire.tensor and self._contents.sample(wire.tensor)) or wire.name
+            return (wire.constant and self._contents.sample(wire.constant)) or wire.name
 
         wires = (pair for a, b in self.iter_pairs() for pair in input_pairs(a, b))
-        return sum(identity(one) == identity(other) for one, other in wires if one.tensor and other.tensor)
+        return sum(identity(one) == identity(other) for one, other in wires if one.constant and other.constant)
 
     def _pair(self, a: Vertex, b: Vertex) -> None:
         self.partner[a], self.partner[b] = b, a
@@ -181,12 +180,12 @@ class Matching:
             if not self._pair_producers(one, other):
                 self._pair_producers(self._before_adapters(one), self._before_adapters(other))
             # A value with many users is expanded once, however many values it is paired with.
-            if one.tensor or other.tensor or one in self._spread_from or other in self._spread_from:
+            if one.constant or other.constant or one in self._spread_from or other in self._spread_from:
                 continue
             self._spread_from.update((one, other))
             self._stalled.append((one, other))
-            left = self.unmatched(dict.fromkeys(one.users))
-            if left and (right := self.unmatched(dict.fromkeys(other.users))):
+            left = self.unmatched(one.readers)
+            if left and (right := self.unmatched(other.readers)):
                 # Users that look alike are left to the walk back from the outputs, which has input slots to go by.
                 self._join(left, right, lambda each: (family(each), each.scope.key), unique=True)
 
@@ -254,17 +253,19 @@ class Matching:
         a, b = one.producer, other.producer
         if not a or not b or a in self.partner or b in self.partner:
             return None
-        left, right = ([wire for wire in operands(each)[:_SEARCH_NODES] if wire and not wire.tensor] for each in (a, b))
+        left, right = (
+            [wire for wire in operands(each)[:_SEARCH_NODES] if wire and not wire.constant] for each in (a, b)
+        )
         return (a, b) if left and len(left) == len(right) and all(map(self.corresponds, left, right)) else None
 
     def _weights_key(self, vertex: Vertex) -> Hashable:
-        tensors = [wire.tensor for wire in vertex.inputs if wire and wire.tensor and not is_setting(wire.tensor)]
+        tensors = [wire.constant for wire in vertex.inputs if wire and wire.constant and not is_setting(wire.constant)]
         samples = tuple(map(self._contents.sample, tensors))
         return (family(vertex), samples) if samples and None not in samples else None
 
     def _dead_end_key(self, vertex: Vertex) -> Hashable:
         """The walk back from the outputs never comes to a node whose results are unused."""
-        if any(wire and wire.users for wire in vertex.outputs):
+        if any(wire and wire.uses for wire in vertex.outputs):
             return None
         sources = [wire and (wire.producer or wire) for wire in vertex.inputs]
         twins = [
@@ -277,20 +278,20 @@ class Matching:
         """A hash of a node's operator, attributes and tensors, and of the operators around it."""
         if vertex not in self._contexts:
             wires = [wire for wire in (*vertex.inputs, *vertex.outputs) if wire]
-            tensors = [(wire.tensor.shape, self._contents.sample(wire.tensor)) for wire in wires if wire.tensor]
-            before = [wire.producer and wire.producer.operator for wire in wires if not wire.tensor]
-            after = [user.operator for wire in vertex.outputs if wire for user in wire.users]
+            tensors = [(wire.constant.shape, self._contents.sample(wire.constant)) for wire in wires if wire.constant]
+            before = [wire.producer and wire.producer.operator for wire in wires if not wire.constant]
+            after = [user.operator for wire in vertex.outputs if wire for user, _ in wire.uses]
             attributes = frozenset(map(attribute_key, vertex.node.attributes.values()))
             self._contexts[vertex] = hash((vertex.operator, attributes, *tensors, *before, frozenset(after)))
         return self._contexts[vertex]
 
 
-_Step = Callable[[Wire], Iterable[tuple[Vertex, list[Wire | None]]]]
+_Step = Callable[[Wire], Iterable[tuple[Vertex, Sequence[Wire | None]]]]
 
 
-def _upstream(wire: Wire) -> Iterable[tuple[Vertex, list[Wire | None]]]:
+def _upstream(wire: Wire) -> Iterable[tuple[Vertex, Sequence[Wire | None]]]:
     return [(wire.producer, wire.producer.inputs)] if wire.producer else []
 
 
-def _downstream(wire: Wire) -> Iterable[tuple[Vertex, list[Wire | None]]]:
-    return ((user, user.outputs) for user in islice(wire.users, _SEARCH_NODES))
+def _downstream(wire: Wire) -> Iterable[tuple[Vertex, Sequence[Wire | None]]]:
+    return ((user, user.outputs) for user, _ in wire.uses[:_SEARCH_NODES])

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import zip_longest
 
-from onnxtools.analysis.comparing.contents import Contents
+from onnxtools.analysis.comparing.contents import Contents, is_setting
 from onnxtools.analysis.comparing.matching import Matching
 from onnxtools.analysis.comparing.results import Change, NodeChange, NodeComparison, NodeRef, Rename
-from onnxtools.analysis.comparing.wiring import Scope, Vertex, Wire, is_setting
-from onnxtools.model import Attribute, Tensor
+from onnxtools.graph.links import Scope, Vertex, Wire
+from onnxtools.model import Attribute, Model, Tensor
 
 _LONGEST_DETOUR = 4
 
 
 class NodeComparer:
-    def __init__(self, matching: Matching, contents: Contents) -> None:
+    def __init__(self, models: tuple[Model, Model], matching: Matching, contents: Contents) -> None:
         self._matching, self._contents = matching, contents
-        self._opsets = matching.a.model.opsets, matching.b.model.opsets
+        self._opsets = models[0].opsets, models[1].opsets
 
     def compare(self) -> NodeComparison:
         matching = self._matching
@@ -51,12 +51,9 @@ class NodeComparer:
 
     def _output_renames(self, a: Vertex, b: Vertex) -> Iterator[Rename]:
         for old, new in zip(a.node.outputs, b.node.outputs, strict=False):
-            if (
-                old
-                and new
-                and old != new
-                and not (self._is_handed_on(old, b.scope) or self._is_handed_on(new, a.scope))
-            ):
+            if not old or not new or old == new:
+                continue
+            if not self._is_handed_on(old, b.scope) and not self._is_handed_on(new, a.scope):
                 yield Rename("value", old, new)
 
     def boundary_changes(self, one: Scope, other: Scope) -> Iterator[Change]:
@@ -90,7 +87,7 @@ class NodeComparer:
                 yield from self.boundary_changes(scope, self._matching.scopes[scope])
 
     def _attribute_changes(self, a: Vertex, b: Vertex) -> Iterator[Change]:
-        left, right = (each.outputs[0].tensor if each.outputs and each.outputs[0] else None for each in (a, b))
+        left, right = (wire and wire.constant for wire in (a.output(), b.output()))
         if left and right:  # Two Constants. A large value is compared with the weights.
             if self._structure_differs(left, right):
                 yield Change("attribute value", left, right)
@@ -107,8 +104,8 @@ class NodeComparer:
         if one is None or other is None:
             if one is not other:
                 yield Change(what, _name(one), _name(other))
-        elif one.tensor and other.tensor:
-            left, right = one.tensor, other.tensor
+        elif one.constant and other.constant:
+            left, right = one.constant, other.constant
             reported_by_constant = one.producer and self._matching.corresponds(one, other)
             if not reported_by_constant and self._structure_differs(left, right):
                 yield Change(what, left, right)
@@ -128,7 +125,7 @@ class NodeComparer:
     def _is_detour(self, one: Wire, other: Wire) -> bool:
         """Whether the same value still arrives, through nodes that are reported as added or removed."""
         a, b = self._before_detour(one), self._before_detour(other)
-        return bool(a.tensor and b.tensor) or self._matching.corresponds(a, b)
+        return bool(a.constant and b.constant) or self._matching.corresponds(a, b)
 
     def _before_detour(self, wire: Wire) -> Wire:
         for _ in range(_LONGEST_DETOUR):
@@ -138,7 +135,7 @@ class NodeComparer:
 
     def _is_handed_on(self, name: str, scope: Scope) -> bool:
         """Whether a name that a node lost went to a node that was put after it."""
-        producer = scope.wires[name].producer if name in scope.wires else None
+        producer = scope.by_name[name].producer if name in scope.by_name else None
         return producer is not None and producer not in self._matching.partner
 
 
@@ -153,7 +150,7 @@ def _name(wire: Wire | None) -> str | None:
 def _source(wire: Wire) -> str:
     if wire.producer:
         return f"{wire.producer.operator} {wire.producer.label}" + (f" output {wire.slot}" if wire.slot else "")
-    return f"{'initializer' if wire.tensor else 'input'} {wire.name}"
+    return f"{'initializer' if wire.constant else 'input'} {wire.name}"
 
 
 @cache

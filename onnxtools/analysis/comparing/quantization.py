@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from onnxtools.analysis.comparing.families import known_type
-from onnxtools.analysis.comparing.wiring import Vertex, Wire, Wiring
+from onnxtools.graph.index import GraphIndex
+from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Tensor
 
 QUANTIZED_SUFFIX = "_quantized"
@@ -44,17 +45,17 @@ class Quantization:
         return tuple(filter(None, (self.scale, self.zero_point, self.input_scale)))
 
 
-def find_quantizations(wiring: Wiring) -> dict[Wire, Quantization]:
+def find_quantizations(index: GraphIndex) -> dict[Wire, Quantization]:
     """A tensor that is decoded in several ways gets the first."""
     found: dict[Wire, Quantization] = {}
-    for vertex in wiring.vertices:
+    for vertex in index.vertices:
         for wire, quantization in _decoded_by(vertex):
-            if wire and wire.tensor and quantization:
+            if wire and wire.constant and quantization:
                 found.setdefault(wire, quantization)
     # Where the graph doesn't tell, ONNX Runtime's way of naming may.
-    tensors = {wire.name: wire.tensor for wire in wiring.stored}
-    for wire in wiring.stored:
-        if wire not in found and wire.name.endswith(QUANTIZED_SUFFIX):
+    tensors = {wire.name: wire.constant for wire in index.wires if wire.constant}
+    for wire in index.wires:
+        if wire.constant and wire not in found and wire.name.endswith(QUANTIZED_SUFFIX):
             stem = wire.name.removesuffix(QUANTIZED_SUFFIX)
             if (scale := tensors.get(f"{stem}_scale")) and scale.size == 1:
                 found[wire] = Quantization(scale, tensors.get(f"{stem}_zero_point"))
@@ -80,7 +81,7 @@ def _decoded_by(vertex: Vertex) -> Iterator[tuple[Wire | None, Quantization | No
 
 
 def _tensor(wire: Wire | None) -> Tensor | None:
-    return wire.tensor if wire else None
+    return wire.constant if wire else None
 
 
 def _integer(vertex: Vertex, attribute: str, default: int) -> int:
@@ -89,9 +90,9 @@ def _integer(vertex: Vertex, attribute: str, default: int) -> int:
 
 
 def _linear(scale: Wire | None, zero_point: Wire | None, axis: int, block_size: int = 0) -> Quantization | None:
-    if not scale or not scale.tensor or (zero_point and not zero_point.tensor):
+    if not scale or not scale.constant or (zero_point and not zero_point.constant):
         return None
-    return Quantization(scale.tensor, _tensor(zero_point), axis, block_size)
+    return Quantization(scale.constant, _tensor(zero_point), axis, block_size)
 
 
 def _dequantize_linear(vertex: Vertex) -> tuple[Wire | None, Quantization | None]:
@@ -106,10 +107,10 @@ def _dequantize_linear(vertex: Vertex) -> tuple[Wire | None, Quantization | None
 def _scale_after(vertex: Vertex) -> Wire | None:
     """An integer product is cast, then multiplied by (the input's scale * the weight's). A bias may come between."""
     for _ in range(3):
-        result = vertex.outputs[0] if vertex.outputs else None
-        if not result or not result.users:
+        result = vertex.output()
+        if not result or not result.uses:
             return None
-        vertex = result.users[0]
+        vertex, _ = result.uses[0]
         if vertex.operator == "Mul":
             factor = vertex.input(1 if vertex.input(0) is result else 0)
             product = factor.producer if factor else None

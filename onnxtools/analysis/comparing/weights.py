@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
-from onnxtools.analysis.comparing.contents import Contents, same_content
+from onnxtools.analysis.comparing.contents import Contents, is_setting, same_content
 from onnxtools.analysis.comparing.families import ADAPTERS, family, input_pairs, known_type, operands
 from onnxtools.analysis.comparing.matching import Matching, join
 from onnxtools.analysis.comparing.quantization import QUANTIZED_SUFFIX, Quantization, find_quantizations
 from onnxtools.analysis.comparing.results import Rename, WeightChange, WeightComparison, WeightRef
-from onnxtools.analysis.comparing.wiring import Vertex, Wire, Wiring, is_setting
 from onnxtools.errors import WeightsError
+from onnxtools.graph.index import GraphIndex
+from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Tensor
 from onnxtools.progress import Progress
 
@@ -21,7 +22,7 @@ _LARGEST_SPARSE = 1 << 26
 
 
 @dataclass(slots=True, eq=False)
-class _Weight:
+class _Stored:
     wire: Wire
     tensor: Tensor
     quantization: Quantization | None
@@ -55,7 +56,7 @@ class WeightComparer:
 
     def __init__(self, matching: Matching, contents: Contents) -> None:
         self._sides = _weights(matching.a), _weights(matching.b)
-        self._pairs: dict[tuple[_Weight, _Weight], bool] = {}
+        self._pairs: dict[tuple[_Stored, _Stored], bool] = {}
         """With whether one is stored as the other's transpose."""
         for a, b in matching.iter_pairs():
             self._pair_operands(a, b)
@@ -94,7 +95,7 @@ class WeightComparer:
         removed, added = (self._leftovers(side) for side in (0, 1))
         return WeightComparison(unchanged, tuple(own), added, removed, tuple(unread))
 
-    def _unpaired(self, side: int) -> list[_Weight]:
+    def _unpaired(self, side: int) -> list[_Stored]:
         paired = {pair[side] for pair in self._pairs}
         return [weight for weight in self._sides[side].values() if weight not in paired and weight.is_listed]
 
@@ -102,10 +103,10 @@ class WeightComparer:
         parts = _parts(list(self._sides[side].values()))
         own = (weight for weight in self._unpaired(side) if weight.tensor not in parts)
         # A setting comes and goes with the node that uses it.
-        refs = [weight.ref for weight in own if not (weight.wire.users and is_setting(weight.tensor))]
+        refs = [weight.ref for weight in own if not (weight.wire.uses and is_setting(weight.tensor))]
         return tuple(sorted(refs, key=lambda ref: -math.prod(ref.shape)))
 
-    def _join(self, key: Callable[[_Weight], Hashable]) -> None:
+    def _join(self, key: Callable[[_Stored], Hashable]) -> None:
         left, right = self._unpaired(0), self._unpaired(1)
         if left and right:
             for a, b in join(left, right, key):
@@ -117,8 +118,8 @@ class WeightComparer:
         flipped = a.operator != b.operator and _transposes_weight(a) != _transposes_weight(b)
         for one, other in input_pairs(a, b):
             self._pair_wires(one, other, flipped=flipped and one in operands(a)[1:2])
-        if a.operator == "Constant" and a.outputs and b.outputs and a.outputs[0] and b.outputs[0]:
-            self._pair_wires(a.outputs[0], b.outputs[0], flipped=False)
+        if a.operator == "Constant" and (first := a.output()) and (second := b.output()):
+            self._pair_wires(first, second, flipped=False)
 
     def _pair_wires(self, one: Wire, other: Wire, *, flipped: bool) -> None:
         origin, turned = _origin(one)
@@ -128,12 +129,12 @@ class WeightComparer:
                 self._pairs.setdefault((a, b), flipped ^ turned ^ also_turned)
 
 
-def _weights(wiring: Wiring) -> dict[Wire, _Weight]:
-    quantizations = find_quantizations(wiring)
-    return {wire: _Weight(wire, wire.tensor, quantizations.get(wire)) for wire in wiring.stored if wire.tensor}
+def _weights(index: GraphIndex) -> dict[Wire, _Stored]:
+    quantizations = find_quantizations(index)
+    return {wire: _Stored(wire, wire.constant, quantizations.get(wire)) for wire in index.wires if wire.constant}
 
 
-def _parts(weights: list[_Weight]) -> set[Tensor]:
+def _parts(weights: list[_Stored]) -> set[Tensor]:
     return {part for weight in weights if weight.quantization for part in weight.quantization.parts}
 
 
@@ -156,11 +157,11 @@ def _transposes_weight(vertex: Vertex) -> bool:
     return known_type(vertex) == "MatMulNBits" or bool(vertex.node.get("transB", known_type(vertex) == "MatMulBnb4"))
 
 
-def _is_packed_matrix(weight: _Weight) -> bool:
-    return bool(weight.quantization and weight.quantization.packing) and family(weight.wire.users[0]) == "MatMul"
+def _is_packed_matrix(weight: _Stored) -> bool:
+    return bool(weight.quantization and weight.quantization.packing) and family(weight.wire.uses[0][0]) == "MatMul"
 
 
-def _compare(a: _Weight, b: _Weight, flipped: bool) -> WeightChange | None:
+def _compare(a: _Stored, b: _Stored, flipped: bool) -> WeightChange | None:
     """None if they are the same. Raises `WeightsError`."""
     if not flipped and _stored_alike(a, b):
         return None
@@ -181,7 +182,7 @@ def _compare(a: _Weight, b: _Weight, flipped: bool) -> WeightChange | None:
     return WeightChange(a.ref, b.ref, *errors, "transposed" if flipped else None)
 
 
-def _stored_alike(a: _Weight, b: _Weight) -> bool:
+def _stored_alike(a: _Stored, b: _Stored) -> bool:
     one, other = a.quantization, b.quantization
     if one is None or other is None:
         return one is other and same_content(a.tensor, b.tensor)
@@ -190,7 +191,7 @@ def _stored_alike(a: _Weight, b: _Weight) -> bool:
     return all(map(same_content, (*one.parts, a.tensor), (*other.parts, b.tensor)))
 
 
-def _obstacle(a: _Weight, b: _Weight, flipped: bool) -> str | None:
+def _obstacle(a: _Stored, b: _Stored, flipped: bool) -> str | None:
     """Why no error can be measured."""
     if any(each.tensor.dtype.kind in ("string", "unknown") for each in (a, b)):
         return "the elements are not numbers that can be read"

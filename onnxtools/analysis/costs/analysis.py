@@ -50,7 +50,7 @@ class _Measurement:
         self._nodes = [count.shapes.node for count in self._counts]
         self._weights: Ownership = assign_weights(shapes.model, self._nodes)
         self._ledger = Ledger(self._counts, self._weights, self._sample)
-        self._memory = Memory(self._sample)
+        self._memory = Memory(shapes.index, self._sample)
         self._timeline = self._memory.timeline(shapes.graph)
         self._shown_shapes: dict[Shape | None, tuple[Dim, ...] | None] = {None: None}
 

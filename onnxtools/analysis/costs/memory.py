@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnxtools.analysis.costs.counting import is_call
 from onnxtools.analysis.costs.sampling import Sample
+from onnxtools.graph.index import GraphIndex
 from onnxtools.operators.facts import Extent, Fact
 from onnxtools.shapes.results import GraphShapes, NodeShapes
 
@@ -11,14 +12,13 @@ from onnxtools.shapes.results import GraphShapes, NodeShapes
 class Memory:
     """A value is alive from the node that makes it to its last reader, and a graph's output until the end."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, index: GraphIndex, sample: Sample) -> None:
         self.unsized = 0
         """The number of tensors that were left out because their size is unknown."""
         self.sampled = False
         """Whether any size depends on free dims."""
-        self._sample = sample
+        self._index, self._sample = index, sample
         self._sizes: dict[object, Extent] = {}
-        self._reads: dict[GraphShapes, frozenset[str]] = {}
         self._peaks: dict[GraphShapes, int] = {}
 
     def nbytes(self, fact: Fact) -> Extent:
@@ -31,7 +31,8 @@ class Memory:
 
     def timeline(self, graph: GraphShapes, *, owns_inputs: bool = True) -> list[int]:
         """The live bytes before the first node, and then while each node runs."""
-        last_read = {name: step for step, each in enumerate(graph.nodes, 1) for name in self._node_reads(each)}
+        order = self._index.order(graph.graph)
+        last_read = {name: step for step, node in enumerate(order, 1) for name in self._index.reads(node)}
         last_read.update((value.name, len(graph.nodes)) for value in graph.graph.outputs)
         freed = [0] * (len(graph.nodes) + 1)
 
@@ -73,16 +74,3 @@ class Memory:
                 # A function's inputs are the caller's own tensors.
                 self._peaks[graph] = max(self.timeline(graph, owns_inputs=not is_call(owner)))
         return max((self._peaks[graph] for graph in graphs), default=0)
-
-    def _node_reads(self, shapes: NodeShapes) -> tuple[str, ...]:
-        if shapes.nested is None or is_call(shapes):
-            return shapes.node.inputs
-        outer = (name for graph in shapes.nested.graphs.values() for name in self._outer_reads(graph))
-        return (*shapes.node.inputs, *outer)
-
-    def _outer_reads(self, graph: GraphShapes) -> frozenset[str]:
-        if graph not in self._reads:
-            read = {name for each in graph.nodes for name in self._node_reads(each)}
-            read.update(value.name for value in graph.graph.outputs)
-            self._reads[graph] = frozenset(read - graph.facts.keys())
-        return self._reads[graph]

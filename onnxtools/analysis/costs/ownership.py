@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnxtools.analysis.weights import iter_weights
-from onnxtools.model import Model, Node
+from onnxtools.analysis.summary import add_sizes
+from onnxtools.analysis.weights import Weight, find_weights, iter_reads
+from onnxtools.graph.index import GraphIndex, graph_index
+from onnxtools.model import Function, Model, Node
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,32 +25,35 @@ class Ownership:
 def assign_weights(model: Model, nodes: Sequence[Node]) -> Ownership:
     """A weight belongs to its first user, and one in a function's body to the first call."""
     positions = {node: position for position, node in enumerate(nodes)}
-    positions |= _first_calls(model, nodes)
-    readers = Counter(name for node in nodes for name in node.inputs)
+    if model.functions:
+        positions |= _first_calls(graph_index(model), nodes)
+    weights = find_weights(model)
+    first_users: dict[Weight, Node] = {}
+    direct_reads: Counter[Weight] = Counter()
+    for node, slot, weight in iter_reads(model, weights):
+        first_users.setdefault(weight, node)
+        direct_reads[weight] += node.inputs[slot] == weight.name
     by_node, private, unused = [0] * len(nodes), [0] * len(nodes), 0
-    nbytes: int | None = 0
-    for weight in iter_weights(model):
-        size = weight.nbytes
-        nbytes = None if nbytes is None or size is None else nbytes + size
-        user = weight.first_user or weight.constant
-        if user in positions:
-            by_node[positions[user]] += weight.parameters
-            private[positions[user]] += weight.parameters if readers[weight.name] <= 1 else 0
-        else:
+    for holder, weight in weights.items():
+        user = first_users.get(weight, holder)
+        if not isinstance(user, Node) or user not in positions:
             unused += weight.parameters
-    return Ownership(by_node, private, unused, nbytes)
+            continue
+        by_node[positions[user]] += weight.parameters
+        if direct_reads[weight] <= 1:
+            private[positions[user]] += weight.parameters
+    return Ownership(by_node, private, unused, add_sizes(*(weight.tensor.nbytes for weight in weights.values())))
 
 
-def _first_calls(model: Model, nodes: Sequence[Node]) -> dict[Node, int]:
+def _first_calls(index: GraphIndex, nodes: Sequence[Node]) -> dict[Node, int]:
     """For each node in a function, the position of the first node that runs it."""
-    uncalled = {(each.domain, each.name, each.overload): each for each in model.functions}
+    called: set[Function] = set()
     found: dict[Node, int] = {}
-    for position, node in enumerate(nodes) if uncalled else ():
-        pending = [node]
-        while pending:
-            call = pending.pop()
-            if function := uncalled.pop((call.domain, call.op_type, call.overload), None):
-                body = list(function.body.iter_nodes())
-                found.update(dict.fromkeys(body, position))
-                pending += body
+    for position, node in enumerate(nodes):
+        pending = [index.callee(node)]
+        for function in pending:
+            if function and function not in called:
+                called.add(function)
+                found.update(dict.fromkeys(function.body.iter_nodes(), position))
+                pending += index.callees(function.body)
     return found

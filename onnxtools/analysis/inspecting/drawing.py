@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from onnxtools.analysis.inspecting.inspection import shape_warnings
-from onnxtools.analysis.inspecting.lookup import Names
+from onnxtools.analysis.inspecting.lookup import NameFinder
 from onnxtools.analysis.inspecting.neighbourhood import neighbourhood
 from onnxtools.analysis.inspecting.outline import outline
 from onnxtools.analysis.inspecting.pictures import Picture, Scene
@@ -24,7 +24,7 @@ def draw(
     """The neighbourhood of the names, or without any the whole model; and the nearest names to each that is missing."""
     shapes = infer(model, dims=dims, input_shapes=input_shapes)
     scene = Scene(shapes)
-    found, missing = Names(scene.wiring).find_all(names)
+    found, missing = NameFinder(shapes.index).find_all(names)
     picture = neighbourhood(scene, found, radius) if names else outline(scene)
     picture.warnings[:0] = shape_warnings(shapes)
     return picture, missing

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from onnxtools.analysis.inspecting.lookup import Found, Names
-from onnxtools.analysis.inspecting.typed_graphs import TypedGraph, typed_graphs
-from onnxtools.analysis.inspecting.wiring import Definition, Wiring
+from onnxtools.analysis.inspecting.lookup import NameFinder
+from onnxtools.analysis.inspecting.typed_graphs import TypedGraph, typed_graphs, typed_value
 from onnxtools.analysis.statistics import Statistics, tensor_statistics
 from onnxtools.errors import WeightsError
 from onnxtools.formats.loader import ModelSource, as_model
+from onnxtools.graph.links import Scope, Vertex, Wire
+from onnxtools.graph.names import node_name
 from onnxtools.model import Graph, Model, Node, Tensor, Value, ValueType
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
@@ -68,13 +69,10 @@ def inspect(
     """
     shapes = infer(as_model(model), dims=dims, input_shapes=input_shapes)
     graphs = typed_graphs(shapes)
-    matches: tuple[NodeMatch | ValueMatch, ...] = ()
-    missing: dict[str, tuple[str, ...]] = {}
-    if wanted := [names] if isinstance(names, str) else list(names):
-        wiring = Wiring(shapes.model)
-        found, missing = Names(wiring).find_all(wanted)
-        matches = tuple(_match(each, wiring, graphs) for each in found)
-    return Inspection(shapes.model, graphs, matches, missing, shape_warnings(shapes))
+    wanted = [names] if isinstance(names, str) else list(names)
+    found, missing = NameFinder(shapes.index).find_all(wanted) if wanted else ([], {})
+    matches = [_node_match(item, graphs) if isinstance(item, Vertex) else _value_match(item, graphs) for item in found]
+    return Inspection(shapes.model, graphs, tuple(matches), missing, shape_warnings(shapes))
 
 
 def shape_warnings(shapes: ModelShapes) -> tuple[str, ...]:
@@ -82,33 +80,38 @@ def shape_warnings(shapes: ModelShapes) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*shapes.model.warnings, *shapes.warnings, *conflicts)))
 
 
-def _match(found: Found, wiring: Wiring, graphs: Mapping[Graph, TypedGraph]) -> NodeMatch | ValueMatch:
-    if isinstance(found, Definition):
-        return _value_match(found, wiring.scopes[found.graph], graphs[found.graph].types.get(found.name))
-    reads, makes = wiring.reads[found], wiring.makes[found]
+def _node_match(vertex: Vertex, graphs: Mapping[Graph, TypedGraph]) -> NodeMatch:
+    def values(wires: Iterable[Wire | None]) -> tuple[Value, ...]:
+        return tuple(typed_value(wire, graphs) if wire else Value("", None) for wire in wires)
 
-    def values(names: tuple[str, ...], definitions: list[Definition]) -> tuple[Value, ...]:
-        types = {each.name: graphs[each.graph].types.get(each.name) for each in reversed(definitions)}
-        return tuple(Value(name, types.get(name)) for name in names)
-
-    return NodeMatch(
-        found,
-        wiring.scopes[wiring.graphs[found]],
-        values(found.inputs, reads),
-        values(found.outputs, makes),
-        producers=tuple(dict.fromkeys(each.producer for each in reads if each.producer)),
-        consumers=tuple(dict.fromkeys(node for each in makes for node in (*each.consumers, *each.returned_to))),
-    )
+    producers = dict.fromkeys(wire.producer.node for wire in vertex.sources if wire.producer)
+    consumers = dict.fromkeys(consumer.node for consumer in vertex.consumers)
+    inputs, outputs = values(vertex.inputs), values(vertex.outputs)
+    return NodeMatch(vertex.node, _scope_text(vertex.scope), inputs, outputs, tuple(producers), tuple(consumers))
 
 
-def _value_match(value: Definition, scope: str, value_type: ValueType | None) -> ValueMatch:
-    tensor = value.tensor
+def _value_match(wire: Wire, graphs: Mapping[Graph, TypedGraph]) -> ValueMatch:
     statistics = problem = None
     try:
-        statistics = tensor_statistics(tensor) if tensor else None
+        statistics = tensor_statistics(wire.constant) if wire.constant else None
     except WeightsError as error:
         problem = str(error)
-    consumers = (*value.consumers, *value.returned_to)
     return ValueMatch(
-        value.name, scope, value_type, value.producer, consumers, value.is_output, tensor, statistics, problem
+        name=wire.name,
+        scope=_scope_text(wire.scope) if wire.scope else "",
+        type=typed_value(wire, graphs).type,
+        producer=wire.producer.node if wire.producer else None,
+        consumers=tuple(consumer.node for consumer in wire.consumers),
+        is_output=wire.is_output,
+        tensor=wire.constant,
+        statistics=statistics,
+        problem=problem,
     )
+
+
+def _scope_text(scope: Scope) -> str:
+    """As in "If 'switch' > then_branch". The main graph's is empty."""
+    if scope.owner is None:
+        return f"function {scope.function.domain}.{scope.function.name}" if scope.function else ""
+    owner = f"{scope.owner.node.op_type} {node_name(scope.owner.node)!r}"
+    return " > ".join(filter(None, (_scope_text(scope.owner.scope), owner, scope.key)))

@@ -8,21 +8,23 @@ import heapq
 import re
 from collections.abc import Iterable
 
-from onnxtools.analysis.inspecting.wiring import Definition, Wiring
-from onnxtools.model import Node
+from onnxtools.graph.index import GraphIndex
+from onnxtools.graph.links import Vertex, Wire
 
-Found = Node | Definition
+Found = Vertex | Wire
 
 _SUGGESTIONS, _CANDIDATES, _COMPARED_LENGTH = 5, 200, 200
 
 
-class Names:
-    def __init__(self, wiring: Wiring) -> None:
+class NameFinder:
+    def __init__(self, index: GraphIndex) -> None:
         self._named: dict[str, list[Found]] = {}
-        everything: list[Found] = [*wiring.graphs, *wiring.definitions]
-        for each in everything:
-            if each.name:
-                self._named.setdefault(each.name, []).append(each)
+        for scope in index.scopes.values():
+            for vertex in scope.vertices:
+                self._named.setdefault(vertex.node.name, []).append(vertex)
+        for wire in index.wires:
+            self._named.setdefault(wire.name, []).append(wire)
+        self._named.pop("", None)
 
     def find_all(self, names: Iterable[str]) -> tuple[list[Found], dict[str, tuple[str, ...]]]:
         """What the names stand for, each once, and the nearest names to those that stand for nothing."""

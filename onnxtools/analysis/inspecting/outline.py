@@ -11,8 +11,8 @@ from typing import Literal
 from onnxtools.analysis.costs.module_names import ModulePath
 from onnxtools.analysis.costs.modules import OTHER
 from onnxtools.analysis.costs.results import ModuleCost
-from onnxtools.analysis.inspecting.pictures import Box, Picture, Scene
-from onnxtools.analysis.inspecting.wiring import Definition
+from onnxtools.analysis.inspecting.pictures import Box, Picture, Scene, data_sources
+from onnxtools.graph.links import Wire
 from onnxtools.model import Node, Value
 
 MAX_BOXES = 120
@@ -50,30 +50,35 @@ class _Outline:
         if len(picture.boxes) > MAX_BOXES:
             picture.boxes = self._merge_runs(picture.boxes)
         boxes = {node: box for box in picture.boxes for node in box.nodes}
-        main = [each for each in self._scene.wiring.definitions if each.graph is self._scene.model.graph]
-        inputs = self._end_boxes(picture, "input", [each for each in main if not (each.producer or each.initializer)])
-        outputs = self._end_boxes(picture, "output", [each for each in main if each.is_output])
-        reads = [(each, node, box) for node, box in boxes.items() for each in self._scene.sources([node])]
-        for definition, reader, target in (*reads, *((each, None, box) for each, box in outputs.items())):
-            producer = definition.producer or self._scene.wiring.owners.get(definition.graph)
-            source = boxes.get(producer) if producer else inputs.get(definition)
-            if source and not (producer and reader and self._in_other_copies(producer, reader)):
-                picture.connect(source, target, self._scene.value(definition))
+        index = self._scene.index
+        inputs = self._end_boxes(picture, "input", index.main.inputs)
+        outputs = self._end_boxes(picture, "output", [wire for wire in index.main.wires if wire.is_output])
+
+        def connect(wire: Wire, target: Box, reader: Node | None) -> None:
+            # The input of a subgraph comes from the node that holds it.
+            producer = wire.producer or (wire.scope and wire.scope.owner)
+            source = boxes.get(producer.node) if producer else inputs.get(wire)
+            if source and not (producer and reader and self._in_other_copies(producer.node, reader)):
+                picture.connect(source, target, self._scene.value(wire))
+
+        for node, box in boxes.items():
+            for wire in data_sources(index.vertex(node)):
+                connect(wire, box, node)
+        for wire, box in outputs.items():
+            connect(wire, box, None)
         _merge_twins(picture)
         return picture
 
-    def _end_boxes(
-        self, picture: Picture, kind: Literal["input", "output"], ends: list[Definition]
-    ) -> dict[Definition, Box]:
+    def _end_boxes(self, picture: Picture, kind: Literal["input", "output"], ends: list[Wire]) -> dict[Wire, Box]:
         """Those that differ only in a number, such as each layer's cache, share a box."""
-        families: dict[Value, list[Definition]] = {}
+        families: dict[Value, list[Wire]] = {}
         for end in ends:
             value = self._scene.value(end)
             name = re.sub(r"\d+", "*", value.name) if len(ends) > _LOOSE_ENDS else value.name
             families.setdefault(Value(name, value.type), []).append(end)
         if len(families) > MAX_BOXES:
             families = {Value(f"{kind}s", None): ends}
-        boxes: dict[Definition, Box] = {}
+        boxes: dict[Wire, Box] = {}
         for value, family in families.items():
             box = Box(kind, value=value if len(family) > 1 else self._scene.value(family[0]), repeats=len(family))
             boxes.update(dict.fromkeys(family, picture.add(box)))
@@ -182,22 +187,19 @@ def _merge_twins(picture: Picture) -> None:
 
 def _data_nodes(scene: Scene) -> set[Node]:
     """The nodes that work on the inputs' data. The others compute shapes or prepare weights, and would hide them."""
-    wiring = scene.wiring
-    pending = [
-        node for each in wiring.definitions if not (each.producer or each.initializer) for node in each.consumers
-    ]
+    index = scene.index
+    pending = [reader for scope in index.scopes.values() for wire in scope.inputs for reader in wire.readers]
+    pending += (wire.producer for wire in index.main.outputs if wire.producer)
     for cost in scene.analysis.nodes:
-        returned = any(each.is_output for each in wiring.makes[cost.node])
         embeds = cost.node.op_type.startswith("Gather") and cost.parameters > _TABLE_SIZE
-        if cost.macs != 0 or embeds or (returned and wiring.graphs[cost.node] is scene.model.graph):
-            pending.append(cost.node)
+        if cost.macs != 0 or embeds:
+            pending.append(index.vertex(cost.node))
     drawn: set[Node] = set()
     while pending:
-        node = pending.pop()
-        if node in drawn or node not in scene.costs:
+        vertex = pending.pop()
+        if vertex.node in drawn or vertex.node not in scene.costs:
             continue
-        made = wiring.makes[node]
-        if node.operator not in ("Shape", "Size") or any(each.is_output for each in made):
-            drawn.add(node)
-            pending += (reader for each in made for reader in (*each.consumers, *each.returned_to))
+        if vertex.operator not in ("Shape", "Size") or any(wire and wire.is_output for wire in vertex.outputs):
+            drawn.add(vertex.node)
+            pending += vertex.consumers
     return drawn

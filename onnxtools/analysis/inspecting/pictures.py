@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxtools.analysis.costs.analysis import measure
 from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost
-from onnxtools.analysis.inspecting.typed_graphs import typed_graphs
-from onnxtools.analysis.inspecting.wiring import Definition, Wiring
+from onnxtools.analysis.inspecting.typed_graphs import typed_graphs, typed_value
+from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Node, Tensor, Value
 from onnxtools.shapes.results import ModelShapes
 
@@ -50,25 +50,25 @@ class Picture:
 
 
 class Scene:
-    """A model's wiring, types and costs, which every kind of picture draws on."""
+    """A model's index, types and costs, which every kind of picture draws on."""
 
     def __init__(self, shapes: ModelShapes) -> None:
-        self.model = shapes.model
         self.analysis: Analysis = measure(shapes)
-        self.wiring = Wiring(shapes.model)
+        self.index = shapes.index
         self.costs: Mapping[Node, NodeCost] = {cost.node: cost for cost in self.analysis.nodes}
         totals = self.analysis.totals
         depends = isinstance(totals.macs_at_least, str) or (totals.macs is None and totals.macs_formula is not None)
         self.sample_dims = self.analysis.sample_dims if depends else {}
         self._graphs = typed_graphs(shapes)
 
-    def value(self, definition: Definition) -> Value:
-        return Value(definition.name, self._graphs[definition.graph].types.get(definition.name))
+    def value(self, wire: Wire) -> Value:
+        return typed_value(wire, self._graphs)
 
     def node_box(self, node: Node) -> Box:
-        weights = {each.name: tensor for each in self.wiring.reads[node] if (tensor := each.tensor)}
+        weights = {wire.name: wire.constant for wire in self.index.vertex(node).sources if wire.constant}
         return Box("node", [node], costs=[self.costs[node]] if node in self.costs else [], weights=weights)
 
-    def sources(self, nodes: Iterable[Node]) -> Sequence[Definition]:
-        """What the nodes read, without the stored tensors."""
-        return [each for node in nodes for each in self.wiring.reads[node] if each.tensor is None]
+
+def data_sources(vertex: Vertex) -> list[Wire]:
+    """What a node reads, without the stored tensors."""
+    return [wire for wire in vertex.sources if wire.constant is None]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from onnxtools.model import Graph, Node, ValueType
+from onnxtools.graph.links import Wire
+from onnxtools.model import Graph, Node, Value, ValueType
 from onnxtools.shapes.results import GraphShapes, ModelShapes
 
 
@@ -27,10 +28,14 @@ def typed_graphs(shapes: ModelShapes) -> dict[Graph, TypedGraph]:
         inner = {graph for each in visit.nodes if each.nested for graph in each.nested.graphs.values()} - seen
         seen |= inner
         pending += inner
-    return {graph: _typed(graph, visits.get(graph, [])) for graph in shapes.model.iter_graphs()}
+    return {graph: _typed(shapes, graph, visits.get(graph, [])) for graph in shapes.model.iter_graphs()}
 
 
-def _typed(graph: Graph, visits: list[GraphShapes]) -> TypedGraph:
+def typed_value(wire: Wire, graphs: Mapping[Graph, TypedGraph]) -> Value:
+    return Value(wire.name, graphs[wire.scope.graph].types.get(wire.name) if wire.scope else None)
+
+
+def _typed(shapes: ModelShapes, graph: Graph, visits: list[GraphShapes]) -> TypedGraph:
     if not visits:
         types = {value.name: value.type for value in graph.declared_inputs}
         types.update((tensor.name, ValueType("tensor", tensor.dtype, tensor.shape)) for tensor in graph.initializers)
@@ -39,9 +44,7 @@ def _typed(graph: Graph, visits: list[GraphShapes]) -> TypedGraph:
     types = {name: fact.type for name, fact in first.facts.items()}
     for visit in others:
         types = {name: _common(types[name], fact.type) for name, fact in visit.facts.items() if name in types}
-    ordered = tuple(each.node for each in first.nodes)
-    # In a function, the pass works on copies of the nodes that refer to the call's attributes.
-    return TypedGraph(ordered if set(ordered) == set(graph.nodes) else graph.nodes, types)
+    return TypedGraph(tuple(shapes.index.order(graph)), types)
 
 
 def _common(one: ValueType | None, other: ValueType | None) -> ValueType | None:

@@ -3,7 +3,8 @@
 from collections import Counter
 from functools import cached_property
 
-from onnxtools.model import Node, Tensor
+from onnxtools.graph.links import Wire
+from onnxtools.model import Graph, Node, Tensor
 from onnxtools.operators.facts import Element, Fact
 from onnxtools.shapes.results import ModelShapes, NodeShapes
 
@@ -13,6 +14,7 @@ BROADCASTING = frozenset(
 )
 _ELEMENTWISE = BROADCASTING - {"MatMul"} | {"Identity", "Cast", "Not", "Neg", "Abs", "Sqrt", "Sin", "Cos", "Exp"}
 _TARGET_SLOT = {"Expand": 1, "ConstantOfShape": 0}
+_FOLLOWED = _ELEMENTWISE | _TARGET_SLOT.keys()
 _LARGEST_READ = 1 << 24
 _LONGEST_TRACE = 256
 
@@ -24,57 +26,45 @@ class EqualRows:
         self._baseline = baseline
 
     @cached_property
-    def _producers(self) -> dict[str, NodeShapes]:
-        """Without the names that sibling subgraphs both define."""
-        made = [
-            (name, each)
-            for graph in self._baseline.graph.iter_graphs()
-            for each in graph.nodes
-            for name in each.node.outputs
-        ]
-        counts = Counter(name for name, _ in made)
-        return {name: each for name, each in made if counts[name] == 1}
+    def _shapes(self) -> dict[Node, NodeShapes]:
+        """Without the nodes of a function that is called twice, maybe with different shapes."""
+        walks = list(self._baseline.graph.iter_graphs())
+        counts = Counter(walk.graph for walk in walks)
+        shapes: dict[Node, NodeShapes] = {}
+        for walk in walks:
+            if counts[walk.graph] == 1:
+                shapes.update(zip(self._baseline.index.order(walk.graph), walk.nodes, strict=True))
+        return shapes
 
-    @cached_property
-    def _uses(self) -> Counter[str]:
-        graphs = list(self._baseline.model.graph.iter_graphs())
-        uses = Counter(name for graph in graphs for node in graph.nodes for name in node.inputs)
-        return uses + Counter(value.name for graph in graphs for value in graph.outputs)
+    def find(self, graph: Graph, name: str) -> Wire | None:
+        return self._baseline.index.scopes[graph].find(name)
 
-    @cached_property
-    def _tensors(self) -> dict[str, Tensor]:
-        tensors = {each.name: each for graph in self._baseline.model.graph.iter_graphs() for each in graph.initializers}
-        values = {
-            name: each.node.get("value") for name, each in self._producers.items() if each.node.operator == "Constant"
-        }
-        return tensors | {name: value for name, value in values.items() if isinstance(value, Tensor)}
-
-    def sole_target(self, name: str, axis: int) -> tuple[Node, int, tuple[Element, ...]] | None:
+    def sole_target(self, wire: Wire, axis: int) -> tuple[Node, int, tuple[Element, ...]] | None:
         """The node, slot and values of a target shape that alone sets this axis, if nothing else reads its result."""
-        producer = self._producers.get(name)
+        producer = self._shapes.get(wire.producer.node) if wire.producer else None
         slot = _TARGET_SLOT.get(producer.node.operator) if producer else None
-        if producer is None or slot is None or slot >= len(producer.inputs) or self._uses[name] != 1:
+        if producer is None or slot is None or slot >= len(producer.inputs) or len(wire.uses) != 1 or wire.returned_by:
             return None
         target = producer.inputs[slot]
         if not target or not target.value or len(target.value) < -axis or not isinstance(target.value[axis], int):
             return None
         return (producer.node, slot, target.value) if slot == 0 or _broadcasts(producer.inputs[0], axis) else None
 
-    def along(self, name: str, axis: int, batch: int) -> bool:
-        pending = [name]
+    def along(self, start: Wire, axis: int, batch: int) -> bool:
+        pending: list[Wire | None] = [start]
         for _ in range(_LONGEST_TRACE):
             if not pending:
                 return True
-            name = pending.pop()
-            if name in self._tensors:
-                if not _repeats(self._tensors[name], axis, batch):
+            wire = pending.pop()
+            if wire and wire.constant:
+                if not _repeats(wire.constant, axis, batch):
                     return False
                 continue
-            producer = self._producers.get(name)
-            if producer is None or producer.node.operator not in _ELEMENTWISE | _TARGET_SLOT.keys():
+            producer = wire.producer if wire else None
+            if producer is None or producer.operator not in _FOLLOWED or producer.node not in self._shapes:
                 return False
-            operands = list(zip(producer.node.inputs, producer.inputs, strict=False))
-            data = operands[: _TARGET_SLOT.get(producer.node.operator)]
+            operands = list(zip(producer.inputs, self._shapes[producer.node].inputs, strict=True))
+            data = operands[: _TARGET_SLOT.get(producer.operator)]
             pending += (operand for operand, fact in data if not _broadcasts(fact, axis))
         return False
 

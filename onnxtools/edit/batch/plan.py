@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from onnxtools.edit.batch.equal_rows import EqualRows
 from onnxtools.edit.batch.layout import PROBE, batch_axes, old_shape
-from onnxtools.edit.batch.repairs import Fix, Operand, RepairFinder
+from onnxtools.edit.batch.repairs import Fix, NodeInput, RepairFinder
 from onnxtools.model import Model, Node, node_label
 from onnxtools.operators.facts import Fact, product
 from onnxtools.runtime.batch_axes import BatchAxes
@@ -24,7 +24,7 @@ _MOST_PASSES, _FEWEST_PASSES, _NODE_VISITS = 64, 3, 100_000
 
 
 @dataclass(frozen=True, slots=True)
-class Obstacle:
+class BatchObstacle:
     position: int
     """How many nodes the batch got through."""
     reason: str
@@ -38,10 +38,10 @@ class BatchPlan:
     """The batch axis of each input that has one."""
     baked: int
     """The batch that the model's constants hold."""
-    fixes: Mapping[Operand, Fix]
+    fixes: Mapping[NodeInput, Fix]
     probe: ModelShapes
     """The shapes at the probe batch, with the fixes made."""
-    obstacle: Obstacle | None
+    obstacle: BatchObstacle | None
 
 
 @dataclass
@@ -126,21 +126,21 @@ class _Planner:
         probe = infer(self._model, input_shapes=shapes, _rewrite=finder if repair else None)
         return BatchPlan(axes, self.baked, finder.fixes, probe, self._obstacle(probe, axes, strict=repair))
 
-    def _obstacle(self, probe: ModelShapes, axes: Mapping[str, int], *, strict: bool) -> Obstacle | None:
+    def _obstacle(self, probe: ModelShapes, axes: Mapping[str, int], *, strict: bool) -> BatchObstacle | None:
         """Without `strict`, what a model that was built for any batch does with it is its own affair."""
         conflicts = {each.node: each for graph in probe.graph.iter_graphs() for each in graph.conflicts}
-        dropped: dict[str, Obstacle] = {}
+        dropped: dict[str, BatchObstacle] = {}
         position = 0
         for position, each in enumerate(_iter_running(probe.graph)):
             node = each.node
             if node in conflicts and node not in self._excused:
-                return Obstacle(position, self._explain(conflicts[node]))
+                return BatchObstacle(position, self._explain(conflicts[node]))
             if strict and (reason := _misuse(each, self.baked)):
-                return Obstacle(position, f"{node_label(node)}: {reason}")
+                return BatchObstacle(position, f"{node_label(node)}: {reason}")
             if strict and not any(map(batch_axes, each.outputs)) and node.operator not in ("Shape", "Size"):
                 cause = next((dropped[name] for name in node.inputs if name in dropped), None)
                 if _drops_rows(each):
-                    cause = Obstacle(position, f"{node_label(node)}: it keeps only some of the rows")
+                    cause = BatchObstacle(position, f"{node_label(node)}: it keeps only some of the rows")
                 dropped.update(dict.fromkeys(node.outputs, cause) if cause else {})
         lost = (dropped[value.name] for value in self._model.graph.outputs if value.name in dropped)
         return next(lost, None) or self._odd_output(probe, axes, position + 1)
@@ -155,7 +155,7 @@ class _Planner:
 
         return f"{node_label(conflict.node)}: {re.sub(r'[0-9]{6,40}', spell, conflict.reason)}"
 
-    def _odd_output(self, probe: ModelShapes, axes: Mapping[str, int], position: int) -> Obstacle | None:
+    def _odd_output(self, probe: ModelShapes, axes: Mapping[str, int], position: int) -> BatchObstacle | None:
         """An output with the batch on a later axis is either recurrent state, or a sign of a baked first axis."""
         unbatched = [
             probe.graph.facts[value.name].shape for value in self._model.graph.inputs if value.name not in axes
@@ -165,10 +165,12 @@ class _Planner:
             if not held or held == [0] or fact.shape is None:
                 continue
             if tuple(old_shape(fact.shape) or ()) in filter(None, unbatched):
-                return Obstacle(position, f"output {value.name!r} has a batch, but the input like it has none", False)
+                return BatchObstacle(
+                    position, f"output {value.name!r} has a batch, but the input like it has none", False
+                )
             fixed_there = declared and len(declared) == len(fact.shape) and isinstance(declared[held[0]], int)
             if fixed_there and fact.shape[0] == self.baked and not isinstance(self._found.dim, int):
-                return Obstacle(position, f"output {value.name!r} has the batch on axis {held[0]}", False)
+                return BatchObstacle(position, f"output {value.name!r} has the batch on axis {held[0]}", False)
         return None
 
 

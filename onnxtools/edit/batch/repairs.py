@@ -14,7 +14,8 @@ from onnxtools.edit.batch.layout import (
     rank_landings,
     resolve_target,
 )
-from onnxtools.model import Node
+from onnxtools.model import Graph, Node
+from onnxtools.operators.axes import with_extent
 from onnxtools.operators.facts import Element, Fact, product
 from onnxtools.runtime.batch_axes import RECURRENT, recurrent_slots
 from onnxtools.symbolic.formulas import Formula, Size
@@ -55,7 +56,7 @@ class Repeat:
 
 
 Fix = Rescale | Overwrite | Repeat
-Operand = tuple[Node, int]
+NodeInput = tuple[Node, int]
 Choose = Callable[[Hashable, Sequence[int]], int]
 _Inputs = list[Fact | None]
 
@@ -65,23 +66,23 @@ class RepairFinder:
 
     def __init__(self, batch: int, equal_rows: EqualRows, choose: Choose) -> None:
         self._batch, self._equal_rows, self._choose = batch, equal_rows, choose
-        self._fixes: dict[Node, dict[Operand, Fix]] = {}
+        self._fixes: dict[Node, dict[NodeInput, Fix]] = {}
         self._reached: set[str] = set()
         # For an axis such as steps*batch: its extent, and the factor that comes before the batch.
         self._folds: dict[str, tuple[Element, Size]] = {}
 
     @property
-    def fixes(self) -> dict[Operand, Fix]:
+    def fixes(self) -> dict[NodeInput, Fix]:
         return {operand: fix for fixes in self._fixes.values() for operand, fix in fixes.items()}
 
-    def __call__(self, node: Node, facts: tuple[Fact | None, ...]) -> tuple[Fact | None, ...]:
+    def __call__(self, graph: Graph, node: Node, facts: tuple[Fact | None, ...]) -> tuple[Fact | None, ...]:
         # A loop's body is passed over until its shapes settle, and the last pass counts.
         self._fixes.pop(node, None)
         carriers = {slot: axes[0] for slot, fact in enumerate(facts) if len(axes := batch_axes(fact)) == 1}
         reached = bool(carriers) or not self._reached.isdisjoint(node.inputs)
         inputs = list(facts)
         if node.operator == "Expand" and not carriers:
-            self._expand_constant(node, inputs)
+            self._expand_constant(graph, node, inputs)
         if not reached or node.operator in ("Shape", "Size"):
             return tuple(inputs)
         self._reached.update(node.outputs)
@@ -90,7 +91,7 @@ class RepairFinder:
         if node.operator == "Reshape":
             self._reshape(node, inputs, carriers.get(0))
         elif node.operator == "Concat" or node.operator in BROADCASTING or node.operator in RECURRENT:
-            self._meet(node, inputs, carriers)
+            self._meet(graph, node, inputs, carriers)
         elif 0 in carriers and (data := inputs[0]) and data.shape:
             self._follow(node, inputs, data.shape, carriers[0])
         return tuple(inputs)
@@ -118,7 +119,7 @@ class RepairFinder:
         folded, outer = self._folds.get(name, (None, 1))
         return outer if folded == extent else 1
 
-    def _note(self, node: Node, operand: Operand, fix: Fix) -> None:
+    def _note(self, node: Node, operand: NodeInput, fix: Fix) -> None:
         self._fixes.setdefault(node, {})[operand] = fix
 
     def _rescale(self, node: Node, inputs: _Inputs, slot: int, fix: Rescale) -> None:
@@ -175,7 +176,7 @@ class RepairFinder:
             self._note(node, (node, 2), fix)
             inputs[2] = replace(fact, value=fix.after)
 
-    def _meet(self, node: Node, inputs: _Inputs, carriers: Mapping[int, int]) -> None:
+    def _meet(self, graph: Graph, node: Node, inputs: _Inputs, carriers: Mapping[int, int]) -> None:
         """Operands without the batch meet one that has it. Those that don't broadcast have to be repeated."""
         leader = next(iter(carriers), None)
         if leader is None or not (fact := inputs[leader]) or not fact.shape:
@@ -184,38 +185,32 @@ class RepairFinder:
         if not isinstance(extent, int) or self._outer(node.inputs[leader], extent) != 1:
             return
         for slot, axis in _aligned_axes(node, inputs, leader, carriers[leader], extent // PROBE).items():
-            self._widen(node, inputs, slot, axis, extent)
+            self._widen(graph, node, inputs, slot, axis, extent)
 
-    def _expand_constant(self, node: Node, inputs: _Inputs) -> None:
+    def _expand_constant(self, graph: Graph, node: Node, inputs: _Inputs) -> None:
         """A tracer records `zeros(batch, n)` as a constant of the old batch, expanded to a shape that follows it."""
         target = _values(inputs, 1)
         for index, extent in enumerate(target):
             if isinstance(extent, int) and holds_batch(extent) and extent > PROBE and (data := inputs[0]):
-                self._widen(node, inputs, 0, len(data.shape or ()) - len(target) + index, extent)
+                self._widen(graph, node, inputs, 0, len(data.shape or ()) - len(target) + index, extent)
 
-    def _widen(self, node: Node, inputs: _Inputs, slot: int, axis: int, extent: int) -> None:
+    def _widen(self, graph: Graph, node: Node, inputs: _Inputs, slot: int, axis: int, extent: int) -> None:
         """Make an operand's axis follow the batch, if it is of the old size and that can be done."""
-        fact = inputs[slot]
-        if (
-            not fact
-            or not fact.shape
-            or batch_axes(fact)
-            or axis < 0
-            or fact.shape[axis : axis + 1] != (extent // PROBE,)
-        ):
+        fact, old = inputs[slot], extent // PROBE
+        if not fact or not fact.shape or batch_axes(fact) or axis < 0 or fact.shape[axis : axis + 1] != (old,):
             return
-        if fix := self._spread(node, slot, len(fact.shape), axis, extent // PROBE):
-            self._note(node, *fix)
-            inputs[slot] = replace(fact, shape=(*fact.shape[:axis], extent, *fact.shape[axis + 1 :]), value=None)
-
-    def _spread(self, node: Node, slot: int, rank: int, axis: int, old: int) -> tuple[Operand, Fix] | None:
-        name, per_row = node.inputs[slot], old // self._batch
-        if source := self._equal_rows.sole_target(name, axis - rank):
+        rows, rank = self._equal_rows, len(fact.shape)
+        wire = rows.find(graph, node.inputs[slot])
+        if wire is None:
+            return
+        if source := rows.sole_target(wire, axis - rank):
             producer, target_slot, target = source
-            return (producer, target_slot), Rescale(target, len(target) + axis - rank)
-        if old % self._batch == 0 and (self._batch == 1 or self._equal_rows.along(name, axis - rank, self._batch)):
-            return (node, slot), Repeat(rank, axis, per_row)
-        return None
+            self._note(node, (producer, target_slot), Rescale(target, len(target) + axis - rank))
+        elif old % self._batch == 0 and (self._batch == 1 or rows.along(wire, axis - rank, self._batch)):
+            self._note(node, (node, slot), Repeat(rank, axis, old // self._batch))
+        else:
+            return
+        inputs[slot] = replace(fact, shape=with_extent(fact.shape, axis, extent), value=None)
 
 
 def _aligned_axes(node: Node, inputs: _Inputs, leader: int, axis: int, old: int) -> dict[int, int]:

@@ -8,13 +8,14 @@ from onnxtools.edit.batch.plan import BatchPlan
 from onnxtools.edit.batch.repairs import TO_THE_END, Fix, Overwrite, Repeat, Rescale
 from onnxtools.edit.graph_editor import GraphEditor
 from onnxtools.edit.results import Repair
+from onnxtools.graph.names import node_name
 from onnxtools.model import Node
 
 
 def apply_fixes(editor: GraphEditor, plan: BatchPlan, batch: int | str) -> tuple[Repair, ...]:
     rewriter = _Rewriter(editor, plan, batch)
     repairs = tuple(
-        Repair(node.name or next(iter(node.outputs), ""), node.operator, rewriter.apply(node, slot, fix))
+        Repair(node_name(node), node.operator, rewriter.apply(node, slot, fix))
         for (node, slot), fix in plan.fixes.items()
     )
     editor.finish()

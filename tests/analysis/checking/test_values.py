@@ -63,6 +63,13 @@ def test_masks(findings, values, body, expected):
     assert set(findings(np.array(values, np.float32), body)) == {expected}
 
 
+def test_a_mask_is_not_judged_by_the_readers_of_its_namesake_in_the_other_branch(save):
+    path = save("""g (bool c, float[2,2] x) => (float[2,2] y) { y = If(c) <
+        then_branch = a () => (float[2,2] t) <float[2,2] k = {0, -inf, 0, 0}> { s = Add(x, k) t = Softmax(s) },
+        else_branch = b () => (float[2,2] e) <float[2,2] k = {1, 2, 3, 4}> { e = MatMul(x, k) }> }""")
+    assert [finding.code for finding in check(path, weights=True).findings] == ["inf-mask"]
+
+
 @pytest.mark.parametrize("attribute", ["value_float = nan", "value_floats = [1.0, nan]", "value = float[1] {nan}"])
 def test_constants_are_read_too(findings, attribute):
     found = findings(np.ones(1, np.float32), f"k = Constant<{attribute}>() y = Add(x, k)")

@@ -10,10 +10,10 @@ from onnxtools.operators.facts import Fact
 
 
 @dataclass(slots=True)
-class Scope:
+class Frame:
     graph: Graph
     opsets: Mapping[str, int]
-    outer: Scope | None = None
+    outer: Frame | None = None
     arguments: Mapping[str, Attribute] | None = None
     """The attributes of the call, within a function."""
     calls: int = 0
@@ -22,13 +22,13 @@ class Scope:
     omitted: frozenset[str] = frozenset()
     """The inputs of a function that its call leaves out."""
 
-    def inner(self, graph: Graph) -> Scope:
-        return Scope(graph, self.opsets, self, self.arguments, self.calls, omitted=self.omitted)
+    def inner(self, graph: Graph) -> Frame:
+        return Frame(graph, self.opsets, self, self.arguments, self.calls, omitted=self.omitted)
 
     def find(self, name: str) -> Fact | None:
-        scope: Scope | None = self
-        while scope:
-            if name in scope.facts:
-                return scope.facts[name]
-            scope = scope.outer
+        frame: Frame | None = self
+        while frame:
+            if name in frame.facts:
+                return frame.facts[name]
+            frame = frame.outer
         return None
