@@ -1,5 +1,6 @@
 """Which tensors count as parameters, and how many each holds. `describe`, `analyze` and `diff` all count from here."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from onnxtools.model import Model, Node, Tensor
 
 __all__ = ["Weight", "constant_tensor", "find_weights", "iter_reads"]
 
-_PACKED_INPUT = {"MatMulNBits": 1, "MatMulBnb4": 1, "GatherBlockQuantized": 0}
+_PACKING_TYPES = frozenset({"uint8", "int8", "uint32", "int32"})
 
 
 @dataclass(slots=True, eq=False)
@@ -30,9 +31,8 @@ def find_weights(model: Model) -> dict[Holder, Weight]:
             tensor = constant_tensor(node)
             if tensor and tensor.dtype.kind == "float" and tensor.size > 1:
                 weights[node] = Weight("".join(node.outputs[:1]), tensor, tensor.size)
-    for node, slot, weight in iter_reads(model, weights):
-        if node.domain == "com.microsoft" and _PACKED_INPUT.get(node.op_type) == slot:
-            _unpack(weight, node)
+    if any(weight.tensor.dtype.name in _PACKING_TYPES for weight in weights.values()):
+        _count_packed(model, weights)
     return weights
 
 
@@ -44,13 +44,16 @@ def iter_reads(model: Model, weights: dict[Holder, Weight]) -> Iterator[tuple[No
                 yield node, slot, weights[holder]
 
 
-def _unpack(weight: Weight, node: Node) -> None:
-    """Count the weights that a packed operand encodes. A product's K and N leave out the padding of the last block."""
-    if node.op_type != "GatherBlockQuantized":
-        k, n = node.get("K"), node.get("N")
-        if isinstance(k, int) and isinstance(n, int) and min(k, n) >= 0:
-            weight.parameters = k * n
-    elif weight.tensor.dtype.name == "uint8" and weight.parameters == weight.tensor.size:
-        bits = node.get("bits", 4)
-        if isinstance(bits, int) and 0 < bits < 8:
-            weight.parameters = weight.tensor.size * 8 // bits
+def _count_packed(model: Model, weights: dict[Holder, Weight]) -> None:
+    """A packed tensor counts the weights that it encodes. Of two readers, one may also count its padding."""
+    import onnxtools.operators.families.packed  # noqa: F401  (`describe` can't afford the whole catalog)
+    from onnxtools.operators.registry import OPERATORS
+
+    counts: dict[Weight, list[int]] = {}
+    for node, slot, weight in iter_reads(model, weights):
+        operator = OPERATORS.get((node.domain, node.op_type))
+        for codes in operator.quantized(node) if operator and operator.quantized else ():
+            if codes.slot == slot and (shape := codes.stored_in(weight.tensor).shape):
+                counts.setdefault(weight, []).append(math.prod(shape))
+    for weight, found in counts.items():
+        weight.parameters = min(found)

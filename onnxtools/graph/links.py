@@ -54,16 +54,13 @@ class Vertex:
     """A node. An omitted input or output is None."""
 
     node: Node
+    operator: str
     scope: Scope
     position: int
     """Its place in its graph's `nodes`."""
     inputs: tuple[Wire | None, ...] = ()
     outputs: tuple[Wire | None, ...] = ()
     subgraphs: tuple[Scope, ...] = ()
-
-    @property
-    def operator(self) -> str:
-        return self.node.operator
 
     @property
     def label(self) -> str:
@@ -163,7 +160,7 @@ def _define(scope: Scope) -> None:
         by_name[tensor.name] = Wire(tensor.name, scope, [], constant=tensor)
         wires.append(by_name[tensor.name])
     for position, node in enumerate(graph.nodes):
-        vertex = Vertex(node, scope, position)
+        vertex = Vertex(node, node.operator, scope, position)
         outputs = []
         for slot, name in enumerate(node.outputs):
             wire = None

@@ -23,6 +23,11 @@ def with_extent(shape: Shape, axis: int, extent: Extent) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
+def gathered(data: Shape, axis: int, indices: Shape) -> Shape:
+    axis = axis_index(axis, len(data))
+    return (*data[:axis], *indices, *data[axis + 1 :])
+
+
 def same_extent(a: Extent, b: Extent, what: str) -> Extent:
     """The better known of two lengths that have to be equal."""
     if isinstance(a, int) and isinstance(b, int) and a != b:
@@ -62,6 +67,16 @@ def broadcast(a: Shape, b: Shape) -> Shape:
         else:
             result.append(_broadcast_unsure(x, y))
     return tuple(result)
+
+
+def matrix_product(a: Shape, b: Shape) -> Shape:
+    """As numpy's matmul."""
+    if not a or not b:
+        raise Mismatch("it can't multiply a scalar")
+    inner, columns = (b[-2], b[-1:]) if len(b) > 1 else (b[0], ())
+    if isinstance(inner, int) and isinstance(a[-1], int) and inner != a[-1]:
+        raise Mismatch(f"shapes {shape_text(a)} and {shape_text(b)} can't be multiplied")
+    return (*broadcast(a[:-2], b[:-2]), *a[-2:-1], *columns)
 
 
 def _broadcast_unsure(x: Extent, y: Extent) -> Extent:

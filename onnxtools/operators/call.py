@@ -1,45 +1,120 @@
-"""A node as a rule sees it: checked access to its inputs and attributes, and two ways to give up."""
+"""A node as a rule sees it: checked access to its inputs and attributes, and two ways to give up.
+
+A shape rule can pass on what it doesn't know, so `call.shape(0)` has None for an unknown axis. A count is of no use
+unless it is whole, so `call[0]` is an `Operand`, which raises `Unknown` when it is asked for such an axis.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from onnxtools import dtypes
 from onnxtools.dtypes import DType
 from onnxtools.model import Node
 from onnxtools.operators import limits
 from onnxtools.operators.elements import Order, as_size
-from onnxtools.operators.facts import Cause, Element, Extent, Fact, Shape
+from onnxtools.operators.facts import UNKNOWN, Cause, Element, Extent, Fact, Shape, product
+from onnxtools.symbolic.formulas import Formula, Size
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+Output = Fact | Shape | None
+"""A whole fact, or a shape to which the operator's element type is added."""
+
+Outputs = Output | list[Output]
+"""One output, or a list that may go on past the outputs that the node has."""
 
 
 class Unknown(Exception):
-    """The outputs' shapes can't be told. Without a message, the cause is an input's or was noted on the call."""
+    """The answer can't be told. Give a reason or an earlier `Cause`, unless an input or the call has noted one."""
+
+    def cause_at(self, node: Node) -> Cause:
+        why = self.args[0] if self.args else "the shape of an input is unknown"
+        return why if isinstance(why, Cause) else Cause(node, why)
 
 
 class Mismatch(Exception):
     """The node is sure to fail on these shapes."""
 
 
-class Call:
-    __slots__ = ("cause", "inputs", "node", "order", "stored", "version")
+@dataclass(slots=True)
+class Operand:
+    """An input or an output. Asking for what is unknown raises `Unknown`."""
 
-    def __init__(
-        self,
-        node: Node,
-        inputs: tuple[Fact | None, ...],
-        version: int,
-        order: Order,
-        stored: Callable[[str], Fact],
-    ) -> None:
-        self.node, self.inputs, self.version, self.order = node, inputs, version, order
-        self.stored = stored
-        """What the file stores for a value, which may be stale."""
-        self.cause: Cause | None = None
+    fact: Fact
+    name: str
+
+    @property
+    def shape(self) -> Shape:
+        if self.fact.shape is None:
+            raise self._unknown()
+        return self.fact.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def axes(self) -> tuple[Size, ...]:
+        return tuple(self[axis] for axis in range(self.rank))
+
+    @property
+    def size(self) -> Size:
+        return self[:]
+
+    @property
+    def rows(self) -> Size:
+        """The number of vectors along the last axis."""
+        return self[:-1]
+
+    @property
+    def scalar(self) -> Size | None:
+        """The one element, if it is a known integer."""
+        value = self.fact.value
+        return value[0] if value and len(value) == 1 and isinstance(value[0], int | Formula) else None
+
+    def __getitem__(self, axes: int | slice) -> Size:
+        """The length of an axis, or the product of several."""
+        if isinstance(axes, int) and not -self.rank <= axes < self.rank:
+            raise Unknown(Cause(None, f"{self.name!r} has rank {self.rank}, which the operator doesn't take"))
+        extent = product(self.shape[axes]) if isinstance(axes, slice) else self.shape[axes]
+        if extent is None:
+            raise self._unknown()
+        return extent
+
+    def _unknown(self) -> Unknown:
+        return Unknown(self.fact.cause or Cause(None, f"the shape of {self.name!r} is unknown"))
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    node: Node
+    inputs: tuple[Fact | None, ...]
+    version: int
+    operands: tuple[int, ...]
+    """As in `registry.Operator`."""
+    order: Order
+    stored: Callable[[str], Fact] = lambda name: UNKNOWN
+    """What the file stores for a value, which may be stale. For shape rules."""
+    outputs: tuple[Fact | None, ...] = ()
+    """What the shape pass found. For MAC rules."""
+    cause: Cause | None = None
+
+    def __getitem__(self, index: int) -> Operand:
+        return Operand(self.fact(index), self.node.inputs[index])
+
+    def optional(self, index: int) -> Operand | None:
+        return self[index] if self.has(index) else None
+
+    @property
+    def output(self) -> Operand:
+        if not self.outputs or self.outputs[0] is None:
+            raise Unknown("its output is missing")
+        return Operand(self.outputs[0], self.node.outputs[0])
+
+    def slot(self, operand: int) -> int:
+        """Where the node keeps that input of its plain form: a weight is input 1 of MatMul, and 3 of QLinearMatMul."""
+        return self.operands[operand] if self.operands else operand
 
     def lose(self, reason: str) -> None:
         """Say why part of the result is unknown. The first reason stands."""
@@ -90,7 +165,9 @@ class Call:
         """Whole numbers from an input, or from the attribute that held them in older opsets. None if omitted."""
         if attribute in self.node.attributes:
             return self.integers(attribute)
-        return tuple([self.order.plainest(as_size(each)) for each in self.elements(index)]) if self.has(index) else None
+        if not self.has(index):
+            return None
+        return tuple([self.order.plainest(as_size(element)) for element in self.elements(index)])
 
     def size(self, index: int) -> Extent:
         """The one element of an input."""
@@ -111,6 +188,13 @@ class Call:
 
     def integer(self, name: str, default: int | None = None) -> int:
         value: int = self._attribute(name, "int", default)
+        return value
+
+    def count(self, name: str, default: int | None = None, *, least: int = 0) -> int:
+        """An integer attribute that counts something."""
+        value = self.node.get(name, default)
+        if not isinstance(value, int) or value < least:
+            raise Unknown(f"its attribute {name} is missing or invalid")
         return value
 
     def flag(self, name: str, default: bool = False) -> bool:
@@ -145,52 +229,3 @@ class Call:
         if found.kind != kind:
             raise Unknown(f"its attribute {name!r} is of kind {found.kind}, not {kind}")
         return found.value
-
-
-def foldable_count(shape: Shape | None) -> int | None:
-    """The number of elements, if they are few enough to compute."""
-    if shape is None:
-        return None
-    count = 1
-    for extent in shape:
-        if not isinstance(extent, int) or not 0 <= extent <= limits.FOLDED:
-            return None
-        count *= extent or 1
-    return None if count > limits.FOLDED else 0 if 0 in shape else count
-
-
-def as_array(fact: Fact) -> NDArray[Any] | None:
-    """A small tensor as an array of objects, so that numpy can move formulas and unknown elements about."""
-    import numpy
-
-    value = fact.value
-    if value is None:
-        count = foldable_count(fact.shape)
-        if count is None:
-            return None
-        value = (None,) * count
-    shape = [extent for extent in fact.shape or () if isinstance(extent, int)]
-    if math.prod(shape) != len(value) or len(shape) > 32:
-        return None
-    return numpy.fromiter(value, object, len(value)).reshape(shape)
-
-
-def moved(shape: Shape, sources: Iterable[Fact], move: Callable[..., Any], dtype: DType | None = None) -> Fact:
-    """A tensor whose elements are those of the sources, rearranged by a numpy function if all are small."""
-    import numpy
-
-    facts = list(sources)
-    dtype = dtype or facts[0].dtype
-    if all(fact.value is None for fact in facts) or foldable_count(shape) is None:
-        return Fact(dtype, shape)
-    arrays = [as_array(fact) for fact in facts]
-    if any(array is None for array in arrays):
-        return Fact(dtype, shape)
-    return Fact(dtype, shape, tuple(numpy.asarray(move(*arrays), object).ravel().tolist()))
-
-
-def expanded(fact: Fact, shape: Shape) -> Fact:
-    import numpy
-
-    numbers = [extent for extent in shape if isinstance(extent, int)]
-    return moved(shape, [fact], lambda array: numpy.broadcast_to(array, numbers))

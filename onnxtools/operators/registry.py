@@ -1,39 +1,79 @@
-"""The shape rules by domain and operator."""
+"""All that is known of an operator, in one record that its family's file defines. `catalog.py` finds the records.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeVar
+`describe` may import this module, so it imports the shape pass's types for annotations only.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from onnxtools.dtypes import BY_NAME, DType
-from onnxtools.operators.call import Call
-from onnxtools.operators.facts import Fact, Shape
+from onnxtools.model import Node, Tensor
+
+if TYPE_CHECKING:
+    from onnxtools.operators.call import Call, Outputs
+    from onnxtools.symbolic.formulas import Size
 
 MICROSOFT = "com.microsoft"
 NCHWC = "com.microsoft.nchwc"
 NHWC = "com.ms.internal.nhwc"
 ML = "ai.onnx.ml"
 
-BOOL, FLOAT, INT32, INT64, STRING, UINT8 = (
-    BY_NAME[n] for n in ("bool", "float32", "int32", "int64", "string", "uint8")
-)
+BOOL, FLOAT, STRING = BY_NAME["bool"], BY_NAME["float32"], BY_NAME["string"]
+INT32, INT64, UINT8 = BY_NAME["int32"], BY_NAME["int64"], BY_NAME["uint8"]
 
-Output = Fact | Shape | None
-"""A whole fact, or a shape to which the rule's element type is added."""
-
-Outputs = Output | list[Output]
-"""One output, or a list that may go on past the outputs that the node has."""
-
-TypeSource = int | DType | Callable[[Call], DType | None]
+TypeSource = int | DType | Callable[["Call"], DType | None]
 """An output's element type: that of the input with this index, a fixed one, or a function of the call."""
 
-Function = TypeVar("Function", bound=Callable[[Call], Outputs])
+_ShapeRule = TypeVar("_ShapeRule", bound="Callable[[Call], Outputs]")
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
-    shapes: Callable[[Call], Outputs]
+class Codes:
+    """A quantized input. Its values are (code - zero point) * scale, and the first three fields are input slots."""
+
+    slot: int
+    scale: int | Literal["later"] | None
+    """With "later", a Mul after the node scales its result. With None, the codes can be counted but not decoded."""
+    zero_point: int | None = None
+    axis: int = 0
+    """Of a scale that has several elements: one for each index, or for each block."""
+    block_size: int = 0
+    input_scale: int | None = None
+    """The slot of a second factor, for a bias."""
+    packing: Literal["", "nbits", "fp4", "nf4"] = ""
+    """How several codes share a byte, where the tensor's own type doesn't say."""
+    bits: int = 8
+    shape: tuple[int, ...] | None = None
+    """What a packed tensor encodes, in the order in which it is stored. None if its own last axis is packed."""
+
+    def stored_in(self, tensor: Tensor) -> Codes:
+        """The same with `shape` filled in, or without a packing if the tensor doesn't hold bytes."""
+        if self.shape is not None or not self.packing:
+            return self
+        if tensor.dtype != UINT8 or not tensor.shape:
+            return replace(self, packing="")
+        return replace(self, shape=(*tensor.shape[:-1], tensor.shape[-1] * 8 // self.bits))
+
+
+@dataclass(slots=True)
+class Operator:
     types: tuple[TypeSource, ...]
     """Apart from the shapes, so that types stay known where shapes are not. The last serves all further outputs."""
+    macs: Callable[[Call], Size] | None
+    """None for an operator that multiplies and accumulates nothing. The function may raise `Unknown`."""
+    plain: str
+    """The operator of which it is a quantized or fused form, if any."""
+    operands: tuple[int, ...]
+    """Where it keeps the inputs of that form, in their order, without scales and zero points."""
+    quantized: Callable[[Node], Iterable[Codes]] | None
+    transposed: bool
+    """Whether its weight is stored transposed, unless the attribute `transB` says otherwise."""
+    adapter: bool
+    """Whether it hands input 0 on with its meaning unchanged."""
+    shapes: Callable[[Call], Outputs] | None = None
 
     def dtype(self, call: Call, output: int) -> DType | None:
         source = self.types[min(output, len(self.types) - 1)]
@@ -42,22 +82,41 @@ class Rule:
         return source if isinstance(source, DType) else source(call)
 
 
-RULES: dict[tuple[str, str], Rule] = {}
+OPERATORS: dict[tuple[str, str], Operator] = {}
+"""By domain and name. It holds the families that have been imported."""
 
 
-def rule(
-    operators: str, domain: str = "", types: TypeSource | tuple[TypeSource, ...] = 0
-) -> Callable[[Function], Function]:
-    """Register a function as the rule of the operators, whose names are separated by spaces."""
+def define(
+    names: str,
+    domain: str = "",
+    *,
+    types: TypeSource | tuple[TypeSource, ...] = 0,
+    macs: Callable[[Call], Size] | None = None,
+    plain: str = "",
+    operands: tuple[int, ...] = (),
+    quantized: Callable[[Node], Iterable[Codes]] | None = None,
+    transposed: bool = False,
+    adapter: bool = False,
+) -> Callable[[_ShapeRule], _ShapeRule]:
+    """Register operators, whose names are separated by spaces. Used as a decorator, it also takes their shape rule."""
+    types = types if isinstance(types, tuple) else (types,)
+    operator = Operator(types, macs, plain, operands, quantized, transposed, adapter)
+    for name in names.split():
+        if OPERATORS.setdefault((domain, name), operator) is not operator:
+            raise ValueError(f"the operator {name} of domain {domain!r} is defined twice")
 
-    def register(function: Function) -> Function:
-        for operator in operators.split():
-            RULES[domain, operator] = Rule(function, types if isinstance(types, tuple) else (types,))
-        return function
+    def set_shapes(rule: _ShapeRule) -> _ShapeRule:
+        operator.shapes = rule
+        return rule
 
-    return register
+    return set_shapes
 
 
 def attribute_type(name: str, default: int | DType) -> Callable[[Call], DType | None]:
     """The type that an attribute names, or else that of an input or a fixed one."""
     return lambda call: call.element_type(name) or (call.dtype(default) if isinstance(default, int) else default)
+
+
+def integer_or(node: Node, attribute: str, default: int) -> int:
+    value = node.get(attribute)
+    return value if isinstance(value, int) else default

@@ -14,9 +14,10 @@ from onnxtools.arrays import numpy_dtype
 from onnxtools.formats.to_proto import attribute_proto, type_proto
 from onnxtools.formats.value_types import value_type
 from onnxtools.model import Dim
-from onnxtools.operators.call import Call, Unknown, foldable_count
+from onnxtools.operators.call import Call, Unknown
 from onnxtools.operators.elements import fit
 from onnxtools.operators.facts import Element, Extent, Fact, is_constant, stored_fact
+from onnxtools.operators.folding import foldable_count
 from onnxtools.symbolic.formulas import Formula
 
 _SANE = 1 << 31

@@ -4,8 +4,9 @@ import math
 from dataclasses import replace
 
 from onnxtools.operators import limits
-from onnxtools.operators.call import Call, Mismatch, foldable_count
+from onnxtools.operators.call import Call, Mismatch
 from onnxtools.operators.facts import Cause, Extent, Fact, Shape, is_complete, is_constant, shape_text
+from onnxtools.operators.folding import foldable_count
 from onnxtools.symbolic.formulas import Formula
 
 NOT_FOLDED = "its values were not computed"

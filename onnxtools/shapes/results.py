@@ -62,6 +62,8 @@ class NodeShapes:
     """In a function's body, a copy of the node with its attribute references resolved, if it has any."""
     inputs: tuple[Fact | None, ...]
     outputs: tuple[Fact | None, ...]
+    version: int
+    """The opset that the node was read in."""
     known: bool = True
     """False for an operator that has no rule here, no schema in onnx and no function in the model."""
     nested: Nested | None = None

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 from onnxtools.graph.index import graph_index
 from onnxtools.model import Function, Graph, Model, Node, Tensor
 from onnxtools.operators import limits
-from onnxtools.operators.call import Call, Mismatch, Unknown, foldable_count
+from onnxtools.operators.call import Call, Mismatch, Unknown
+from onnxtools.operators.catalog import find_operator
 from onnxtools.operators.constants import tensor_fact
 from onnxtools.operators.elements import Order
 from onnxtools.operators.facts import UNKNOWN, Cause, Fact, explained, stored_fact
-from onnxtools.operators.registry import RULES, Rule
+from onnxtools.operators.folding import foldable_count
+from onnxtools.operators.registry import Operator
 from onnxtools.shapes import functions, output_checks
 from onnxtools.shapes.control import FLOWS, Flow
 from onnxtools.shapes.frames import Frame
@@ -79,22 +81,27 @@ class Walker:
         inputs = tuple([facts.get(name) or _outer(frame, node, name) for name in node.inputs])
         if self.rewrite:
             inputs = self.rewrite(frame.graph, node, inputs)
-        version = node.ort.since_version if node.ort and node.ort.since_version > 0 else frame.opsets.get(node.domain)
-        key = None if node.overload else Memo.key(node, inputs, version or _NEWEST)
+        version = frame.opsets.get(node.domain) or _NEWEST
+        if node.ort and node.ort.since_version > 0:
+            version = node.ort.since_version
+        key = None if node.overload else Memo.key(node, inputs, version)
         outputs = self._memo.get(key)
         if outputs is None:
-            call = Call(node, inputs, version or _NEWEST, self.order, functools.partial(self._stored.fact, frame.graph))
-            result = self._derive(frame, call, key, conflicts)
+            result = self._derive(frame, node, inputs, version, key, conflicts)
         else:
-            result = NodeShapes(node, inputs, outputs)
+            result = NodeShapes(node, inputs, outputs, version)
         for name, fact in zip(node.outputs, result.outputs, strict=True):
             if fact:
                 facts[name] = fact
         return result
 
-    def _derive(self, frame: Frame, call: Call, key: Hashable, conflicts: list[Conflict]) -> NodeShapes:
-        node, function = call.node, self.index.callee(call.node)
-        rule = None if function else RULES.get((node.domain, node.op_type))
+    def _derive(
+        self, frame: Frame, node: Node, inputs: Facts, version: int, key: Hashable, conflicts: list[Conflict]
+    ) -> NodeShapes:
+        function, operator = self.index.callee(node), find_operator(node)
+        rule = operator if operator and operator.shapes and not function else None
+        stored = functools.partial(self._stored.fact, frame.graph)
+        call = Call(node, inputs, version, rule.operands if rule else (), self.order, stored)
         known, nested = True, None
         try:
             if rule:
@@ -106,9 +113,8 @@ class Walker:
             else:
                 found, known = self._without_rule(frame, call)
             if self._inputs.asserted:
-                found = [
-                    self._stored.with_asserted(frame.graph, *pair) for pair in zip(node.outputs, found, strict=False)
-                ]
+                named = zip(node.outputs, found, strict=False)
+                found = [self._stored.with_asserted(frame.graph, name, fact) for name, fact in named]
                 key = None
             outputs = _by_position(call, found)
         except (Mismatch, Unknown, *_MALFORMED) as error:
@@ -120,12 +126,15 @@ class Walker:
         elif rule and key and (self._depth == 1 or not (self.order.floors or self.order.unclamped)):
             # What the order learns in a subgraph may hold there only.
             outputs = self._memo.put(key, call.inputs, outputs)
-        return NodeShapes(node, call.inputs, outputs, known, nested)
+        return NodeShapes(node, inputs, outputs, version, known, nested)
 
-    def _apply(self, rule: Rule, call: Call) -> Sequence[Fact]:
+    def _apply(self, rule: Operator, call: Call) -> Sequence[Fact]:
+        assert rule.shapes
         result = rule.shapes(call)
-        listed = result[: len(call.node.outputs)] if isinstance(result, list) else [result]
-        facts = [each if isinstance(each, Fact) else Fact(rule.dtype(call, i), each) for i, each in enumerate(listed)]
+        outputs = result[: len(call.node.outputs)] if isinstance(result, list) else [result]
+        facts = []
+        for index, output in enumerate(outputs):
+            facts.append(output if isinstance(output, Fact) else Fact(rule.dtype(call, index), output))
         if self._evaluating and facts and facts[0].value is None and output_checks.can_evaluate(call):
             from onnxtools.shapes.onnx_rules import evaluate
 
@@ -222,15 +231,14 @@ def _undefined(node: Node | None, name: str) -> Fact:
 
 
 def _by_position(call: Call, facts: Sequence[Fact]) -> tuple[Fact | None, ...]:
-    return tuple(
-        [
-            output_checks.checked(call, facts[index] if index < len(facts) else UNKNOWN) if name else None
-            for index, name in enumerate(call.node.outputs)
-        ]
-    )
+    outputs = []
+    for index, name in enumerate(call.node.outputs):
+        fact = facts[index] if index < len(facts) else UNKNOWN
+        outputs.append(output_checks.checked(call, fact) if name else None)
+    return tuple(outputs)
 
 
-def _given_up(call: Call, rule: Rule | None, error: Exception, conflicts: list[Conflict]) -> list[Fact]:
+def _given_up(call: Call, rule: Operator | None, error: Exception, conflicts: list[Conflict]) -> list[Fact]:
     cause = None
     if isinstance(error, Mismatch):
         conflicts.append(Conflict(call.node, str(error)))
@@ -238,7 +246,7 @@ def _given_up(call: Call, rule: Rule | None, error: Exception, conflicts: list[C
     elif not isinstance(error, Unknown):
         call.lose("its attributes or the ranks of its inputs don't suit the operator")
     elif error.args:
-        call.lose(str(error))
+        call.cause = call.cause or error.cause_at(call.node)
     dtypes = (rule.dtype(call, index) if rule else None for index in range(len(call.node.outputs)))
     return [Fact(dtype, kind="tensor" if dtype else "unknown", cause=cause) for dtype in dtypes]
 

@@ -16,7 +16,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
-from onnxtools.symbolic.monomials import Monomial, Terms, atom_order, common_factor, degree_of, times, without
+from onnxtools.symbolic.monomials import Factor, Monomial, Terms, atom_order, common_factor, degree_of, times, without
 from onnxtools.symbolic.notation import operation_text, polynomial_text
 
 Bounds = tuple[float, float]
@@ -24,10 +24,10 @@ Bounds = tuple[float, float]
 _MAY_BE_EMPTY = re.compile("past|cache|kv|prev|mem|hist", re.IGNORECASE)
 
 
-class Atom:
+class Atom(Factor):
     """A factor that polynomial arithmetic can't look into."""
 
-    __slots__ = ("bounds", "kind", "name", "names", "operands", "text")
+    kind: Literal["name", "//", "max", "min"]
 
     def __init__(
         self, kind: Literal["name", "//", "max", "min"], operands: tuple[Size, ...] = (), name: str = ""
@@ -35,7 +35,7 @@ class Atom:
         self.kind, self.operands, self.name = kind, operands, name
         self.names: frozenset[str] = frozenset([name]) if kind == "name" else frozenset().union(*map(names, operands))
         self.bounds: Bounds = _atom_bounds(kind, operands, name)
-        self.text: str = identifier(name) if kind == "name" else operation_text(kind, operands)
+        self.text = identifier(name) if kind == "name" else operation_text(kind, operands)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Atom) and self.text == other.text and self.names == other.names
@@ -52,7 +52,7 @@ class Formula:
 
     __slots__ = ("_hash", "_text", "terms")
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: Terms[Atom]) -> None:
         self.terms = terms
         self._hash: int | None = None
         self._text: str | None = None
@@ -115,7 +115,7 @@ class Formula:
     def __mul__(self, other: Size) -> Size:
         if isinstance(other, int):
             return self if other == 1 else _size({key: value * other for key, value in self.terms.items()})
-        terms: Terms = {}
+        terms: Terms[Atom] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
                 monomial = times(left, right)
@@ -347,7 +347,7 @@ def _exact_quotient(dividend: Size, divisor: Formula) -> Size | None:
     """Long division, in graded lexicographic order."""
     atoms = sorted({atom for each in (dividend, divisor) for key in _terms(each) for atom, _ in key}, key=atom_order)
 
-    def leading(terms: Terms) -> tuple[Monomial, int]:
+    def leading(terms: Terms[Atom]) -> tuple[Monomial[Atom], int]:
         return max(terms.items(), key=lambda term: (degree_of(term[0]), [dict(term[0]).get(atom, 0) for atom in atoms]))
 
     head, number = leading(divisor.terms)
@@ -363,11 +363,11 @@ def _exact_quotient(dividend: Size, divisor: Formula) -> Size | None:
     return None
 
 
-def _terms(size: Size) -> Terms:
+def _terms(size: Size) -> Terms[Atom]:
     return size.terms if isinstance(size, Formula) else {(): size}
 
 
-def _size(terms: Terms) -> Size:
+def _size(terms: Terms[Atom]) -> Size:
     kept = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
     return Formula(kept) if any(kept) else kept.get((), 0)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from onnxtools.symbolic.monomials import Monomial, Terms, atom_order, degree_of, without
+from onnxtools.symbolic.monomials import AnyFactor, Monomial, Terms, atom_order, degree_of, without
 
 
 def operation_text(kind: str, operands: tuple[object, ...]) -> str:
@@ -11,7 +11,7 @@ def operation_text(kind: str, operands: tuple[object, ...]) -> str:
     return "//".join(text if re.fullmatch(r"\w+", text) else f"({text})" for text in map(str, operands))
 
 
-def polynomial_text(terms: Terms) -> str:
+def polynomial_text(terms: Terms[AnyFactor]) -> str:
     """Terms by rising degree and the constant last, after the dims that all of them hold to the same power."""
     shared = tuple(factor for factor in next(iter(terms)) if all(factor in monomial for monomial in terms))
     if shared and len(terms) > 1:
@@ -19,13 +19,13 @@ def polynomial_text(terms: Terms) -> str:
     ordered = sorted(terms, key=lambda key: (terms[key] < 0, not key, degree_of(key), [atom_order(a) for a, _ in key]))
     text = ""
     for monomial in ordered:
-        negative = terms[monomial] < 0
-        sign = (" - " if negative else " + ") if text else "-" * negative
+        minus, plus = (" - ", " + ") if text else ("-", "")
+        sign = minus if terms[monomial] < 0 else plus
         text += sign + _term_text(monomial, abs(terms[monomial]), alone=sign != "-")
     return text
 
 
-def _term_text(monomial: Monomial, coefficient: int, *, alone: bool) -> str:
+def _term_text(monomial: Monomial[AnyFactor], coefficient: int, *, alone: bool) -> str:
     """`alone` says that no operator next to the term binds as tightly as `//`."""
     factors = [str(coefficient)] if coefficient != 1 or not monomial else []
     bare = alone and not factors and degree_of(monomial) == 1

@@ -13,6 +13,7 @@ from onnxtools.analysis.comparing.quantization import Quantization
 from onnxtools.arrays import regroup
 from onnxtools.errors import WeightsError
 from onnxtools.model import Tensor
+from onnxtools.operators.registry import Codes
 
 Array = NDArray[Any]
 CHUNK = 1 << 17
@@ -38,15 +39,17 @@ def iter_values(tensor: Tensor, quantization: Quantization | None) -> Iterator[A
         raise LayoutError
     if any(part.sparse for part in quantization.parts):
         raise LayoutError
-    scale = _floats(quantization.scale)
+    layout, scale = quantization.codes, _floats(quantization.scale)
     if quantization.input_scale:
         _require(quantization.input_scale.size == 1)
         scale = scale * _floats(quantization.input_scale)
-    if not quantization.packing:
+    if not layout.packing:
         zero_point = _floats(quantization.zero_point) if quantization.zero_point else np.zeros(1, "f")
-        return _linear(tensor.iter_chunks(CHUNK), tensor.shape, quantization, scale, zero_point)
-    _require(tensor.dtype.name == "uint8" and quantization.bits in (2, 4, 8) and quantization.block_size > 0)
-    return (_nbits if quantization.packing == "nbits" else _codebook)(tensor, quantization, scale)
+        return _linear(tensor.iter_chunks(CHUNK), tensor.shape, layout, scale, zero_point)
+    _require(tensor.dtype.name == "uint8" and layout.bits in (2, 4, 8) and layout.block_size > 0)
+    if layout.packing == "nbits":
+        return _nbits(tensor, layout, scale, quantization.zero_point)
+    return _codebook(tensor, layout, scale)
 
 
 def _require(condition: bool) -> None:
@@ -59,13 +62,13 @@ def _floats(tensor: Tensor) -> Array:
 
 
 def _linear(
-    chunks: Iterable[Array], shape: tuple[int, ...], quantization: Quantization, scale: Array, zero_point: Array
+    chunks: Iterable[Array], shape: tuple[int, ...], layout: Codes, scale: Array, zero_point: Array
 ) -> Iterator[Array]:
     if scale.size == zero_point.size == 1:
         yield from ((codes.astype(np.float32) - zero_point) * scale for codes in chunks)
         return
-    _require(-len(shape) <= quantization.axis < len(shape) and quantization.block_size >= 0)
-    axis, block_size = quantization.axis % len(shape), quantization.block_size
+    _require(-len(shape) <= layout.axis < len(shape) and layout.block_size >= 0)
+    axis, block_size = layout.axis % len(shape), layout.block_size
     length, inner = shape[axis], math.prod(shape[axis + 1 :])
     blocks = -(-length // block_size) if block_size else 0
     count = math.prod(shape[:axis]) * blocks * inner if block_size else length
@@ -85,12 +88,12 @@ def _unpack(packed: Array, bits: int) -> Array:
     return ((packed.reshape(-1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)).ravel()
 
 
-def _nbits(tensor: Tensor, quantization: Quantization, scale: Array) -> Iterator[Array]:
+def _nbits(tensor: Tensor, layout: Codes, scale: Array, stored_zero: Tensor | None) -> Iterator[Array]:
     """Blocks run along the last axis. Each row of codes, and of packed zero points, is padded at its end."""
-    shape, bits, stored_zero = quantization.shape or (0,), quantization.bits, quantization.zero_point
+    shape, bits = layout.shape or (0,), layout.bits
     rows, width = math.prod(shape[:-1]), shape[-1]
-    _require(rows > 0 and width > 0 and tensor.size % rows == 0 and quantization.axis in (-1, len(shape) - 1))
-    padded, blocks = tensor.size // rows * 8 // bits, -(-width // quantization.block_size)
+    _require(rows > 0 and width > 0 and tensor.size % rows == 0 and layout.axis in (-1, len(shape) - 1))
+    padded, blocks = tensor.size // rows * 8 // bits, -(-width // layout.block_size)
     _require(padded >= width)
     if stored_zero is None:
         zero_point = np.array([1 << bits - 1], "f")
@@ -100,7 +103,7 @@ def _nbits(tensor: Tensor, quantization: Quantization, scale: Array) -> Iterator
         _require(stored_zero.dtype.name == "uint8" and stored_zero.size % rows == 0)
         zero_point = _unpack(stored_zero.numpy(), bits).reshape(rows, -1)[:, :blocks].ravel()
     codes = (_unpack(chunk, bits) for chunk in tensor.iter_chunks(max(CHUNK * bits // 8, 1)))
-    return _linear(codes if padded == width else _trim(codes, padded, width), shape, quantization, scale, zero_point)
+    return _linear(codes if padded == width else _trim(codes, padded, width), shape, layout, scale, zero_point)
 
 
 def _trim(chunks: Iterable[Array], padded: int, width: int) -> Iterator[Array]:
@@ -110,14 +113,14 @@ def _trim(chunks: Iterable[Array], padded: int, width: int) -> Iterator[Array]:
         start += chunk.size
 
 
-def _codebook(tensor: Tensor, quantization: Quantization, scale: Array) -> Iterator[Array]:
+def _codebook(tensor: Tensor, layout: Codes, scale: Array) -> Iterator[Array]:
     """Blocks run on across rows, and the first code is in the highest bits."""
-    size, block_size = math.prod(quantization.shape or ()), quantization.block_size
+    size, block_size = math.prod(layout.shape or ()), layout.block_size
     _require(tensor.size == (size + 1) // 2 and scale.size == -(-size // block_size))
     start = 0
     for packed in tensor.iter_chunks(CHUNK // 2):
         codes = np.stack([packed >> 4, packed & 15], axis=1).ravel()[: size - start]
-        yield _CODEBOOKS[quantization.packing][codes] * scale[np.arange(start, start + codes.size) // block_size]
+        yield _CODEBOOKS[layout.packing][codes] * scale[np.arange(start, start + codes.size) // block_size]
         start += codes.size
 
 

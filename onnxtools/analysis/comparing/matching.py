@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from onnxtools.analysis.comparing.contents import Contents, attribute_key, is_setting
-from onnxtools.analysis.comparing.families import ADAPTERS, family, input_pairs, known_type, operands
+from onnxtools.analysis.comparing.forms import input_pairs, is_adapter, operands, plain_form
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Scope, Vertex, Wire
 from onnxtools.model import Value
@@ -117,7 +117,7 @@ class Matching:
         kept = crossed = broken = 0
         wires = [pair for scopes in self.scopes.items() for pair in self.output_pairs(*scopes)]
         for a, b in self.iter_pairs():
-            alike = family(a) == family(b)
+            alike = plain_form(a) == plain_form(b)
             kept, crossed = kept + alike, crossed + (not alike)
             wires += input_pairs(a, b)
         for one, other in wires:
@@ -167,11 +167,11 @@ class Matching:
 
     def _join_names(self) -> None:
         def by_name(each: Vertex) -> Hashable:
-            return (each.scope.path, _QUANTIZED.sub("", each.node.name), family(each)) if each.node.name else None
+            return (each.scope.path, _QUANTIZED.sub("", each.node.name), plain_form(each)) if each.node.name else None
 
         self._join_all(lambda each: (each.scope.path, each.node.name, each.operator, each.node.outputs))
         self._join_all(by_name, unique=True)
-        self._join_all(lambda each: (each.scope.path, each.node.outputs, family(each)))
+        self._join_all(lambda each: (each.scope.path, each.node.outputs, plain_form(each)))
 
     def _spread(self) -> None:
         """Pair the producers of paired values, and those of their users that can be told apart."""
@@ -187,18 +187,18 @@ class Matching:
             left = self.unmatched(one.readers)
             if left and (right := self.unmatched(other.readers)):
                 # Users that look alike are left to the walk back from the outputs, which has input slots to go by.
-                self._join(left, right, lambda each: (family(each), each.scope.key), unique=True)
+                self._join(left, right, lambda each: (plain_form(each), each.scope.key), unique=True)
 
     def _pair_producers(self, one: Wire, other: Wire) -> bool:
         a, b = one.producer, other.producer
-        if not a or not b or a in self.partner or b in self.partner or family(a) != family(b):
+        if not a or not b or a in self.partner or b in self.partner or plain_form(a) != plain_form(b):
             return False
         self._pair(a, b)
         return True
 
     def _before_adapters(self, wire: Wire) -> Wire:
         for _ in range(_SEARCH_DEPTH):
-            if not wire.producer or wire.producer in self.partner or known_type(wire.producer) not in ADAPTERS:
+            if not wire.producer or wire.producer in self.partner or not is_adapter(wire.producer):
                 break
             wire = wire.producer.input(0) or wire
         return wire
@@ -227,10 +227,10 @@ class Matching:
         def distance(pair: tuple[Vertex, Vertex]) -> tuple[int, int, bool]:
             a, b = pair
             # Quantizers surround a layer with common operators, which must not win over the layer itself.
-            layer = 2 * (family(a) in ("MatMul", "Conv"))
+            layer = 2 * (plain_form(a) in ("MatMul", "Conv"))
             return left[a] + right[b] - layer, abs(left[a] - right[b]), self._context(a) != self._context(b)
 
-        alike = ((a, b) for a in left for b in right if family(a) == family(b) and a.operator != "Constant")
+        alike = ((a, b) for a in left for b in right if plain_form(a) == plain_form(b) and a.operator != "Constant")
         best = sorted(alike, key=distance)[:2]
         tied = step is _downstream and len(best) == 2 and distance(best[0]) == distance(best[1])
         return best[0] if best and not tied else None
@@ -261,7 +261,7 @@ class Matching:
     def _weights_key(self, vertex: Vertex) -> Hashable:
         tensors = [wire.constant for wire in vertex.inputs if wire and wire.constant and not is_setting(wire.constant)]
         samples = tuple(map(self._contents.sample, tensors))
-        return (family(vertex), samples) if samples and None not in samples else None
+        return (plain_form(vertex), samples) if samples and None not in samples else None
 
     def _dead_end_key(self, vertex: Vertex) -> Hashable:
         """The walk back from the outputs never comes to a node whose results are unused."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from onnxtools.analysis.comparing.contents import Contents, is_setting, same_content
-from onnxtools.analysis.comparing.families import ADAPTERS, family, input_pairs, known_type, operands
+from onnxtools.analysis.comparing.forms import input_pairs, is_adapter, operands, plain_form, transposes_weight
 from onnxtools.analysis.comparing.matching import Matching, join
 from onnxtools.analysis.comparing.quantization import QUANTIZED_SUFFIX, Quantization, find_quantizations
 from onnxtools.analysis.comparing.results import Rename, WeightChange, WeightComparison, WeightRef
@@ -29,16 +29,17 @@ class _Stored:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.quantization and self.quantization.shape) or self.tensor.shape
+        return (self.quantization and self.quantization.codes.shape) or self.tensor.shape
 
     @property
     def type(self) -> str:
         found = self.quantization
         if found is None:
             return f"sparse {self.tensor.dtype}" if self.tensor.sparse else str(self.tensor.dtype)
-        codes = f"uint{found.bits}" if found.packing == "nbits" else found.packing or self.tensor.dtype
-        if found.block_size:
-            return f"{codes} in blocks of {found.block_size}"
+        packing, block_size = found.codes.packing, found.codes.block_size
+        codes = f"uint{found.codes.bits}" if packing == "nbits" else packing or self.tensor.dtype
+        if block_size:
+            return f"{codes} in blocks of {block_size}"
         return f"{codes} per {'tensor' if found.scale.size == 1 else 'channel'}"
 
     @property
@@ -113,9 +114,9 @@ class WeightComparer:
                 self._pairs[a, b] = _is_packed_matrix(a) != _is_packed_matrix(b)
 
     def _pair_operands(self, a: Vertex, b: Vertex) -> None:
-        if family(a) != family(b):
+        if plain_form(a) != plain_form(b):
             return
-        flipped = a.operator != b.operator and _transposes_weight(a) != _transposes_weight(b)
+        flipped = a.operator != b.operator and transposes_weight(a) != transposes_weight(b)
         for one, other in input_pairs(a, b):
             self._pair_wires(one, other, flipped=flipped and one in operands(a)[1:2])
         if a.operator == "Constant" and (first := a.output()) and (second := b.output()):
@@ -147,18 +148,17 @@ def _origin(wire: Wire) -> tuple[Wire, bool]:
             break
         if producer.operator == "Transpose" and producer.node.get("perm", (1, 0)) == (1, 0):
             turned = not turned
-        elif known_type(producer) not in ADAPTERS:
+        elif not is_adapter(producer):
             break
         wire = producer.input(0) or wire
     return wire, turned
 
 
-def _transposes_weight(vertex: Vertex) -> bool:
-    return known_type(vertex) == "MatMulNBits" or bool(vertex.node.get("transB", known_type(vertex) == "MatMulBnb4"))
-
-
 def _is_packed_matrix(weight: _Stored) -> bool:
-    return bool(weight.quantization and weight.quantization.packing) and family(weight.wire.uses[0][0]) == "MatMul"
+    return (
+        bool(weight.quantization and weight.quantization.codes.packing)
+        and plain_form(weight.wire.uses[0][0]) == "MatMul"
+    )
 
 
 def _compare(a: _Stored, b: _Stored, flipped: bool) -> WeightChange | None:
@@ -186,7 +186,7 @@ def _stored_alike(a: _Stored, b: _Stored) -> bool:
     one, other = a.quantization, b.quantization
     if one is None or other is None:
         return one is other and same_content(a.tensor, b.tensor)
-    if (a.type, a.shape, one.axis, len(one.parts)) != (b.type, b.shape, other.axis, len(other.parts)):
+    if (a.type, a.shape, one.codes.axis, len(one.parts)) != (b.type, b.shape, other.codes.axis, len(other.parts)):
         return False
     return all(map(same_content, (*one.parts, a.tensor), (*other.parts, b.tensor)))
 

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from onnxtools.analysis.costs.operands import UncountableError
-from onnxtools.analysis.costs.rules import own_macs
+from onnxtools.operators.call import Call, Mismatch, Unknown
+from onnxtools.operators.catalog import find_operator
+from onnxtools.operators.elements import Order
 from onnxtools.operators.facts import Cause
 from onnxtools.shapes.results import GraphShapes, Nested, NodeShapes
 from onnxtools.symbolic.formulas import Size, maximum, series
@@ -42,6 +43,7 @@ class MacCounter:
     def __init__(self) -> None:
         self.assumed_free: dict[str, None] = {}
         """The unknown operators that were taken to have no MACs."""
+        self._order = Order()
         self._bodies: dict[GraphShapes, tuple[Size, str | None]] = {}
 
     def count(self, graph: GraphShapes) -> list[Count]:
@@ -61,15 +63,28 @@ class MacCounter:
         return counts
 
     def _count_operator(self, count: Count) -> None:
+        node = count.shapes.node
         try:
-            macs = own_macs(count.shapes)
-        except UncountableError as error:
-            count.reason = str(error)
-            return
-        if macs is None:
-            self.assumed_free[count.shapes.node.operator] = None
-        else:
-            count.macs = macs
+            count.macs = self._own_macs(count.shapes)
+        except Unknown as error:
+            count.reason = str(error.cause_at(node))
+        except Mismatch as error:
+            count.reason = str(Cause(node, str(error)))
+
+    def _own_macs(self, shapes: NodeShapes) -> Size:
+        """Those of a node without its subgraphs."""
+        node, operator = shapes.node, find_operator(shapes.node)
+        if operator is None:
+            if sum(map(bool, node.inputs)) > 1 or any(attribute.tensors for attribute in node.attributes.values()):
+                raise Unknown("the operator is unknown")
+            self.assumed_free[node.operator] = None
+        if operator is None or operator.macs is None:
+            return 0
+        call = Call(node, shapes.inputs, shapes.version, operator.operands, self._order, outputs=shapes.outputs)
+        macs = operator.macs(call)
+        if isinstance(macs, int) and macs < 0:
+            raise Unknown("its shapes are invalid")
+        return macs
 
     def _count_call(self, call: Count, nested: Nested) -> None:
         body = nested.graphs.get("function")

@@ -1,18 +1,32 @@
-"""Attention operators, ONNX's own and ONNX Runtime's, whose layouts are in its docs/ContribOperators.md."""
+"""Attention operators, ONNX's own and ONNX Runtime's, whose layouts are in its docs/ContribOperators.md.
 
+Their MACs are the scores and the weighted values, dense whatever the mask, plus the projections that are fused in.
+"""
+
+from onnxtools.dtypes import DType
 from onnxtools.operators.axes import plus, same_extent, split_evenly, times, with_extent
-from onnxtools.operators.call import Call, Mismatch
+from onnxtools.operators.call import Call, Mismatch, Operand, Outputs, Unknown
 from onnxtools.operators.facts import Extent, Shape
-from onnxtools.operators.registry import MICROSOFT, Outputs, rule
+from onnxtools.operators.registry import MICROSOFT, Codes, define
+from onnxtools.symbolic.formulas import Size
 
 
-@rule("RotaryEmbedding")
-@rule("RotaryEmbedding", MICROSOFT)
+@define("RotaryEmbedding")
+@define("RotaryEmbedding", MICROSOFT)
 def rotary_embedding(call: Call) -> Outputs:
     return call.shape(0)
 
 
-@rule("Attention", types=(0, 0, 2, 0))
+def _attention_macs(call: Call) -> Size:
+    query, key, value, past = call[0], call[1], call[2], call.optional(4)
+    keys = key[-2] + (past[2] if past else 0)
+    if query.rank == 4:
+        return query.rows * keys * (query[3] + value[3])
+    value_width = value[2] // call.count("kv_num_heads", least=1) * call.count("q_num_heads", least=1)
+    return query.rows * keys * (query[2] + value_width)
+
+
+@define("Attention", types=(0, 0, 2, 0), macs=_attention_macs)
 def attention(call: Call) -> Outputs:
     batch, heads, length, size = _by_heads(call, 0, "q_num_heads")
     keys, values = _by_heads(call, 1, "kv_num_heads"), _by_heads(call, 2, "kv_num_heads")
@@ -22,8 +36,33 @@ def attention(call: Call) -> Outputs:
     return [output, with_extent(keys, 2, seen), with_extent(values, 2, seen), (batch, heads, length, seen)]
 
 
-@rule("Attention", MICROSOFT)
-@rule("QAttention", MICROSOFT, types=2)
+def _head_widths(call: Call, weight: Operand) -> Size:
+    """The widths of the queries and the values, added, for a weight that projects to queries, keys and values."""
+    sizes = call.node.get("qkv_hidden_sizes")
+    if isinstance(sizes, tuple) and len(sizes) == 3 and all(isinstance(size, int) and size >= 0 for size in sizes):
+        return int(sizes[0] + sizes[2])
+    return weight[1] // 3 * 2
+
+
+def _projected_macs(call: Call) -> Size:
+    tokens, weight = call[0], call[1]
+    if call.node.op_type == "QAttention":
+        cached = _cached(call, 8)
+    else:
+        cached = _cached(call, 4, 6 if call.node.get("past_present_share_buffer") else None)
+    return tokens.rows * (weight.size + (tokens[1] + cached) * _head_widths(call, weight))
+
+
+@define("Attention", MICROSOFT, macs=_projected_macs)
+@define(
+    "QAttention",
+    MICROSOFT,
+    types=2,
+    macs=_projected_macs,
+    plain="Attention",
+    operands=(0, 1, 2),
+    quantized=lambda _: [Codes(1, 4, 7, axis=-1)],
+)
 def projected_attention(call: Call) -> Outputs:
     (batch, length, features), (rows, columns) = call.shape(0, rank=3), call.shape(1, rank=2)
     same_extent(features, rows, "the input's features and the weight's")
@@ -36,7 +75,19 @@ def projected_attention(call: Call) -> Outputs:
     return [(batch, length, hidden), (2, batch, heads, seen, split_evenly(hidden, heads, "a hidden size"))]
 
 
-@rule("MultiHeadAttention", MICROSOFT)
+def _multi_head_macs(call: Call, past: int = 6, used: int = 8) -> Size:
+    query, key = call[0], call.optional(1)
+    if key is None:
+        keys, widths = query[1], query[2:] // 3 * 2
+    elif key.rank == 4:
+        # Cross attention over keys and values that are already split into heads. There is no cache to add.
+        return query[:2] * key[2] * (query[2] + call[2][1] * call[2][3])
+    else:
+        keys, widths = key[1], query[2] + (query[2] if key.rank == 5 else call[2][2])
+    return query[:2] * (keys + _cached(call, past, used)) * widths
+
+
+@define("MultiHeadAttention", MICROSOFT, macs=_multi_head_macs)
 def multi_head_attention(call: Call) -> Outputs:
     query = call.shape(0)
     if len(query) == 5:
@@ -58,7 +109,22 @@ def multi_head_attention(call: Call) -> Outputs:
     ]
 
 
-@rule("GroupQueryAttention", MICROSOFT, types=(0, *[lambda call: call.dtype(3) or call.dtype(0)] * 2, 0))
+def _grouped_macs(call: Call, total: int = 6) -> Size:
+    query, key = call[0], call.optional(1)
+    heads = call.count("num_heads", least=1)
+    width = query[2] if key else query[2] // (heads + 2 * call.count("kv_num_heads")) * heads
+    # A cache may be a buffer of fixed size, so the stated total comes before the cache's shape.
+    keys = call[total].scalar if call.has(total) else None
+    if keys is None:
+        keys = (key or query)[1] + _cached(call, 3)
+    return 2 * query.rows * keys * width
+
+
+def cache_type(call: Call) -> DType | None:
+    return call.dtype(3) or call.dtype(0)
+
+
+@define("GroupQueryAttention", MICROSOFT, types=(0, cache_type, cache_type, 0), macs=_grouped_macs)
 def group_query_attention(call: Call) -> Outputs:
     batch, length, hidden = call.shape(0, rank=3)
     heads, kv_heads = call.integer("num_heads"), call.integer("kv_num_heads")
@@ -77,14 +143,74 @@ def group_query_attention(call: Call) -> Outputs:
     return [(batch, length, times(heads, size)), present, present, (batch, heads, length, total)]
 
 
-@rule("FlexAttention", "ai.onnx.preview")
+@define("FlexAttention", "ai.onnx.preview", macs=_attention_macs)
 def flex_attention(call: Call) -> Outputs:
     return (*call.shape(0, rank=4)[:3], call.shape(2, rank=4)[3])
 
 
-@rule("RelativePositionBias", MICROSOFT)
+@define("RelativePositionBias", MICROSOFT)
 def relative_position_bias(call: Call) -> Outputs:
     return 1, call.shape(0, rank=2)[1], call.size(1), call.size(2)
+
+
+def _ordered_macs(call: Call) -> Size:
+    tokens, query, key, value = call[0], call[5], call[6], call[7]
+    keys = tokens[1] + _cached(call, 18)
+    return tokens.rows * (query.size + key.size + value.size + keys * (query[1] + value[1]))
+
+
+def _sparse_macs(call: Call) -> Size:
+    if call[7].scalar is None:
+        raise Unknown(f"the length of its cache is the value of {call[7].name!r}")
+    return _grouped_macs(call, total=7)
+
+
+def _packed_macs(call: Call) -> Size:
+    padded = call[3]
+    return call[0].rows * call[1].size + padded.size * padded[1] * _head_widths(call, call[1])
+
+
+def _packed_multi_head_macs(call: Call) -> Size:
+    query, value, padded = call[0], call.optional(2), call[4]
+    return padded.size * padded[1] * (query[1] + value[1] if value else query[1:] // 3 * 2)
+
+
+def _decoder_macs(call: Call) -> Size:
+    query, cross, use_past, has_state = call[0], call[8].scalar, call[9].scalar, call[10].scalar
+    if cross is None or use_past is None or has_state is None:
+        raise Unknown("the values of its inputs choose what it computes")
+    if use_past and has_state:
+        cached, new = call[6][2], 0 if cross else query[0]
+    else:
+        cached, new = 0, call[1][0] if cross else query[0]
+    return query.rows * (call[2].size + 2 * (cached + new) * query[2]) + new * query[1] * call[3].size
+
+
+def _chosen_keys_macs(call: Call) -> Size:
+    raise Unknown("the values of its inputs choose the keys that it attends to")
+
+
+define("DecoderAttention", MICROSOFT, macs=_decoder_macs)
+define("DecoderMaskedMultiHeadAttention", MICROSOFT, macs=lambda call: _multi_head_macs(call, past=5, used=7))
+define("DecoderMaskedSelfAttention", MICROSOFT, macs=_projected_macs)
+define("PackedAttention", MICROSOFT, macs=_packed_macs)
+define("PackedMultiHeadAttention", MICROSOFT, macs=_packed_multi_head_macs)
+define("QOrderedAttention", MICROSOFT, macs=_ordered_macs)
+define("SparseAttention", MICROSOFT, macs=_sparse_macs)
+define("LongformerAttention QOrderedLongformerAttention", MICROSOFT, macs=_chosen_keys_macs)
+define("DynamicSparseAttention PagedAttention SparsePagedAttention", MICROSOFT, macs=_chosen_keys_macs)
+
+
+def _cached(call: Call, past: int, used: int | None = None) -> Size:
+    """The keys in the cache that is input `past`. Input `used` tells how much of a cache of fixed size is filled."""
+    if not call.has(past):
+        return 0
+    if used is None or not call.has(used):
+        return call[past][-2]
+    length = call[used].scalar
+    if length is None:
+        raise Unknown(f"the length of its cache is the value of {call[used].name!r}")
+    return length
 
 
 def _by_heads(call: Call, index: int, attribute: str) -> Shape:

@@ -1,23 +1,39 @@
 """Convolutions and pools, in every layout."""
 
 from collections.abc import Sequence
+from functools import partial
 
+from onnxtools.model import Node
 from onnxtools.operators.axes import plus, same_extent, split_evenly, times
-from onnxtools.operators.call import Call, Mismatch, Unknown
+from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
 from onnxtools.operators.facts import Extent, Shape, product
-from onnxtools.operators.registry import INT32, INT64, MICROSOFT, NCHWC, NHWC, Outputs, rule
+from onnxtools.operators.registry import INT32, INT64, MICROSOFT, NCHWC, NHWC, Codes, define
 from onnxtools.symbolic.formulas import Size, minimum
 
 _NCHWC_BLOCKS = 16
 """Every block size that ONNX Runtime pads channels to divides this."""
 
 
-@rule("Conv DeformConv")
-@rule("ConvInteger", types=INT32)
-@rule("QLinearConv", types=7)
-@rule("FusedConv NhwcConv NhwcFusedConv", MICROSOFT)
-@rule("QLinearConv", MICROSOFT, types=7)
-@rule("Conv", NCHWC)
+def _conv_macs(call: Call) -> Size:
+    """In every layout, a weight's axes after the first are one filter."""
+    return call.output.size * call[call.slot(1)][1:]
+
+
+def _qlinear_codes(node: Node) -> list[Codes]:
+    return [Codes(3, 4, 5), Codes(8, 4, axis=-1, input_scale=1)]
+
+
+_define_conv = partial(define, macs=_conv_macs, plain="Conv")
+
+
+@_define_conv("Conv")
+@_define_conv("ConvInteger", types=INT32, operands=(0, 1), quantized=lambda _: [Codes(1, "later", 3)])
+@_define_conv("QLinearConv", types=7, operands=(0, 3, 8), quantized=_qlinear_codes)
+@_define_conv("QLinearConv", MICROSOFT, types=7, operands=(0, 3, 8), quantized=_qlinear_codes)
+@_define_conv("FusedConv", MICROSOFT, operands=(0, 1, 2))
+@define("DeformConv", macs=_conv_macs)
+@define("NhwcConv NhwcFusedConv", MICROSOFT, macs=_conv_macs)
+@define("Conv", NCHWC, macs=_conv_macs)
 def convolution(call: Call) -> Outputs:
     data, weight = _operands(call)
     if call.node.op_type == "NhwcConv":
@@ -28,8 +44,12 @@ def convolution(call: Call) -> Outputs:
     return _in_layout(call, (data[0], weight[0], *_windows(call, data[2:], kernel)))
 
 
-@rule("ConvTranspose")
-@rule("ConvTransposeWithDynamicPads", MICROSOFT)
+def _transposed_macs(call: Call) -> Size:
+    return call[0].size * call[call.slot(1)][1:]
+
+
+@define("ConvTranspose", macs=_transposed_macs)
+@define("ConvTransposeWithDynamicPads", MICROSOFT, macs=_transposed_macs)
 def transposed_convolution(call: Call) -> Outputs:
     data, weight = _operands(call)
     same_extent(data[1], weight[0], "the input's channels and the weight's")
@@ -56,27 +76,40 @@ def _spread_length(call: Call, side: Extent, stride: int, reach: Extent, padding
     return (side - 1) * stride + reach - padding
 
 
-@rule("AveragePool LpPool")
-@rule("MaxPool", types=(0, INT64))
-@rule("MaxpoolWithMask NhwcMaxPool QLinearAveragePool", MICROSOFT)
-@rule("AveragePool MaxPool", NCHWC)
-@rule("AveragePool LpPool MaxPool QLinearAveragePool", NHWC)
+def _word_embedding_macs(call: Call) -> Size:
+    characters, weight = call[0], call[1]
+    return characters.rows * (characters[-1] - weight[2] + 1) * weight.size
+
+
+define("WordConvEmbedding", MICROSOFT, macs=_word_embedding_macs)
+define("Conv", NHWC, macs=_conv_macs)
+define("QLinearConv", NHWC, macs=_conv_macs, operands=(0, 3, 8))
+define("ConvTranspose", NHWC, macs=_transposed_macs)
+define("QLinearConvTranspose", NHWC, macs=_transposed_macs, operands=(0, 3, 8))
+
+
+@define("AveragePool LpPool")
+@define("MaxPool", types=(0, INT64))
+@define("MaxpoolWithMask NhwcMaxPool", MICROSOFT)
+@define("QLinearAveragePool", MICROSOFT, plain="AveragePool", operands=(0,))
+@define("AveragePool MaxPool", NCHWC)
+@define("AveragePool LpPool MaxPool QLinearAveragePool", NHWC)
 def pool(call: Call) -> Outputs:
     kernel = call.integers("kernel_shape")
     data = _channels_first(call, call.shape(0, rank=len(kernel) + 2))
     return [_in_layout(call, (*data[:2], *_windows(call, data[2:], kernel)))] * 2
 
 
-@rule("GlobalAveragePool GlobalLpPool GlobalMaxPool")
-@rule("QLinearGlobalAveragePool", MICROSOFT)
-@rule("GlobalAveragePool GlobalMaxPool", NCHWC)
-@rule("GlobalAveragePool GlobalLpPool GlobalMaxPool", NHWC)
+@define("GlobalAveragePool GlobalLpPool GlobalMaxPool")
+@define("QLinearGlobalAveragePool", MICROSOFT, plain="GlobalAveragePool", operands=(0,))
+@define("GlobalAveragePool GlobalMaxPool", NCHWC)
+@define("GlobalAveragePool GlobalLpPool GlobalMaxPool", NHWC)
 def global_pool(call: Call) -> Outputs:
     data = _channels_first(call, call.shape(0))
     return _in_layout(call, (*data[:2], *[1] * (len(data) - 2)))
 
 
-@rule("MaxUnpool")
+@define("MaxUnpool")
 def unpool(call: Call) -> Outputs:
     if call.has(2):
         return call.sizes(2)
@@ -87,24 +120,24 @@ def unpool(call: Call) -> Outputs:
     return (*data[:2], *sides)
 
 
-@rule("RoiAlign")
+@define("RoiAlign")
 def roi_align(call: Call) -> Outputs:
     sides = call.integer("output_height", 1), call.integer("output_width", 1)
     return (call.shape(1, rank=2)[0], call.shape(0, rank=4)[1], *sides)
 
 
-@rule("MaxRoiPool")
+@define("MaxRoiPool")
 def roi_pool(call: Call) -> Outputs:
     return (call.shape(1, rank=2)[0], call.shape(0)[1], *call.integers("pooled_shape"))
 
 
-@rule("Col2Im")
+@define("Col2Im")
 def columns_to_image(call: Call) -> Outputs:
     batch, rows, _ = call.shape(0, rank=3)
     return (batch, split_evenly(rows, product((call.sizes(2) or ())[:8]), "an axis"), *(call.sizes(1) or ()))
 
 
-@rule("ReorderInput", NCHWC)
+@define("ReorderInput", NCHWC)
 def reorder_input(call: Call) -> Outputs:
     batch, channels, *sides = _channels_first(call, call.shape(0))
     if not isinstance(channels, int) or channels % _NCHWC_BLOCKS:
@@ -115,7 +148,7 @@ def reorder_input(call: Call) -> Outputs:
     return (batch, channels, *sides)
 
 
-@rule("ReorderOutput", NCHWC)
+@define("ReorderOutput", NCHWC)
 def reorder_output(call: Call) -> Outputs:
     batch, _, *sides = call.shape(0)
     return _in_layout(call, (batch, call.integer("channels"), *sides))
@@ -123,7 +156,7 @@ def reorder_output(call: Call) -> Outputs:
 
 def _operands(call: Call) -> tuple[Shape, Shape]:
     """The data with its channels first, and the weight."""
-    index = 3 if call.node.op_type == "QLinearConv" else 1
+    index = call.slot(1)
     rank = len(call.fact(index).shape or call.shape(0))
     if rank < 3:
         raise Mismatch(f"a convolution needs rank 3 or more, not {rank}")

@@ -7,10 +7,11 @@ from dataclasses import replace
 from onnxtools.dtypes import DType
 from onnxtools.operators import elements as el
 from onnxtools.operators.axes import broadcast, split_evenly, with_extent
-from onnxtools.operators.call import Call, Unknown, expanded, foldable_count
+from onnxtools.operators.call import Call, Outputs, Unknown
 from onnxtools.operators.conditions import combined_margin
 from onnxtools.operators.facts import Element, Extent, Fact, Shape
-from onnxtools.operators.registry import BOOL, MICROSOFT, Outputs, attribute_type, rule
+from onnxtools.operators.folding import expanded, foldable_count
+from onnxtools.operators.registry import BOOL, MICROSOFT, attribute_type, define
 from onnxtools.symbolic.formulas import Size
 
 Binary = Callable[[el.Order, Element, Element], Element]
@@ -48,29 +49,30 @@ _LOGIC: dict[str, Binary] = {
 }
 
 
-@rule(
+@define(
     "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh CumProd CumSum Elu Erf Exp Expm1 Gelu HardSigmoid "
     "HardSwish Hardmax LeakyRelu Log Log1p LogCumSumExp LogSoftmax Mish ReverseSequence Selu Shrink Sigmoid Sin "
     "Sinh Softmax Softplus Softsign Swish Tan Tanh ThresholdedRelu Trilu "
     "Affine ImageScaler ParametricSoftplus Scale ScaledTanh"
 )
-@rule("IsInf IsNaN RegexFullMatch", types=BOOL)
-@rule("Dropout", types=(0, lambda call: BOOL if call.version >= 10 else call.dtype(0)))
-@rule("Bernoulli EyeLike RandomNormalLike RandomUniformLike", types=attribute_type("dtype", 0))
-@rule("BitCast", types=lambda call: call.element_type("to"))
-@rule("BiasAdd BiasGelu BiasSoftmax FastGelu Gelu Inverse QuickGelu Trilu", MICROSOFT)
-@rule("BiasDropout", MICROSOFT, types=(0, BOOL))
+@define("IsInf IsNaN RegexFullMatch", types=BOOL)
+@define("Dropout", types=(0, lambda call: BOOL if call.version >= 10 else call.dtype(0)))
+@define("Bernoulli EyeLike RandomNormalLike RandomUniformLike", types=attribute_type("dtype", 0))
+@define("BitCast", types=lambda call: call.element_type("to"))
+@define("BiasAdd BiasGelu BiasSoftmax FastGelu Gelu Inverse QuickGelu Trilu", MICROSOFT)
+@define("BiasDropout", MICROSOFT, types=(0, BOOL))
 def same_shape(call: Call) -> Outputs:
     shape = call.fact(0).shape
     return [shape, shape]
 
 
-@rule("Identity MemcpyFromHost MemcpyToHost")
+@define("Identity", adapter=True)
+@define("MemcpyFromHost MemcpyToHost")
 def identity(call: Call) -> Outputs:
     return call.fact(0)
 
 
-@rule(" ".join(_UNARY))
+@define(" ".join(_UNARY))
 def unary(call: Call) -> Outputs:
     fact, function = call.fact(0), _UNARY[call.node.op_type]
     if fact.margin is not None:
@@ -80,8 +82,8 @@ def unary(call: Call) -> Outputs:
     return _folded(fact.dtype, call.shape(0), [fact], lambda a: function(call.order, a))
 
 
-@rule("Cast", types=lambda call: call.element_type("to"))
-@rule("CastLike", types=1)
+@define("Cast", types=lambda call: call.element_type("to"), adapter=True)
+@define("CastLike", types=1, adapter=True)
 def cast(call: Call) -> Outputs:
     fact = call.fact(0)
     dtype = call.element_type("to") if call.node.op_type == "Cast" else call.dtype(1)
@@ -101,32 +103,32 @@ def _holds_ramp(dtype: DType, count: Extent, start: Size, step: Size) -> bool:
     return count is not None and all(not isinstance(x, int) or abs(x) <= 2**24 for x in (start, start + step * count))
 
 
-@rule(" ".join(_ARITHMETIC))
+@define(" ".join(_ARITHMETIC))
 def arithmetic(call: Call) -> Outputs:
     result = _combine(call, _ARITHMETIC[call.node.op_type], call.dtype(0))
     return _shifted_ramp(call, result) if result.value is None and call.node.op_type in ("Add", "Sub") else result
 
 
-@rule(" ".join(_LOGIC), types=BOOL)
+@define(" ".join(_LOGIC), types=BOOL)
 def logic(call: Call) -> Outputs:
     result = _combine(call, _LOGIC[call.node.op_type], BOOL)
     margin = combined_margin(call.node.op_type, call.fact(0), call.fact(1)) if result.value is None else None
     return result if margin is None else replace(result, margin=margin)
 
 
-@rule("Div")
+@define("Div")
 def divide(call: Call) -> Outputs:
     dtype = call.dtype(0)
     return _combine(call, el.divide_floats if dtype and dtype.kind == "float" else el.divide_integers, dtype)
 
 
-@rule("Mod")
+@define("Mod")
 def modulo(call: Call) -> Outputs:
     return _combine(call, el.remainder if call.flag("fmod") else el.modulo, call.dtype(0))
 
 
-@rule("BitShift BitwiseAnd BitwiseOr BitwiseXor Mean StringConcat")
-@rule("ComplexMul ComplexMulConj", MICROSOFT)
+@define("BitShift BitwiseAnd BitwiseOr BitwiseXor Mean StringConcat")
+@define("ComplexMul ComplexMulConj", MICROSOFT)
 def broadcast_inputs(call: Call) -> Shape:
     shape = call.shape(0)
     # Before opset 7, the second operand was broadcast to the first from a given axis.
@@ -135,21 +137,23 @@ def broadcast_inputs(call: Call) -> Shape:
     return shape
 
 
-@rule("PRelu")
+@define("PRelu")
 def parametric_relu(call: Call) -> Outputs:
     # Before opset 7, a vector of slopes applied to the channels.
     return call.shape(0) if call.version < 7 else broadcast_inputs(call)
 
 
-@rule("Where", types=lambda call: call.dtype(1) or call.dtype(2))
+@define("Where", types=lambda call: call.dtype(1) or call.dtype(2))
 def where(call: Call) -> Outputs:
     def choose(condition: Element, a: Element, b: Element) -> Element:
-        return (a if a == b else None) if condition is None else a if condition else b
+        if condition is None:
+            return a if a == b else None
+        return a if condition else b
 
     return _folded(call.dtype(1) or call.dtype(2), broadcast_inputs(call), [call.fact(i) for i in range(3)], choose)
 
 
-@rule("Clip")
+@define("Clip")
 def clip(call: Call) -> Outputs:
     fact = call.fact(0)
     if fact.value is None or call.node.attributes:
@@ -164,7 +168,7 @@ def clip(call: Call) -> Outputs:
     return _folded(fact.dtype, call.shape(0), [fact], clamp)
 
 
-@rule("BiasSplitGelu", MICROSOFT)
+@define("BiasSplitGelu", MICROSOFT)
 def split_gelu(call: Call) -> Outputs:
     shape = call.shape(0, rank=3)
     return with_extent(shape, -1, split_evenly(shape[-1], 2, "the last axis"))

@@ -6,16 +6,17 @@ from onnxtools.dtypes import DType
 from onnxtools.model import Tensor
 from onnxtools.operators import limits
 from onnxtools.operators.axes import axis_index
-from onnxtools.operators.call import Call, Unknown, foldable_count
+from onnxtools.operators.call import Call, Outputs, Unknown
 from onnxtools.operators.constants import tensor_fact
 from onnxtools.operators.elements import as_size, fit
 from onnxtools.operators.facts import Element, Extent, Fact
-from onnxtools.operators.registry import FLOAT, INT32, INT64, MICROSOFT, STRING, Outputs, attribute_type, rule
+from onnxtools.operators.folding import foldable_count
+from onnxtools.operators.registry import FLOAT, INT32, INT64, MICROSOFT, STRING, attribute_type, define
 
 _LITERAL_TYPES = {"int": INT64, "float": FLOAT, "string": STRING}
 
 
-@rule("Constant")
+@define("Constant")
 def constant(call: Call) -> Outputs:
     for attribute in call.node.attributes.values():
         if isinstance(attribute.value, Tensor):
@@ -35,7 +36,7 @@ def _fill_type(call: Call) -> DType:
     return fill.dtype if isinstance(fill, Tensor) else FLOAT
 
 
-@rule("ConstantOfShape", types=_fill_type)
+@define("ConstantOfShape", types=_fill_type)
 def constant_of_shape(call: Call) -> Outputs:
     shape, stored = tuple(map(as_size, call.elements(0))), call.node.get("value")
     fill = (tensor_fact(stored).value or (None,))[0] if isinstance(stored, Tensor) else 0.0
@@ -44,7 +45,7 @@ def constant_of_shape(call: Call) -> Outputs:
     return Fact(_fill_type(call), shape, value, ramp=None if whole is None else (whole, 0))
 
 
-@rule("Shape", types=INT64)
+@define("Shape", types=INT64)
 def shape_of(call: Call) -> Outputs:
     fact = call.fact(0)
     if fact.shape is None:
@@ -55,7 +56,7 @@ def shape_of(call: Call) -> Outputs:
     return Fact(INT64, (len(value),), value, value_cause=fact.cause if None in value else None)
 
 
-@rule("Size", types=INT64)
+@define("Size", types=INT64)
 def size_of(call: Call) -> Outputs:
     fact = call.fact(0)
     size = fit(fact.size, INT64)
@@ -63,8 +64,8 @@ def size_of(call: Call) -> Outputs:
     return Fact(INT64, (), (size,), value_cause=fact.cause)
 
 
-@rule("Range")
-@rule("Range", MICROSOFT)
+@define("Range")
+@define("Range", MICROSOFT)
 def arange(call: Call) -> Outputs:
     dtype = call.dtype(0)
     start, limit, delta = (call.elements(index)[0] if call.has(index) else 1 for index in range(3))
@@ -93,28 +94,28 @@ def _fractional_count(start: Element, limit: Element, delta: Element) -> Extent:
     return counts.pop() if len(counts) == 1 else None
 
 
-@rule("RandomNormal RandomUniform", types=attribute_type("dtype", FLOAT))
+@define("RandomNormal RandomUniform", types=attribute_type("dtype", FLOAT))
 def random(call: Call) -> Outputs:
     return call.integers("shape")
 
 
-@rule("Multinomial", types=attribute_type("dtype", INT32))
+@define("Multinomial", types=attribute_type("dtype", INT32))
 def multinomial(call: Call) -> Outputs:
     return call.shape(0, rank=2)[0], call.integer("sample_size", 1)
 
 
-@rule("BlackmanWindow HammingWindow HannWindow", types=attribute_type("output_datatype", FLOAT))
+@define("BlackmanWindow HammingWindow HannWindow", types=attribute_type("output_datatype", FLOAT))
 def window(call: Call) -> Outputs:
     return (call.size(0),)
 
 
-@rule("MelWeightMatrix", types=attribute_type("output_datatype", FLOAT))
+@define("MelWeightMatrix", types=attribute_type("output_datatype", FLOAT))
 def mel_weights(call: Call) -> Outputs:
     length = call.size(1)
     return None if length is None else length // 2 + 1, call.size(0)
 
 
-@rule("OneHot", types=2)
+@define("OneHot", types=2)
 def one_hot(call: Call) -> Outputs:
     shape = call.shape(0)
     axis = axis_index(call.integer("axis", -1), len(shape) + 1)

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy
 
 from onnxtools.operators import limits
-from onnxtools.operators.axes import axis_index, axis_indices, with_extent
-from onnxtools.operators.call import Call, Mismatch, Unknown, moved
+from onnxtools.operators.axes import axis_index, axis_indices, gathered, with_extent
+from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
 from onnxtools.operators.conditions import indicator
 from onnxtools.operators.elements import Order, fit
-from onnxtools.operators.facts import Extent, Fact, Shape
-from onnxtools.operators.registry import INT64, MICROSOFT, Outputs, rule
+from onnxtools.operators.facts import Extent, Fact
+from onnxtools.operators.folding import moved
+from onnxtools.operators.registry import INT64, MICROSOFT, define
 from onnxtools.symbolic.formulas import Size
 
 _ENDLESS = 10**9
@@ -19,11 +20,11 @@ _ENDLESS = 10**9
 _BY_VALUES = "its output's size depends on the values of its input"
 
 
-@rule("Gather")
+@define("Gather")
 def gather(call: Call) -> Outputs:
     data, indices = call.fact(0), call.fact(1)
     axis = axis_index(call.integer("axis", 0), len(call.shape(0)))
-    shape, length = gathered(call, axis), call.shape(0)[axis]
+    shape, length = gathered(call.shape(0), axis, call.shape(1)), call.shape(0)[axis]
     positions = [index for index in indices.value or () if isinstance(index, int)]
     if isinstance(length, int) and (outside := [index for index in positions if not -length <= index < length]):
         raise Mismatch(f"index {outside[0]} is out of range for an axis of {length}")
@@ -37,18 +38,13 @@ def gather(call: Call) -> Outputs:
     return moved(shape, [data], lambda array: array.take(numpy.array(positions, int), axis))
 
 
-def gathered(call: Call, axis: int) -> Shape:
-    shape = call.shape(0)
-    return (*shape[:axis], *call.shape(1), *shape[axis + 1 :])
-
-
-@rule("GatherElements")
+@define("GatherElements")
 def gather_elements(call: Call) -> Outputs:
     return call.shape(1)
 
 
-@rule("GatherND")
-@rule("GatherND", MICROSOFT)
+@define("GatherND")
+@define("GatherND", MICROSOFT)
 def gather_nd(call: Call) -> Outputs:
     data, indices, batch = call.shape(0), call.shape(1), call.integer("batch_dims", 0)
     depth = indices[-1]
@@ -59,12 +55,12 @@ def gather_nd(call: Call) -> Outputs:
     return (*indices[:-1], *data[batch + depth :])
 
 
-@rule("Scatter ScatterElements ScatterND TensorScatter")
+@define("Scatter ScatterElements ScatterND TensorScatter")
 def scatter(call: Call) -> Outputs:
     return call.shape(0)
 
 
-@rule("Slice DynamicSlice")
+@define("Slice DynamicSlice")
 def slice_(call: Call) -> Outputs:
     shape = list(call.shape(0))
     try:
@@ -121,7 +117,7 @@ def _position(order: Order, index: Size, length: Size, low: int, high: Size) -> 
     return order.minimum(order.maximum(index + length * indicator(-index), low), high)
 
 
-@rule("TopK", types=(0, INT64))
+@define("TopK", types=(0, INT64))
 def top_k(call: Call) -> Outputs:
     shape, count = call.shape(0), call.size(1) if call.has(1) else call.integer("k")
     axis = axis_index(call.integer("axis", -1), len(shape))
@@ -131,7 +127,7 @@ def top_k(call: Call) -> Outputs:
     return [with_extent(shape, axis, count)] * 2
 
 
-@rule("NonZero", types=INT64)
+@define("NonZero", types=INT64)
 def nonzero(call: Call) -> Outputs:
     fact = call.fact(0)
     rank = len(fact.shape) if fact.shape else None
@@ -140,7 +136,7 @@ def nonzero(call: Call) -> Outputs:
     return Fact(INT64, (rank, count), ramp=(0, 1) if rank == 1 and count is not None and count == fact.size else None)
 
 
-@rule("Compress")
+@define("Compress")
 def compress(call: Call) -> Outputs:
     count = _true_count(call, call.fact(1))
     call.lose("its condition is not as long as the axis")
@@ -159,7 +155,7 @@ def _true_count(call: Call, fact: Fact) -> Extent:
     return None
 
 
-@rule("Unique", types=(0, INT64))
+@define("Unique", types=(0, INT64))
 def unique(call: Call) -> Outputs:
     call.lose(_BY_VALUES)
     if "axis" not in call.node.attributes:
@@ -168,7 +164,7 @@ def unique(call: Call) -> Outputs:
     return [with_extent(shape, axis, None), (None,), (shape[axis],), (None,)]
 
 
-@rule("NonMaxSuppression", types=INT64)
+@define("NonMaxSuppression", types=INT64)
 def non_max_suppression(call: Call) -> Outputs:
     call.lose(_BY_VALUES)
     return None, 3

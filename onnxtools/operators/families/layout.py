@@ -15,10 +15,11 @@ from onnxtools.operators.axes import (
     times,
     with_extent,
 )
-from onnxtools.operators.call import Call, Mismatch, Unknown, expanded, moved
+from onnxtools.operators.call import Call, Mismatch, Output, Outputs, Unknown
 from onnxtools.operators.elements import as_size
 from onnxtools.operators.facts import Extent, Fact, Shape, product, shape_text, total
-from onnxtools.operators.registry import MICROSOFT, Output, Outputs, rule
+from onnxtools.operators.folding import expanded, moved
+from onnxtools.operators.registry import MICROSOFT, define
 from onnxtools.symbolic.formulas import Size, at_least, has_extreme
 
 
@@ -28,7 +29,7 @@ def _regrouped(fact: Fact, shape: Shape) -> Fact:
     return Fact(fact.dtype, shape, value, ramp=fact.ramp, margin=fact.margin)
 
 
-@rule("Reshape")
+@define("Reshape")
 def reshape(call: Call) -> Outputs:
     fact, target = call.fact(0), call.sizes(1, "shape")
     if target is None or len(target) > limits.RANK:
@@ -73,7 +74,7 @@ def _unclamped(call: Call, shape: list[Extent], size: Size) -> list[Extent]:
     return [size // others if axis in clamped else extent for axis, extent in enumerate(shape)]
 
 
-@rule("Flatten")
+@define("Flatten")
 def flatten(call: Call) -> Outputs:
     fact, axis = call.fact(0), call.integer("axis", 1)
     if fact.shape is None:
@@ -83,7 +84,7 @@ def flatten(call: Call) -> Outputs:
     return _regrouped(fact, (product(fact.shape[:axis]), product(fact.shape[axis:])))
 
 
-@rule("Squeeze")
+@define("Squeeze")
 def squeeze(call: Call) -> Outputs:
     shape, axes = call.shape(0), call.numbers(1, "axes")
     if axes:
@@ -98,8 +99,8 @@ def squeeze(call: Call) -> Outputs:
     return _regrouped(call.fact(0), tuple(extent for axis, extent in enumerate(shape) if axis not in dropped))
 
 
-@rule("Unsqueeze")
-@rule("ExpandDims", MICROSOFT)
+@define("Unsqueeze")
+@define("ExpandDims", MICROSOFT)
 def unsqueeze(call: Call) -> Outputs:
     shape, axes = call.shape(0), call.numbers(1, "axes")
     if axes is None:
@@ -111,7 +112,7 @@ def unsqueeze(call: Call) -> Outputs:
     return _regrouped(call.fact(0), tuple(1 if axis in added else next(rest) for axis in range(rank)))
 
 
-@rule("Transpose")
+@define("Transpose")
 def transpose(call: Call) -> Outputs:
     order = call.integers("perm", ())
     shape = call.shape(0, rank=len(order) or None)
@@ -121,7 +122,7 @@ def transpose(call: Call) -> Outputs:
     return moved(tuple(shape[axis] for axis in order), [call.fact(0)], lambda array: array.transpose(order))
 
 
-@rule("Concat")
+@define("Concat")
 def concat(call: Call) -> Outputs:
     facts, axis = call.facts(), call.integer("axis", 1 if call.version < 4 else None)
     shape = concatenated([fact.shape for fact in facts], axis)
@@ -146,7 +147,7 @@ def concatenated(shapes: list[Shape | None], axis: int) -> Shape:
     return with_extent(result, axis, total(lengths))
 
 
-@rule("Split")
+@define("Split")
 def split(call: Call) -> Outputs:
     shape, count = call.shape(0), len(call.node.outputs)
     axis = axis_index(call.integer("axis", 0), len(shape))
@@ -175,12 +176,12 @@ def pieces(fact: Fact, axis: int, parts: Shape) -> list[Output]:
     ]
 
 
-@rule("Expand")
+@define("Expand")
 def expand(call: Call) -> Outputs:
     return expanded(call.fact(0), broadcast(call.shape(0), tuple(map(as_size, call.elements(1)))))
 
 
-@rule("Tile")
+@define("Tile")
 def tile(call: Call) -> Outputs:
     if len(call.inputs) == 3:
         (axis,) = call.numbers(2) or ()
@@ -193,8 +194,8 @@ def tile(call: Call) -> Outputs:
     return moved(shape, [call.fact(0)], lambda array: numpy.tile(array, numbers))
 
 
-@rule("Pad")
-@rule("Pad", MICROSOFT)
+@define("Pad")
+@define("Pad", MICROSOFT)
 def pad(call: Call) -> Outputs:
     shape = list(call.shape(0))
     axes = axis_indices(call.numbers(3) or range(len(shape)), len(shape))
@@ -211,7 +212,7 @@ def pad(call: Call) -> Outputs:
     return tuple(shape)
 
 
-@rule("CenterCropPad")
+@define("CenterCropPad")
 def center_crop_pad(call: Call) -> Outputs:
     shape = call.shape(0)
     for axis, extent in zip(call.integers("axes", range(len(shape))), _per_axis(call, 1), strict=True):
@@ -219,13 +220,13 @@ def center_crop_pad(call: Call) -> Outputs:
     return shape
 
 
-@rule("DepthToSpace")
+@define("DepthToSpace")
 def depth_to_space(call: Call) -> Outputs:
     (batch, channels, height, width), block = call.shape(0, rank=4), call.integer("blocksize")
     return batch, split_evenly(channels, block * block, "a depth"), times(height, block), times(width, block)
 
 
-@rule("SpaceToDepth")
+@define("SpaceToDepth")
 def space_to_depth(call: Call) -> Outputs:
     (batch, channels, *sides), block = call.shape(0, rank=4), call.integer("blocksize")
     return (batch, times(channels, block * block), *(split_evenly(side, block, "a side") for side in sides))

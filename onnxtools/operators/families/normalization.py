@@ -1,21 +1,21 @@
 """Normalizations, also those that ONNX Runtime fuses with their neighbours."""
 
 from onnxtools.operators.axes import axis_index, same_extent
-from onnxtools.operators.call import Call
-from onnxtools.operators.registry import FLOAT, INT32, MICROSOFT, NHWC, Outputs, attribute_type, rule
+from onnxtools.operators.call import Call, Outputs
+from onnxtools.operators.registry import FLOAT, INT32, MICROSOFT, NHWC, attribute_type, define
 
 _STASH = attribute_type("stash_type", FLOAT)
 
 
-@rule("GroupNormalization InstanceNormalization LpNormalization LRN MeanVarianceNormalization")
-@rule("RMSNormalization", types=1)
-@rule("GroupNorm SkipGroupNorm", MICROSOFT)
-@rule("BatchNormalization InstanceNormalization LRN", NHWC)
+@define("GroupNormalization InstanceNormalization LpNormalization LRN MeanVarianceNormalization")
+@define("RMSNormalization", types=1)
+@define("GroupNorm SkipGroupNorm", MICROSOFT)
+@define("BatchNormalization InstanceNormalization LRN", NHWC)
 def normalization(call: Call) -> Outputs:
     return [call.shape(0)] * 2
 
 
-@rule("BatchNormalization", types=(0, 3))
+@define("BatchNormalization", types=(0, 3))
 def batch_normalization(call: Call) -> Outputs:
     data, mean = call.fact(0).shape, call.fact(3).shape
     if data and len(data) > 1 and mean and len(mean) == 1 and call.flag("spatial", default=True):
@@ -23,8 +23,8 @@ def batch_normalization(call: Call) -> Outputs:
     return [data, mean, mean, mean, mean]
 
 
-@rule("LayerNormalization", types=(0, _STASH))
-@rule("SimplifiedLayerNormalization", types=(1, _STASH))
+@define("LayerNormalization", types=(0, _STASH))
+@define("SimplifiedLayerNormalization", types=(1, _STASH))
 def layer_normalization(call: Call) -> Outputs:
     shape = call.shape(0)
     axis = axis_index(call.integer("axis", -1), len(shape))
@@ -35,15 +35,15 @@ def layer_normalization(call: Call) -> Outputs:
     return [shape, statistics, statistics]
 
 
-@rule("SkipLayerNormalization SkipSimplifiedLayerNormalization", MICROSOFT, types=(0, FLOAT, FLOAT, 0))
+@define("SkipLayerNormalization SkipSimplifiedLayerNormalization", MICROSOFT, types=(0, FLOAT, FLOAT, 0))
 def skip_layer_normalization(call: Call) -> Outputs:
     shape = call.shape(0)
     statistics = (*shape[:-1], 1)
     return [shape, statistics, statistics, shape]
 
 
-@rule("EmbedLayerNormalization", MICROSOFT, types=(2, INT32, 2))
-@rule("QEmbedLayerNormalization", MICROSOFT, types=(8, INT32))
+@define("EmbedLayerNormalization", MICROSOFT, types=(2, INT32, 2))
+@define("QEmbedLayerNormalization", MICROSOFT, types=(8, INT32))
 def embed_layer_normalization(call: Call) -> Outputs:
     batch, length = call.shape(0, rank=2)
     shape = (batch, length, call.shape(2, rank=2)[1])

@@ -1,32 +1,77 @@
-"""Matrix products: plain, fused and quantized."""
+"""Matrix products: plain, fused and quantized. Those with packed weights are in `packed.py`."""
 
-import re
-from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Literal
 
 from onnxtools.dtypes import DType
-from onnxtools.operators.axes import broadcast, same_extent
-from onnxtools.operators.call import Call, Mismatch, Unknown
-from onnxtools.operators.facts import Shape, shape_text
-from onnxtools.operators.registry import FLOAT, INT32, MICROSOFT, Outputs, attribute_type, rule
+from onnxtools.model import Node
+from onnxtools.operators.axes import matrix_product, same_extent
+from onnxtools.operators.call import Call, Operand, Outputs, Unknown
+from onnxtools.operators.facts import Shape
+from onnxtools.operators.registry import FLOAT, INT32, MICROSOFT, Codes, attribute_type, define
+from onnxtools.symbolic.formulas import Size
 
-_EINSUM_TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
+
+def _either(first: Callable[[], Size], second: Callable[[], Size]) -> Size:
+    """A size that can be worked out in two ways: the first number, or else the first formula."""
+    try:
+        size = first()
+    except Unknown as failure:
+        with suppress(Unknown):
+            return second()
+        raise failure
+    with suppress(Unknown):
+        if not isinstance(size, int) and isinstance(number := second(), int):
+            return number
+    return size
 
 
-@rule("MatMul")
-@rule("MatMulInteger", types=INT32)
-@rule("DynamicQuantizeMatMul GemmFastGelu", MICROSOFT)
-@rule("MatMulIntegerToFloat", MICROSOFT, types=2)
-@rule("MatMulInteger16", MICROSOFT, types=lambda call: INT32 if "int16" in map(str, map(call.dtype, (0, 1))) else None)
+def _matmul_macs(call: Call) -> Size:
+    a, b = call[0], call[call.slot(1)]
+    if b.fact.resolved and b.rank == 2:
+        return _either(lambda: a.rows * b.size, lambda: call.output.size * b[0])
+    return call.output.size * _either(lambda: a[-1], lambda: b[-2 if b.rank > 1 else 0])
+
+
+def _by_column(slot: int, scale: int | Literal["later"], zero_point: int) -> Callable[[Node], list[Codes]]:
+    return lambda node: [Codes(slot, scale, zero_point, axis=-1)]
+
+
+def _int16_type(call: Call) -> DType | None:
+    return INT32 if "int16" in (str(call.dtype(0)), str(call.dtype(1))) else None
+
+
+_define_matmul = partial(define, macs=_matmul_macs, plain="MatMul")
+
+
+@_define_matmul("MatMul")
+@_define_matmul("MatMulInteger", types=INT32, operands=(0, 1), quantized=_by_column(1, "later", 3))
+@_define_matmul("QLinearMatMul", types=7, operands=(0, 3), quantized=lambda _: [Codes(0, 1, 2, -2), Codes(3, 4, 5, -1)])
+@_define_matmul("DynamicQuantizeMatMul", MICROSOFT, operands=(0, 1, 4), quantized=_by_column(1, 2, 3))
+@_define_matmul("MatMulIntegerToFloat", MICROSOFT, types=2, operands=(0, 1, 6), quantized=_by_column(1, 3, 5))
+@define("MatMulInteger16", MICROSOFT, types=_int16_type, macs=_matmul_macs)
+@define("GemmFastGelu", MICROSOFT, macs=_matmul_macs)
 def matmul(call: Call) -> Outputs:
-    return _product(call.shape(0), call.shape(1))
+    return matrix_product(call.shape(0), call.shape(call.slot(1)))
 
 
-@rule("QLinearMatMul", types=7)
-def qlinear_matmul(call: Call) -> Outputs:
-    return _product(call.shape(0), call.shape(3))
+def _fused_macs(call: Call) -> Size:
+    def inner(operand: Operand, letter: str, is_last: bool) -> Size:
+        if is_last or operand.rank == 1:
+            return operand[-1]
+        # transBatch moves the first axis to the last place but one.
+        return operand[0 if call.node.get(f"transBatch{letter}") else -2]
+
+    return call.output.size * _either(
+        lambda: inner(call[0], "A", not call.node.get("transA")),
+        lambda: inner(call[1], "B", bool(call.node.get("transB"))),
+    )
 
 
-@rule("FusedMatMul FusedMatMulActivation TransposeMatMul", MICROSOFT)
+@define("FusedMatMul", MICROSOFT, macs=_fused_macs, plain="MatMul")
+@define("FusedMatMulActivation TransposeMatMul", MICROSOFT, macs=_fused_macs)
 def fused_matmul(call: Call) -> Outputs:
     def operand(index: int, letter: str) -> Shape:
         shape = call.shape(index)
@@ -34,83 +79,62 @@ def fused_matmul(call: Call) -> Outputs:
             shape = (*shape[1:-1], shape[0], shape[-1])
         return (*shape[:-2], shape[-1], shape[-2]) if len(shape) > 1 and call.flag(f"trans{letter}") else shape
 
-    return _product(operand(0, "A"), operand(1, "B"))
+    return matrix_product(operand(0, "A"), operand(1, "B"))
 
 
-@rule("MatMulBnb4 MatMulNBits", MICROSOFT)
-def packed_matmul(call: Call) -> Outputs:
-    weight = call.integer("K"), call.integer("N")
-    return _product(call.shape(0), weight if call.flag("transB", default=True) else weight[::-1])
+def _gemm_macs(call: Call) -> Size:
+    a, b = call[0], call[call.slot(1)]
+    rows, inner = (1, 0) if call.node.get("transA") else (0, 1)
+    columns = 0 if call.node.get("transB") else 1
+    return a[rows] * _either(lambda: b[1 - columns], lambda: a[inner]) * b[columns]
 
 
 def _qgemm_type(call: Call) -> DType | None:
     return call.dtype(8) if call.has(8) else FLOAT
 
 
-@rule("Gemm")
-@rule("FusedGemm", MICROSOFT)
-@rule("GemmFloat8", MICROSOFT, types=attribute_type("dtype", FLOAT))
-@rule("QGemm", MICROSOFT, types=_qgemm_type)
+def _qgemm_codes(node: Node) -> list[Codes]:
+    return [Codes(3, 4, 5, axis=0 if node.get("transB") else -1), Codes(6, 4, axis=-1, input_scale=1)]
+
+
+@_define_matmul("Gemm", macs=_gemm_macs)
+@_define_matmul("FusedGemm", MICROSOFT, macs=_gemm_macs)
+@_define_matmul("QGemm", MICROSOFT, types=_qgemm_type, macs=_gemm_macs, operands=(0, 3, 6), quantized=_qgemm_codes)
+@define("GemmFloat8", MICROSOFT, types=attribute_type("dtype", FLOAT), macs=_gemm_macs)
 def gemm(call: Call) -> Outputs:
-    second, third = (3, 6) if call.node.op_type == "QGemm" else (1, 2)
     # ONNX Runtime takes a vector as one row.
     a = (1, *call.shape(0)) if len(call.fact(0).shape or ()) == 1 else call.shape(0, rank=2)
-    b = call.shape(second, rank=2)
-    shape = _product(a[::-1] if call.flag("transA") else a, b[::-1] if call.flag("transB") else b)
-    bias = call.fact(third).shape if call.has(third) else None
+    b = call.shape(call.slot(1), rank=2)
+    shape = matrix_product(a[::-1] if call.flag("transA") else a, b[::-1] if call.flag("transB") else b)
+    bias = call.fact(call.slot(2)).shape if call.has(call.slot(2)) else None
     for length, extent in zip(reversed(shape), reversed(bias or ()), strict=False):
         if extent != 1:
             same_extent(length, extent, "the lengths of the product and its bias")
     return shape
 
 
-@rule("CDist", MICROSOFT)
+def _macs_with_rows(call: Call) -> Size:
+    return call[0].size * call[1][0]
+
+
+@define("CDist", MICROSOFT, macs=_macs_with_rows)
 def distances(call: Call) -> Outputs:
-    return _product(call.shape(0, rank=2), call.shape(1, rank=2)[::-1])
+    return matrix_product(call.shape(0, rank=2), call.shape(1, rank=2)[::-1])
 
 
-@rule("MoE QMoE", MICROSOFT)
+def _experts_macs(call: Call) -> Size:
+    weights = filter(None, (call[2], call[4], call.optional(6)))
+    return call[0].rows * call.count("k", 1) * sum(weight[1:] for weight in weights)
+
+
+@define("MoE", MICROSOFT, macs=_experts_macs)
 def mixture_of_experts(call: Call) -> Outputs:
     return call.shape(0)
 
 
-@rule("Einsum")
-def einsum(call: Call) -> Outputs:
-    left, arrow, right = call.text("equation").replace(" ", "").partition("->")
-    terms = left.split(",")
-    if len(terms) != len(call.inputs):
-        raise Unknown(f"its equation has {len(terms)} operands for {len(call.inputs)} inputs")
-    lengths: dict[str, Shape] = {"...": ()}
-    for index, term in enumerate(terms):
-        for label, part in _labelled(term, call.shape(index)):
-            lengths[label] = broadcast(lengths.get(label, ()), part)
-    if not arrow:
-        right = "..." + "".join(
-            sorted(label for label, count in Counter(left).items() if count == 1 and label.isalpha())
-        )
-    labels = re.findall(r"\.\.\.|.", right)
-    if not lengths.keys() >= set(labels):
-        raise Unknown("its equation has an output label that no input has")
-    return tuple(extent for label in labels for extent in lengths[label])
-
-
-def _labelled(term: str, shape: Shape) -> list[tuple[str, Shape]]:
-    match = _EINSUM_TERM.fullmatch(term) if len(term) < 100 else None
-    if match is None:
-        raise Unknown(f"{term[:20]!r} is not an Einsum term")
-    before, ellipsis, after = match.groups()
-    end = len(shape) - len(after)
-    if end < len(before) or (end > len(before) and not ellipsis):
-        raise Mismatch(f"term {term!r} doesn't suit shape {shape_text(shape)}")
-    named = zip(before + after, shape[: len(before)] + shape[end:], strict=True)
-    return [("...", shape[len(before) : end]), *((label, (extent,)) for label, extent in named)]
-
-
-def _product(a: Shape, b: Shape) -> Shape:
-    """As numpy's matmul."""
-    if not a or not b:
-        raise Mismatch("it can't multiply a scalar")
-    inner = b[-2] if len(b) > 1 else b[0]
-    if isinstance(inner, int) and isinstance(a[-1], int) and inner != a[-1]:
-        raise Mismatch(f"shapes {shape_text(a)} and {shape_text(b)} can't be multiplied")
-    return (*broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+define("GroupedMatMul", macs=lambda call: call[2].size * call[1][1:])
+define("GatedRelativePositionBias", MICROSOFT, macs=lambda call: call[0].size * call[3][1])
+define("MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight", MICROSOFT, macs=_macs_with_rows)
+define("QOrderedMatMul", MICROSOFT, macs=lambda call: call[0].rows * call[2][-2:])
+define("RouterGateUpProj", MICROSOFT, macs=lambda call: call[0].rows * call[1].size)
+define("SparseToDenseMatMul", MICROSOFT, macs=_fused_macs)

@@ -4,14 +4,15 @@ import itertools
 import math
 
 from onnxtools.dtypes import DType
-from onnxtools.operators.axes import axis_index, broadcast, times, with_extent
-from onnxtools.operators.call import Call, Unknown
+from onnxtools.model import Node
+from onnxtools.operators.axes import broadcast
+from onnxtools.operators.call import Call, Output, Outputs
 from onnxtools.operators.elements import fit
 from onnxtools.operators.facts import Fact, Shape
-from onnxtools.operators.families.indexing import gathered
 from onnxtools.operators.families.layout import concatenated
-from onnxtools.operators.registry import FLOAT, MICROSOFT, UINT8, Output, Outputs, attribute_type, rule
+from onnxtools.operators.registry import FLOAT, MICROSOFT, UINT8, Codes, attribute_type, define, integer_or
 
+_BOTH_OPERANDS = Codes(0, 1, 2), Codes(3, 4, 5)
 _RANGES = {"uint8": (0, 255), "int8": (-128, 127), "uint16": (0, 65535), "int16": (-32768, 32767)}
 
 
@@ -19,32 +20,39 @@ def _quantized_type(call: Call) -> DType | None:
     return call.dtype(2) if call.has(2) else call.element_type("output_dtype") or UINT8
 
 
-@rule("QuantizeLinear", types=_quantized_type)
-@rule("QuantizeLinear", MICROSOFT, types=_quantized_type)
+@define("QuantizeLinear", types=_quantized_type, adapter=True)
+@define("QuantizeLinear", MICROSOFT, types=_quantized_type, adapter=True)
 def quantize(call: Call) -> Outputs:
     fact = call.fact(0)
     exact = fact.dtype == FLOAT and "precision" not in call.node.attributes
     return _quantized(call, call.shape(0), _numbers(fact) if exact else None, 1, _quantized_type(call), doubt=0)
 
 
-@rule("DequantizeLinear", types=attribute_type("output_dtype", 1))
-@rule("DequantizeLinear", MICROSOFT, types=1)
+def _dequantized_codes(node: Node) -> list[Codes]:
+    return [Codes(0, 1, 2, integer_or(node, "axis", 1), integer_or(node, "block_size", 0))]
+
+
+@define("DequantizeLinear", types=attribute_type("output_dtype", 1), quantized=_dequantized_codes, adapter=True)
+@define("DequantizeLinear", MICROSOFT, types=1, quantized=_dequantized_codes, adapter=True)
 def dequantize(call: Call) -> Outputs:
     values = _dequantized(call, 0) if (call.element_type("output_dtype") or FLOAT) == FLOAT else None
     return call.shape(0) if values is None else Fact(FLOAT, call.shape(0), tuple(fit(each, FLOAT) for each in values))
 
 
-@rule("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax", MICROSOFT)
+@define("QLinearLeakyRelu", MICROSOFT, plain="LeakyRelu", operands=(0,))
+@define("QLinearSigmoid", MICROSOFT, plain="Sigmoid", operands=(0,))
+@define("QLinearSoftmax", MICROSOFT, plain="Softmax", operands=(0,))
 def requantized(call: Call) -> Outputs:
     return call.shape(0)
 
 
-@rule("DynamicQuantizeLinear", types=(UINT8, FLOAT, UINT8))
+@define("DynamicQuantizeLinear", types=(UINT8, FLOAT, UINT8))
 def dynamic_quantize(call: Call) -> Outputs:
     return [call.fact(0).shape, (), ()]
 
 
-@rule("QLinearAdd QLinearMul", MICROSOFT)
+@define("QLinearAdd", MICROSOFT, plain="Add", operands=(0, 3), quantized=lambda _: _BOTH_OPERANDS)
+@define("QLinearMul", MICROSOFT, plain="Mul", operands=(0, 3), quantized=lambda _: _BOTH_OPERANDS)
 def qlinear_binary(call: Call) -> Outputs:
     shape, a, b = broadcast(call.shape(0), call.shape(3)), _dequantized(call, 0), _dequantized(call, 3)
     if not a or not b or not (1 in (len(a), len(b)) or call.shape(0) == call.shape(3)):
@@ -54,27 +62,17 @@ def qlinear_binary(call: Call) -> Outputs:
     return _quantized(call, shape, values, 6, call.dtype(0))
 
 
-@rule("QLinearWhere", MICROSOFT, types=1)
+@define("QLinearWhere", MICROSOFT, types=1)
 def qlinear_where(call: Call) -> Outputs:
     return broadcast(broadcast(call.shape(0), call.shape(1)), call.shape(4))
 
 
-@rule("QLinearConcat", MICROSOFT, types=1)
+@define("QLinearConcat", MICROSOFT, types=1)
 def qlinear_concat(call: Call) -> Outputs:
     indices = range(2, len(call.inputs), 3)
     shape = concatenated([call.fact(index).shape for index in indices], call.integer("axis"))
     values = [value for index in indices for value in _dequantized(call, index) or ()]
     return _quantized(call, shape, values if shape == (len(values),) else None, 0, call.dtype(1))
-
-
-@rule("GatherBlockQuantized", MICROSOFT, types=2)
-def gather_block_quantized(call: Call) -> Outputs:
-    shape = gathered(call, axis_index(call.integer("gather_axis", 0), len(call.shape(0))))
-    dtype, bits = call.dtype(0), call.integer("bits", 4)
-    if dtype is None or bits not in (2, 4, 8):
-        raise Unknown("its packing is not known")
-    # Only uint8 data packs several weights into an element, along the last axis.
-    return with_extent(shape, -1, times(shape[-1], 8 // bits)) if dtype == UINT8 else shape
 
 
 def _numbers(fact: Fact) -> list[float] | None:

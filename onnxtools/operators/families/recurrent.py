@@ -1,12 +1,19 @@
-"""Recurrent layers."""
+"""Recurrent layers. Their MACs are those of the full length of every sequence."""
 
 from onnxtools.operators.axes import same_extent, split_evenly, times
-from onnxtools.operators.call import Call, Unknown
-from onnxtools.operators.registry import MICROSOFT, Outputs, rule
+from onnxtools.operators.call import Call, Outputs, Unknown
+from onnxtools.operators.families.attention import cache_type
+from onnxtools.operators.registry import MICROSOFT, define
+from onnxtools.symbolic.formulas import Size, maximum
 
 
-@rule("GRU LSTM RNN")
-@rule("DynamicQuantizeLSTM", MICROSOFT)
+def _recurrent_macs(call: Call) -> Size:
+    """Each step uses every weight once, whatever the layout, the gates and the directions."""
+    return call[0].rows * (call[1].size + call[2].size)
+
+
+@define("GRU LSTM RNN", macs=_recurrent_macs)
+@define("DynamicQuantizeLSTM", MICROSOFT, macs=_recurrent_macs, plain="LSTM", operands=(0, 1, 2, 3))
 def recurrent(call: Call) -> Outputs:
     first, second, features = call.shape(0, rank=3)
     # The quantized form stores its weights transposed.
@@ -24,8 +31,30 @@ def recurrent(call: Call) -> Outputs:
     return [steps, state, state]
 
 
-@rule("LinearAttention", types=(0, lambda call: call.dtype(3) or call.dtype(0)))
-@rule("LinearAttention", MICROSOFT, types=(0, lambda call: call.dtype(3) or call.dtype(0)))
+def _attention_lstm_macs(call: Call) -> Size:
+    query_layer, memory_layer, scorer, memory, output_layer = call[8], call[9], call[10], call[11], call.optional(13)
+    scores_and_context = memory[1] * (scorer.size + scorer[0] * memory[2])
+    step = query_layer.size + scores_and_context + (output_layer.size if output_layer else 0)
+    return _recurrent_macs(call) + call[0].rows * step + memory.rows * memory_layer.size
+
+
+define("AttnLSTM", MICROSOFT, macs=_attention_lstm_macs)
+
+
+def _state_products(call: Call, state_heads: Size, output_heads: Size) -> Size:
+    """Each step writes the state and reads it for the output. A delta rule also reads it before writing."""
+    return state_heads * (2 if "delta" in call.text("update_rule", "gated_delta") else 1) + output_heads
+
+
+def _linear_attention_macs(call: Call) -> Size:
+    query_heads = call.count("q_num_heads", least=1)
+    state_heads = call.count("v_num_heads", 0) or call.count("kv_num_heads", least=1)
+    state = (call[0][-1] // query_heads) * (call[2][-1] // state_heads)
+    return call[0].rows * state * _state_products(call, state_heads, max(query_heads, state_heads))
+
+
+@define("LinearAttention", types=(0, cache_type), macs=_linear_attention_macs)
+@define("LinearAttention", MICROSOFT, types=(0, cache_type), macs=_linear_attention_macs)
 def linear_attention(call: Call) -> Outputs:
     batch, length, hidden = call.shape(0, rank=3)
     heads, kv_heads = call.integer("q_num_heads"), call.integer("kv_num_heads")
@@ -37,8 +66,25 @@ def linear_attention(call: Call) -> Outputs:
     return [output, (*_state_window(call), *state), (batch, length, *state[1:])]
 
 
-@rule("CausalConvWithState")
-@rule("CausalConvWithState", MICROSOFT)
+def _delta_net_macs(call: Call) -> Size:
+    query, value = call[0], call.optional(2)
+    if value is None:
+        state = call[6]
+        return query.rows * state[-2:] * _state_products(call, state[-3], state[-3])
+    return query[:-2] * query[-1] * value[-1] * _state_products(call, value[-2], maximum(query[-2], value[-2]))
+
+
+def _causal_macs(call: Call) -> Size:
+    # With `input_channels`, only a slice of the input's channels is convolved.
+    return (call.output if call.node.get("input_channels") else call[0]).size * call[1][1:]
+
+
+define("GatedDeltaNet", MICROSOFT, macs=_delta_net_macs)
+define("VarlenCausalConvWithState", MICROSOFT, macs=_causal_macs)
+
+
+@define("CausalConvWithState", macs=_causal_macs)
+@define("CausalConvWithState", MICROSOFT, macs=_causal_macs)
 def causal_convolution(call: Call) -> Outputs:
     layouts = ("channels_last", "input_channels", "state_channels_last", "state_length")
     if call.integer("ndim", 1) != 1 or any(call.integer(name, 0) > 0 for name in layouts):

@@ -2,18 +2,18 @@
 
 from onnxtools.operators import elements as el
 from onnxtools.operators.axes import axis_indices
-from onnxtools.operators.call import Call, Unknown
+from onnxtools.operators.call import Call, Outputs, Unknown
 from onnxtools.operators.facts import Element, Fact, Shape
-from onnxtools.operators.registry import INT32, INT64, MICROSOFT, Outputs, rule
+from onnxtools.operators.registry import INT32, INT64, MICROSOFT, define
 
 _FOLDS = {"ReduceMax": el.larger, "ReduceMin": el.smaller, "ReduceProd": el.multiply, "ReduceSum": el.add}
 
 
-@rule(
+@define(
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
 )
-@rule("QLinearReduceMean", MICROSOFT)
-@rule("ReduceSumInteger", MICROSOFT, types=lambda call: INT32 if str(call.dtype(0)) == "int8" else None)
+@define("QLinearReduceMean", MICROSOFT)
+@define("ReduceSumInteger", MICROSOFT, types=lambda call: INT32 if str(call.dtype(0)) == "int8" else None)
 def reduce(call: Call) -> Outputs:
     fact, keep = call.fact(0), call.flag("keepdims", default=True)
     try:
@@ -29,17 +29,17 @@ def reduce(call: Call) -> Outputs:
     return Fact(fact.dtype, shape, None if whole is None else (whole,)) if not call.node.domain else shape
 
 
-@rule("ArgMax ArgMin", types=INT64)
+@define("ArgMax ArgMin", types=INT64)
 def arg_extreme(call: Call) -> Outputs:
     return _reduced(call.shape(0), (call.integer("axis", 0),), call.flag("keepdims", default=True))
 
 
-@rule("Det")
+@define("Det")
 def determinant(call: Call) -> Outputs:
     return call.shape(0)[:-2]
 
 
-@rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+@define("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
 def loss(call: Call) -> Outputs:
     return [call.fact(1).shape if call.text("reduction", "mean") == "none" else (), call.fact(0).shape]
 

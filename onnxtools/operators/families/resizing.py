@@ -5,14 +5,14 @@ from fractions import Fraction
 
 from onnxtools.operators import elements as el
 from onnxtools.operators.axes import axis_index, axis_indices, times, with_extent
-from onnxtools.operators.call import Call, Mismatch, Unknown
+from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
 from onnxtools.operators.facts import Element, Extent, Shape
-from onnxtools.operators.registry import FLOAT, MICROSOFT, NCHWC, NHWC, Outputs, rule
+from onnxtools.operators.registry import FLOAT, MICROSOFT, NCHWC, NHWC, define
 from onnxtools.symbolic.formulas import Formula
 
 
-@rule("Resize Upsample")
-@rule("Resize", NHWC)
+@define("Resize Upsample")
+@define("Resize", NHWC)
 def resize(call: Call) -> Outputs:
     shape = list(call.shape(0))
     axes = axis_indices(call.integers("axes", ()) or range(len(shape)), len(shape))
@@ -75,31 +75,31 @@ def _to_sizes(call: Call, old: Shape) -> Shape:
     return tuple(math.floor(length + 0.5) if isinstance(length, float) else None for length in lengths)
 
 
-@rule("Upsample", NCHWC)
+@define("Upsample", NCHWC)
 def blocked_upsample(call: Call) -> Outputs:
     scales = call.integers("scales")
     return tuple(map(times, call.shape(0, rank=len(scales)), scales))
 
 
-@rule("GridSample")
-@rule("GridSample", MICROSOFT)
+@define("GridSample")
+@define("GridSample", MICROSOFT)
 def grid_sample(call: Call) -> Outputs:
     grid = call.shape(1)
     return (*call.shape(0, rank=len(grid))[:2], *grid[1:-1])
 
 
-@rule("AffineGrid")
+@define("AffineGrid")
 def affine_grid(call: Call) -> Outputs:
     batch, _, *sides = call.sizes(1) or ()
     return (batch, *sides, len(sides))
 
 
-@rule("CropAndResize", MICROSOFT)
+@define("CropAndResize", MICROSOFT)
 def crop_and_resize(call: Call) -> Outputs:
     return (call.shape(1, rank=2)[0], call.shape(0, rank=4)[1], *(call.sizes(3) or ()))
 
 
-@rule("STFT")
+@define("STFT")
 def short_time_fourier(call: Call) -> Outputs:
     batch, samples = call.shape(0)[:2]
     step, length = call.size(1), call.size(3) if call.has(3) else call.shape(2, rank=1)[0]
@@ -107,7 +107,7 @@ def short_time_fourier(call: Call) -> Outputs:
     return batch, frames, _half(length) if call.flag("onesided", default=True) else length, 2
 
 
-@rule("DFT")
+@define("DFT")
 def fourier(call: Call) -> Outputs:
     shape = call.shape(0)
     (axis,) = call.numbers(2) or (call.integer("axis", 1 if call.version < 20 else -2),)

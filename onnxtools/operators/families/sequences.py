@@ -8,10 +8,11 @@ import numpy
 from onnxtools.model import ValueType
 from onnxtools.operators import limits
 from onnxtools.operators.axes import axis_index, plus, same_extent, times, with_extent
-from onnxtools.operators.call import Call, Mismatch, Unknown, moved
+from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
 from onnxtools.operators.facts import UNKNOWN, Fact, Shape, join, stored_fact, total
 from onnxtools.operators.families.layout import concatenated, pieces
-from onnxtools.operators.registry import BOOL, FLOAT, INT64, Outputs, rule
+from onnxtools.operators.folding import moved
+from onnxtools.operators.registry import BOOL, FLOAT, INT64, define
 
 
 def sequence_of(items: Iterable[Fact], empty: Fact | None = None) -> Fact:
@@ -42,17 +43,17 @@ def _position(call: Call, index: int, count: int, *, past_end: bool = False) -> 
     return position + count if position < 0 else position
 
 
-@rule("SequenceEmpty")
+@define("SequenceEmpty")
 def empty(call: Call) -> Outputs:
     return sequence_of((), Fact(call.element_type("dtype") or FLOAT))
 
 
-@rule("SequenceConstruct")
+@define("SequenceConstruct")
 def construct(call: Call) -> Outputs:
     return sequence_of(call.facts())
 
 
-@rule("SequenceInsert")
+@define("SequenceInsert")
 def insert(call: Call) -> Outputs:
     items, item = call.fact(0).items, _as_item(call.fact(1))
     element = item if items == () else join(call.fact(0).element or Fact(item.dtype), item)
@@ -63,7 +64,7 @@ def insert(call: Call) -> Outputs:
     return Fact(kind="sequence", element=element, length=plus(call.fact(0).count, 1))
 
 
-@rule("SequenceErase")
+@define("SequenceErase")
 def erase(call: Call) -> Outputs:
     items, element = call.fact(0).items, _item_type(call)
     if not items:
@@ -73,20 +74,20 @@ def erase(call: Call) -> Outputs:
     return Fact(kind="sequence", element=element, items=kept)
 
 
-@rule("SequenceAt", types=lambda call: _item_type(call).dtype if call.has(0) else None)
+@define("SequenceAt", types=lambda call: _item_type(call).dtype if call.has(0) else None)
 def item_at(call: Call) -> Outputs:
     items = call.fact(0).items
     position = None if items is None else _position(call, 1, len(items))
     return _item_type(call) if items is None or position is None else items[position]
 
 
-@rule("SequenceLength", types=INT64)
+@define("SequenceLength", types=INT64)
 def length(call: Call) -> Outputs:
     fact = call.fact(0)
     return Fact(INT64, (), value_cause=fact.cause) if fact.count is None else Fact(INT64, (), (fact.count,))
 
 
-@rule("SplitToSequence")
+@define("SplitToSequence")
 def split_to_sequence(call: Call) -> Outputs:
     fact = call.fact(0)
     if fact.shape is None:
@@ -134,7 +135,7 @@ def _parts(call: Call, shape: Shape) -> Shape | None:
     return None
 
 
-@rule("ConcatFromSequence", types=lambda call: _item_type(call).dtype if call.has(0) else None)
+@define("ConcatFromSequence", types=lambda call: _item_type(call).dtype if call.has(0) else None)
 def concat_from_sequence(call: Call) -> Outputs:
     items, axis = call.fact(0).items, call.integer("axis")
     shapes = [item.shape for item in items or (_item_type(call),)]
@@ -151,7 +152,7 @@ def concat_from_sequence(call: Call) -> Outputs:
     return moved(joined, items, lambda *arrays: (numpy.stack if stacked else numpy.concatenate)(arrays, axis))
 
 
-@rule("Optional")
+@define("Optional")
 def optional(call: Call) -> Outputs:
     if call.has(0):
         return Fact(kind="optional", element=call.fact(0), items=(call.fact(0),))
@@ -160,7 +161,7 @@ def optional(call: Call) -> Outputs:
     return Fact(kind="optional", element=element, items=())
 
 
-@rule("OptionalHasElement", types=BOOL)
+@define("OptionalHasElement", types=BOOL)
 def has_element(call: Call) -> Outputs:
     fact = call.fact(0) if call.has(0) else Fact(kind="optional", items=())
     if fact.kind not in ("optional", "unknown"):
@@ -168,6 +169,6 @@ def has_element(call: Call) -> Outputs:
     return Fact(BOOL, (), None if fact.items is None else (bool(fact.items),))
 
 
-@rule("OptionalGetElement")
+@define("OptionalGetElement")
 def get_element(call: Call) -> Outputs:
     return _item_type(call) if call.fact(0).kind == "optional" else call.fact(0)

@@ -258,7 +258,7 @@ def test_versions_metadata_inputs_and_outputs(compare):
 @pytest.mark.parametrize("shape", ["chain", "fan", "unlike"])
 def test_the_work_of_matching_grows_linearly(compare, monkeypatch, shape):
     looks = []
-    monkeypatch.setattr(matching, "family", lambda vertex: looks.append(1) or vertex.operator)
+    monkeypatch.setattr(matching, "plain_form", lambda vertex: looks.append(1) or vertex.operator)
 
     def work(size):
         if shape == "fan":

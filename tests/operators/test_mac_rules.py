@@ -9,9 +9,10 @@ import pytest
 from onnx import TensorProto, helper
 
 from onnxtools.analysis.costs.analysis import analyze
-from onnxtools.analysis.costs.operands import RULES
-from onnxtools.analysis.costs.rules import WITHOUT_MACS
+from onnxtools.operators.catalog import OPERATORS
 
+KNOWN = {f"{domain}.{name}".lstrip("."): operator for (domain, name), operator in OPERATORS.items()}
+COUNTED = sorted(name for name, operator in KNOWN.items() if operator.macs)
 MS = "com.microsoft."
 U8, I8, I32, I64 = TensorProto.UINT8, TensorProto.INT8, TensorProto.INT32, TensorProto.INT64
 ONE = []
@@ -157,7 +158,7 @@ def test_rule(save, operator, inputs, attributes, macs):
     assert (analysis.totals.macs, analysis.uncounted) == (macs, ())
 
 
-@pytest.mark.parametrize("operator", sorted(RULES))
+@pytest.mark.parametrize("operator", COUNTED)
 @pytest.mark.parametrize("inputs", [[], [ONE] * 14, [[None] * 3] * 14])
 def test_a_malformed_node_is_no_crash_and_no_negative_count(save, operator, inputs):
     analysis = analyze(save(single(operator, inputs, num_heads="many", equation=3, qkv_hidden_sizes=[1.5])))
@@ -167,13 +168,12 @@ def test_a_malformed_node_is_no_crash_and_no_negative_count(save, operator, inpu
 
 def test_every_onnx_operator_is_counted_or_known_to_be_free():
     operators = {f"{each.domain}.{each.name}".lstrip(".") for each in onnx.defs.get_all_schemas()}
-    assert operators - RULES.keys() - WITHOUT_MACS == {"ai.onnx.preview.training.Gradient"}
-    assert not WITHOUT_MACS & RULES.keys()
+    assert operators - KNOWN.keys() == {"ai.onnx.preview.training.Gradient"}
 
 
 def test_the_docs_name_every_operator_that_has_a_rule():
-    words = set(re.findall(r"\w+", (Path(__file__).parents[3] / "docs/costs.md").read_text(encoding="utf-8")))
-    assert {operator.rpartition(".")[2] for operator in RULES} <= words
+    words = set(re.findall(r"\w+", (Path(__file__).parents[2] / "docs/costs.md").read_text(encoding="utf-8")))
+    assert {operator.rpartition(".")[2] for operator in COUNTED} <= words
 
 
 def test_an_unknown_operator_with_one_input_is_free_with_a_warning(save):

@@ -1,0 +1,105 @@
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from onnxtools import analyze, describe, diff
+from onnxtools.model import Attribute, Node
+from onnxtools.operators.axes import matrix_product
+from onnxtools.operators.catalog import OPERATORS
+from onnxtools.operators.registry import MICROSOFT, NHWC, Codes, define
+
+WITHOUT_SHAPE_RULE = {
+    MICROSOFT: """
+        AttnLSTM DecoderAttention DecoderMaskedMultiHeadAttention DecoderMaskedSelfAttention DynamicSparseAttention
+        EPContext GatedDeltaNet GatedRelativePositionBias LongformerAttention MatMulBlockQuantizedFp4Weight
+        MatMulBlockQuantizedFp8Weight MatMulFpQ4 MatMulNBitsMlp MatMulNBitsQLoRA MatMulNBitsQkv MatMulPacked MoEPacked
+        PackedAttention PackedMultiHeadAttention PagedAttention QOrderedAttention QOrderedLongformerAttention
+        QOrderedMatMul RouterGateUpProj Snpe SparseAttention SparsePagedAttention SparseToDenseMatMul
+        VarlenCausalConvWithState WordConvEmbedding
+    """,
+    NHWC: "Conv ConvTranspose QLinearConv QLinearConvTranspose",
+}
+
+
+def test_the_operators_that_have_macs_but_no_shape_rule():
+    """Whatever follows one of these may go uncounted. Where onnx defines the operator, its own rule serves."""
+    found = {key for key, operator in OPERATORS.items() if operator.macs and not operator.shapes}
+    listed = {(domain, name) for domain, names in WITHOUT_SHAPE_RULE.items() for name in names.split()}
+    assert {(domain, name) for domain, name in found if not onnx.defs.has(name, domain)} == listed
+
+
+def test_no_product_is_defined_without_its_macs():
+    products = re.compile("MatMul|Gemm(?!a)|Conv|Attention|LSTM|GRU|RNN|MoE")
+    free = {name for (_, name), operator in OPERATORS.items() if products.search(name) and not operator.macs}
+    assert free == {"ConvStateReplay", "LinearAttentionGate", "MoEGroupRouter"}
+
+
+def test_an_operator_is_defined_once():
+    with pytest.raises(ValueError, match="MatMul"):
+        define("MatMul")
+
+
+@pytest.fixture
+def two_bit_matmul():
+    """All that it takes to add a quantized MatMul: here the scales come before the codes."""
+
+    def codes(node):
+        yield Codes(2, 1, axis=1, block_size=16, packing="nbits", bits=2, shape=(node.get("N"), node.get("K")))
+
+    def macs(call):
+        return call.output.size * call.count("K")
+
+    @define("MatMul2Bits", "vendor", macs=macs, plain="MatMul", operands=(0, 2), quantized=codes, transposed=True)
+    def shapes(call):
+        return matrix_product(call.shape(0), (call.integer("K"), call.integer("N")))
+
+    yield
+    del OPERATORS["vendor", "MatMul2Bits"]
+
+
+def one_node(text, **tensors):
+    header = '<ir_version: 10, opset_import: ["" : 21, "vendor" : 1, "com.microsoft" : 1]>'
+    model = onnx.parser.parse_model(f"{header} g (float[3,16] x) => (y) {{ {text} }}")
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in tensors.items())
+    return model
+
+
+def test_one_definition_gives_shapes_macs_parameters_and_decoded_weights(save, two_bit_matmul):
+    random = np.random.default_rng(0)
+    codes, scales = random.integers(0, 4, (16, 16)), random.uniform(1, 2, 16).astype("f")
+    packed = (codes.reshape(16, 4, 4) << [0, 2, 4, 6]).sum(axis=2).astype(np.uint8)
+    # Square, so that only the registry can tell that it is stored transposed.
+    weight = ((codes - 2) * scales[:, None]).T.astype("f")
+    weight[3, 5] += 0.25
+    plain = save(one_node("y = MatMul(x, w)", w=weight), "plain.onnx")
+    quantized = save(one_node("y = vendor.MatMul2Bits<K=16, N=16>(x, s, q)", s=scales, q=packed))
+
+    analysis = analyze(quantized)
+    assert (analysis.outputs[0].type.shape, analysis.totals.macs) == ((3, 16), 3 * 16 * 16)
+    assert describe(quantized).parameters == analysis.totals.parameters == 16 * 16 + 16
+    (change,) = diff(plain, quantized).weights.changed
+    assert (change.a.name, change.b.name, change.b.type) == ("w", "q", "uint2 in blocks of 16")
+    assert change.max_abs_error == pytest.approx(0.25)
+
+
+def test_describe_knows_every_packed_operator_without_the_shape_pass(save):
+    path = save(one_node("y = com.microsoft.MatMulNBits<K=16, N=2>(x, q)", q=np.zeros((2, 1, 8), np.uint8)))
+    code = """if True:
+        import json, sys, onnxtools
+        parameters = onnxtools.describe(sys.argv[1]).parameters
+        print(json.dumps([parameters, list(sys.modules), list(sys.modules["onnxtools.operators.registry"].OPERATORS)]))
+    """
+    parameters, modules, known = json.loads(subprocess.check_output([sys.executable, "-c", code, path]))
+    assert parameters == 32
+    assert not {"numpy", "onnx", "rich", "onnxtools.operators.call", "onnxtools.graph.index"} & set(modules)
+    sizes = {name: Attribute(name, "int", 32) for name in "KN"}
+    for (domain, name), operator in OPERATORS.items():
+        node = Node(name, domain, "", (), (), sizes, {})
+        if operator.quantized and any(codes.packing for codes in operator.quantized(node)):
+            assert [domain, name] in known, "define it in families/packed.py"
