@@ -14,6 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX or ORT-format model, or - for standard input")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON document")
     parser.add_argument("--output-dir", default=".", metavar="DIR", help="where the result goes without -o")
+    weights = parser.add_argument_group("weights", "The extension of -o picks the format: .onnx, .ort or a text form.")
+    places = weights.add_mutually_exclusive_group()
+    places.add_argument("--external-data", action="store_true", default=None, help="put the weights in FILE.data")
+    places.add_argument(
+        "--inline-data", dest="external_data", action="store_false", default=None, help="put the weights in the model"
+    )
     shape_options.add_arguments(parser)
     edit_options.add_arguments(parser)
 
@@ -34,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
             input_shapes=args.input_shapes,
             simplify=args.simplify,
             shape=args.shape,
+            external_data=args.external_data,
             output_dir=args.output_dir,
             verify=False if args.no_verify else None,
             inputs=args.inputs,

@@ -26,6 +26,7 @@ def convert(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     simplify: bool = False,
     shape: bool = False,
+    external_data: bool | None = None,
     output_dir: str | os.PathLike[str] = ".",
     verify: bool | None = None,
     inputs: InputSource | None = None,
@@ -46,4 +47,5 @@ def convert(
         steps.append(StoreShapes())
 
     settings = read_settings([original], inputs, atol, rtol, dims, input_shapes, progress)
-    return run_steps(original, steps, target_name(original, steps, output, output_dir), settings, verify=verify)
+    target = target_name(original, steps, output, output_dir)
+    return run_steps(original, steps, target, settings, verify=verify, external_data=external_data)

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from onnxtools.edit.draft import Draft
+from onnxtools.edit.file_formats import FromOrt, Saver
 from onnxtools.edit.results import EditResult, ShapeChange, StepSummary
 from onnxtools.edit.step import Job, Step
-from onnxtools.formats.loader import load
 from onnxtools.formats.outputs import Outputs, data_path, in_folder, is_stream
-from onnxtools.formats.saving import require_weights, write_model
+from onnxtools.formats.saving import require_weights
 from onnxtools.model import Model, Value
 from onnxtools.runtime.results import Verification
 from onnxtools.runtime.settings import Settings
@@ -27,33 +27,53 @@ def target_name(
     output_dir: str | os.PathLike[str] = ".",
 ) -> str:
     """`output`, where that names a file. The default is `<stem>.<steps>.onnx`."""
-    default = ".".join([model._source.stem, *(step.tag for step in steps if step.tag), "onnx"])
+    tags = [step.tag for step in steps if step.tag]
+    # Without a tag, the default for model.ort would replace the model.onnx that it was made from.
+    default = ".".join([model._source.stem, *(tags or ["converted"]), "onnx"])
     return str(Path(output_dir, default)) if output is None else in_folder(output, default)
 
 
 def run_steps(
-    original: Model, steps: Sequence[Step], target: str, settings: Settings, *, verify: bool | None
+    original: Model,
+    steps: Sequence[Step],
+    target: str,
+    settings: Settings,
+    *,
+    verify: bool | None,
+    external_data: bool | None = None,
 ) -> EditResult:
-    """`verify=None` verifies if a step changes nodes. After a mismatch nothing is written."""
+    """`verify=None` verifies if a step changes nodes. After a mismatch nothing is written.
+
+    The target's extension picks its format. `external_data=None` gives it a weight file if the original has one.
+    """
+    saver = Saver(original, target, external_data)
     draft = Draft.of(original)
     if all(step.needs_weights for step in steps):
         require_weights(original)
-    external = bool(original.external_files) and not is_stream(target)
+    if original.format == "ort":
+        steps = [FromOrt(), *steps]
+    changed = saver.rewrites_nodes or any(step.changes_nodes for step in steps)
 
     with Outputs([original, *settings.files]) as outputs:
         path = outputs.stage(target, "model")
-        if external:
+        if saver.external:
             outputs.stage_weights(target)
-        job = Job(original, draft, settings, outputs, path.parent.with_name("scratch"))
+        job = Job(
+            original, draft, settings, outputs, path.parent.with_name("scratch"), untouched=original.format == "onnx"
+        )
         job.scratch.mkdir()
         summaries = []
         for step in steps:
             summaries.append(StepSummary(step.name, step.apply(job)))
             job.untouched = False
 
-        saved = _save(job, path, external=external)
+        saved = saver.save(job, path)
         if saved.external_files:
             outputs.stage_weights(target)
+        if summary := saver.summary(saved):
+            summaries.append(StepSummary("format", summary))
+        for step in steps:
+            step.confirm(job, saved)
         result = EditResult(
             path=None,
             data_path=None,
@@ -62,7 +82,7 @@ def run_steps(
             repairs=(),
             simplification=None,
             shapes=None,
-            verification=_verify(job, steps, saved, verify),
+            verification=_verify(job, steps, saved, verify, changed=changed),
             warnings=(),
             steps=tuple(summaries),
         )
@@ -81,16 +101,7 @@ def run_steps(
         )
 
 
-def _save(job: Job, path: Path, *, external: bool) -> Model:
-    def on_bytes(done: int, total: int) -> None:
-        job.settings.progress("saving", done, total)
-
-    write_model(job.draft.proto, job.draft.skeleton, path, external=external, on_bytes=on_bytes)
-    return load(path)
-
-
-def _verify(job: Job, steps: Sequence[Step], saved: Model, verify: bool | None) -> Verification:
-    changed = any(step.changes_nodes for step in steps)
+def _verify(job: Job, steps: Sequence[Step], saved: Model, verify: bool | None, *, changed: bool) -> Verification:
     if verify is None:
         tolerance = job.settings.tolerance
         verify = changed or bool(job.settings.given) or (tolerance.atol, tolerance.rtol) != (None, None)

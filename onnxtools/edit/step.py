@@ -28,7 +28,7 @@ class Job:
     """An empty folder on the target's disk, which lasts until the edit ends."""
     warnings: list[str] = field(default_factory=list)
     untouched: bool = True
-    """Whether no step has been applied yet."""
+    """Whether the draft is still the original, node for node."""
 
     def model(self) -> Model:
         """The records of the draft. Call it ahead of a step's own changes; after them, call `draft.model()`."""
@@ -53,6 +53,9 @@ class Step(ABC):
     @abstractmethod
     def apply(self, job: Job) -> str:
         """Make the change, and say in one line what it did."""
+
+    def confirm(self, job: Job, saved: Model) -> None:  # noqa: B027
+        """Raise if the written file is not what this step promised. It is called ahead of verification."""
 
     def tolerance(self, given: Tolerance) -> Tolerance:
         """A step that rounds allows more. The user's own `atol` and `rtol` are in `given`."""

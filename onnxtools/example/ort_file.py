@@ -10,13 +10,8 @@ import onnx
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
-from onnxtools import extras
-from onnxtools.errors import OnnxToolsError
+from onnxtools.edit.file_formats import write_ort
 from onnxtools.formats.loader import load
-from onnxtools.runtime.child import Options
-from onnxtools.runtime.session import RUN_SECONDS, Session
-from onnxtools.runtime.worker import Worker, WorkerError
-from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET, runtime_releases
 
 # The slots of InferenceSession in ONNX Runtime's ort.fbs.
 _VERSION, _MODEL, _RESOLVER = 0, 1, 3
@@ -25,24 +20,10 @@ _NAMED_LEVELS = 2
 
 
 def to_ort(model: onnx.ModelProto, target: Path) -> bytes:
-    runtime = extras.require("onnxruntime", f"{target}: writing ORT format")
-    with tempfile.TemporaryDirectory() as scratch, Worker(RUN_SECONDS) as worker:
-        # Optimizing would fuse the five nodes, and tie the file to this machine's processor.
+    with tempfile.TemporaryDirectory() as scratch:
         saved = Path(scratch, "model.ort")
-        try:
-            with Session(worker, load(model), Options(optimization="none", save_as=saved)):
-                return _repeatable(saved.read_bytes())
-        except WorkerError as error:
-            raise OnnxToolsError(f"{target}: {_refusal(model, runtime.__version__, error)}") from error
-
-
-def _refusal(model: onnx.ModelProto, version: str, error: Exception) -> str:
-    opset = model.opset_import[0].version
-    refused = f"onnxruntime {version} can't load opset {opset} with IR version {model.ir_version}"
-    known = next((each for each in runtime_releases() if version.startswith(f"{each.release}.")), None)
-    if known and not (OLDEST_SUPPORTED_OPSET <= opset <= known.max_opset and model.ir_version <= known.max_ir):
-        return f"{refused}. It takes opsets {OLDEST_SUPPORTED_OPSET} to {known.max_opset}, and IR up to {known.max_ir}."
-    return f"{refused} ({error}). Choose another opset, or write an .onnx file."
+        write_ort(load(model), saved, str(target))
+        return _repeatable(saved.read_bytes())
 
 
 def _repeatable(data: bytes) -> bytes:

@@ -9,15 +9,23 @@ from onnxtools.formats.encoding import decode_text, text
 from onnxtools.model import Model
 from onnxtools.sources.source import Source
 
+SYNTAX, _TEXT, _JSON = "ONNX text", "protobuf text", "protobuf JSON"
+FORM_OF_SUFFIX = {
+    **dict.fromkeys((".onnxtxt", ".onnxtext"), SYNTAX),
+    **dict.fromkeys((".textproto", ".txtpb", ".prototxt", ".pbtxt"), _TEXT),
+    **dict.fromkeys((".json", ".onnxjson"), _JSON),
+}
+"""The extensions by which `onnx.load` picks a parser."""
+
 _FIELDS = (
     "ir_?version|opset_?import|producer_?name|producer_?version|domain|model_?version|doc_?string|graph|"
     "metadata_?props|functions"
 )
 _COMMENTS = r"(?:\s|#[^\n]*+)*+"
 _STARTS = {
-    "protobuf JSON": rf'\s*\{{\s*"(?:{_FIELDS})"\s*:',
-    "ONNX text": rf"{_COMMENTS}(?:<{_COMMENTS}(?:{_FIELDS})\s*:|[a-z_][\w.]*+\s*\([^=]*+=>)",
-    "protobuf text": rf"{_COMMENTS}(?:(?:ir_version|model_version)\s*:\s*\d|(?:producer_name|domain)\s*:\s*\"|"
+    _JSON: rf'\s*\{{\s*"(?:{_FIELDS})"\s*:',
+    SYNTAX: rf"{_COMMENTS}(?:<{_COMMENTS}(?:{_FIELDS})\s*:|[a-z_][\w.]*+\s*\([^=]*+=>)",
+    _TEXT: rf"{_COMMENTS}(?:(?:ir_version|model_version)\s*:\s*\d|(?:producer_name|domain)\s*:\s*\"|"
     r"(?:graph|opset_import)\s*:?\s*[{<\[])",
 }
 
@@ -44,9 +52,9 @@ def read(source: Source, form: str) -> Model:
     try:
         content = decode_text(data)
         _check_brackets(content, form)
-        if form == "ONNX text":
+        if form == SYNTAX:
             proto, warnings = parser.parse_model(content), tuple[str, ...]()
-        elif form == "protobuf text":
+        elif form == _TEXT:
             proto, warnings = _parse(text_format.Parse, content, "allow_unknown_field", text_format.ParseError)
         else:
             proto, warnings = _parse(json_format.Parse, content, "ignore_unknown_fields", json_format.ParseError)
@@ -56,6 +64,20 @@ def read(source: Source, form: str) -> Model:
     ) as error:
         raise limits.UnreadableError(f"it is not valid {form}: {_cause(error)}") from error
     return onnx_records.read_model(source, proto.SerializeToString(), warnings)
+
+
+def serialize(proto: Any, form: str) -> bytes:
+    """An `onnx.ModelProto` in one of the three forms."""
+    from google.protobuf import json_format, text_format
+    from onnx import printer
+
+    if form == SYNTAX:
+        content = printer.to_text(proto)
+    elif form == _TEXT:
+        content = text_format.MessageToString(proto)
+    else:
+        content = json_format.MessageToJson(proto, preserving_proto_field_name=True)
+    return f"{content.rstrip()}\n".encode()
 
 
 def _parse(

@@ -52,7 +52,7 @@ def write_model(
     """
     result = onnx.ModelProto()
     result.CopyFrom(proto)
-    stored = [(each, skeleton.tensor(each)) for each in iter_tensor_protos(result) if skeleton.is_elsewhere(each)]
+    stored = [(each, skeleton.tensor(each)) for each in iter_tensor_protos(result) if _is_streamed(each, external)]
     if external and not stored:
         stored = _largest_weight(result.graph, skeleton)
     total = sum(_size(tensor) for _, tensor in stored)
@@ -66,6 +66,19 @@ def write_model(
     with open(path, "wb") as file:
         for piece in _serialize(result, stored):
             file.write(piece) if isinstance(piece, bytes) else copy(piece, file)
+
+
+def stored_bytes(proto: onnx.ModelProto, skeleton: Skeleton) -> int:
+    """About the size of one file that holds the model with all of its weights."""
+    elsewhere = filter(skeleton.is_elsewhere, iter_tensor_protos(proto))
+    return proto.ByteSize() + sum(_size(skeleton.tensor(tensor)) + _CACHE_LINE for tensor in elsewhere)
+
+
+def _is_streamed(tensor: onnx.TensorProto, external: bool) -> bool:
+    """A model that was read from text, or a step's new weights, can have large tensors that were never cut."""
+    if Skeleton.is_elsewhere(tensor):
+        return True
+    return external and tensor.data_type != onnx.TensorProto.STRING and tensor.ByteSize() >= wire.CUT_FROM
 
 
 @contextmanager

@@ -1,22 +1,26 @@
-"""An ONNX file as onnx's own `ModelProto`, without its large payloads: for the checker and for edits."""
+"""A model as onnx's own `ModelProto`, without its large payloads: for the checker and for edits."""
 
 from collections.abc import Iterable, Iterator
 
 import onnx
 from google.protobuf.message import DecodeError
 
-from onnxtools.errors import LoadError, OnnxToolsError
+from onnxtools.errors import LoadError
 from onnxtools.formats import limits, wire
+from onnxtools.formats.from_ort import model_proto
 from onnxtools.formats.onnx_records import Origin, read_model
+from onnxtools.formats.onnx_tensors import TensorReader
 from onnxtools.model import Model, Tensor
 
 
 class Skeleton:
     def __init__(self, model: Model) -> None:
-        if not isinstance(model._origin, Origin):
-            raise OnnxToolsError(f"{model.path} is in ORT format, which can't be edited. Use its source ONNX model.")
+        """An ORT file gives the ONNX model that it stands for, whose nodes may be in another order than its own."""
         self._path = model.path
-        self._origin = model._origin
+        if isinstance(model._origin, Origin):
+            self._origin = model._origin
+        else:
+            self._origin = Origin(model_proto(model).SerializeToString(), TensorReader(model._source))
 
     def proto(self) -> onnx.ModelProto:
         """A fresh copy with every field of the file. A payload that was cut leaves a marker in `external_data`."""
