@@ -7,13 +7,23 @@ from onnxtools.errors import OnnxToolsError
 from onnxtools.render.edits import edit_json, edit_lines
 from onnxtools.render.json_output import document
 
-EXAMPLES = ("onnxtools convert model.onnx --dim N=1 -o fixed.onnx",)
+EXAMPLES = (
+    "onnxtools convert model.onnx --runtime 1.16 -o old.onnx",
+    "onnxtools convert model.onnx --opset 13 --dim N=1 -o fixed.onnx",
+    "onnxtools convert model.ort --external-data -o back.onnx",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX or ORT-format model, or - for standard input")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON document")
     parser.add_argument("--output-dir", default=".", metavar="DIR", help="where the result goes without -o")
+    versions = parser.add_argument_group("versions")
+    versions.add_argument("--runtime", metavar="RELEASE", help="change the least with which this ONNX Runtime loads it")
+    versions.add_argument(
+        "--opset", type=int, metavar="N", help="go down as far as 11, or up, with the lowest IR version"
+    )
+    versions.add_argument("--ir-version", type=int, metavar="N", help="set the IR version")
     weights = parser.add_argument_group("weights", "The extension of -o picks the format: .onnx, .ort or a text form.")
     places = weights.add_mutually_exclusive_group()
     places.add_argument("--external-data", action="store_true", default=None, help="put the weights in FILE.data")
@@ -35,6 +45,9 @@ def run(args: argparse.Namespace) -> int:
         edit = convert(
             model,
             args.output,
+            runtime=args.runtime,
+            opset=args.opset,
+            ir_version=args.ir_version,
             batch=args.batch,
             dims=args.dims,
             input_shapes=args.input_shapes,

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from onnxtools.arguments import checked
 from onnxtools.edit.batch.step import ChangeBatch
+from onnxtools.edit.opset.fitting import FitRuntime
+from onnxtools.edit.opset.steps import ChangeIrVersion, ChangeOpset
 from onnxtools.edit.pipeline import run_steps, target_name
 from onnxtools.edit.results import EditResult
 from onnxtools.edit.simplifying import Simplify
@@ -21,6 +23,9 @@ def convert(
     model: ModelSource,
     output: str | os.PathLike[str] | None = None,
     *,
+    runtime: str | None = None,
+    opset: int | None = None,
+    ir_version: int | None = None,
     batch: int | str | None = None,
     dims: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
@@ -34,7 +39,12 @@ def convert(
     rtol: float | None = None,
     progress: Progress | None = None,
 ) -> EditResult:
-    """Save a converted copy of a model as `output`, by default `<stem>.<steps>.onnx` in `output_dir`."""
+    """Save a converted copy of a model as `output`, by default `<stem>.<steps>.onnx` in `output_dir`.
+
+    Its extension picks the format. `runtime` is a release of ONNX Runtime that is to load it, such as "1.16". `dims`
+    and `input_shapes` fix input sizes. `external_data` puts the weights beside the model, or if false inside it.
+    `verify=None` verifies if a step can change the outputs. After a mismatch nothing is written, and `path` is None.
+    """
     original = as_model(model)
     steps: list[Step] = []
     if batch is not None:
@@ -43,6 +53,12 @@ def convert(
         steps.append(FixSizes())
     if simplify:
         steps.append(Simplify())
+    if opset is not None:
+        steps.append(ChangeOpset(opset))
+    if ir_version is not None:
+        steps.append(ChangeIrVersion(ir_version))
+    if runtime is not None:
+        steps.append(FitRuntime(runtime, opset, ir_version))
     if shape:
         steps.append(StoreShapes())
 

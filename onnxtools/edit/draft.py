@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 import onnx
 
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.skeleton import Skeleton, subgraph_protos
 from onnxtools.model import Graph, Model
+from onnxtools.runtime.worker import Worker, WorkerError
+
+Body = TypeVar("Body", onnx.GraphProto, onnx.FunctionProto)
+
+_SECONDS_TO_INLINE = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +42,22 @@ class Draft:
         """The records of the proto as it is now."""
         return self.skeleton.model(self.proto)
 
+    def copy(self) -> "Draft":
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self.proto)
+        return Draft(proto, self.skeleton)
+
+    def inline_functions(self, label: str) -> None:
+        """Put the body of each of the model's functions in place of its calls. `label` names the model in an error."""
+        from onnx.inliner import inline_local_functions
+
+        try:
+            # A damaged function can crash onnx's inliner, and nested calls can expand without end.
+            with Worker(_SECONDS_TO_INLINE) as worker:
+                self.proto.CopyFrom(worker.call(inline_local_functions, self.proto))
+        except WorkerError as error:
+            raise OnnxToolsError(f"{label}: its functions have to be inlined, which failed: {error}") from error
+
 
 def iter_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """This graph, then every graph nested in it."""
@@ -47,7 +68,7 @@ def iter_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
                 yield from iter_graphs(inner)
 
 
-def pair_graphs(proto: onnx.GraphProto, graph: Graph) -> Iterator[tuple[onnx.GraphProto, Graph]]:
+def pair_graphs(proto: Body, graph: Graph) -> Iterator[tuple[Body | onnx.GraphProto, Graph]]:
     """Each graph of a proto with its record. Their nodes, inputs and outputs then pair up by position."""
     yield proto, graph
     for node_proto, node in zip(proto.node, graph.nodes, strict=True):

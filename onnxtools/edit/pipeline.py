@@ -52,7 +52,6 @@ def run_steps(
         require_weights(original)
     if original.format == "ort":
         steps = [FromOrt(), *steps]
-    changed = saver.rewrites_nodes or any(step.changes_nodes for step in steps)
 
     with Outputs([original, *settings.files]) as outputs:
         path = outputs.stage(target, "model")
@@ -74,6 +73,7 @@ def run_steps(
             summaries.append(StepSummary("format", summary))
         for step in steps:
             step.confirm(job, saved)
+        changed = saver.rewrites_nodes or any(step.changes_nodes for step in steps)
         result = EditResult(
             path=None,
             data_path=None,

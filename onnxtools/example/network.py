@@ -9,6 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from onnxtools.edit.opset.ir_versions import ir_of_opset
 from onnxtools.errors import OnnxToolsError
 
 _SIDE, _CHANNELS, _CLASSES = 32, 32, 10
@@ -62,7 +63,7 @@ def _checked_ir_version(opset: int, wanted: int | None) -> int:
     if not 1 <= opset <= newest:
         raise OnnxToolsError(f"opset {opset} is not valid: onnx {onnx.__version__} has opsets 1 to {newest}.")
     highest = int(onnx.IR_VERSION)
-    lowest = min((row[1] for row in helper.VERSION_TABLE if row[2] >= opset), default=highest)
+    lowest = ir_of_opset(opset)
     if wanted is not None and not lowest <= wanted <= highest:
         raise OnnxToolsError(f"IR version {wanted} is not valid for opset {opset}: choose from {lowest} to {highest}.")
     return lowest if wanted is None else wanted

@@ -1,0 +1,211 @@
+"""Moving a draft to another opset, one opset at a time.
+
+At each step, a node whose operator has another version there is adapted (see `changes`). If that fails, or the operator
+doesn't exist there, other nodes replace it: ours, or else those of the function that defines it, which are first moved
+to that opset as a small model of their own. So the draft is always a model of one opset, on which the shape pass can
+run again. A node that has no form is noted and left as it is, and the steps go on to find the others.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+import onnx
+
+from onnxtools.edit.draft import Draft
+from onnxtools.edit.opset import bodies, changes, early, layers, normalizations, numerics, operands, windows
+from onnxtools.edit.opset.rewriting import Place, Rewriter, prune
+from onnxtools.edit.opset.schemas import Signature, signature
+from onnxtools.edit.opset.site import Names, NoFormError, Site
+from onnxtools.graph.index import graph_index
+from onnxtools.model import Model, Node, canonical_domain, opset_versions
+from onnxtools.versions import kernels
+
+_REGISTERING = early, layers, normalizations, numerics, operands, windows
+"""Importing these fills the tables of `changes`."""
+
+_MALFORMED = (ArithmeticError, AttributeError, IndexError, KeyError, TypeError, ValueError)
+"""What an adapter raises when a damaged node has too few axes, or an attribute that is absent or of the wrong kind."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stuck:
+    """A node that can't leave `opset`."""
+
+    node: Node
+    reason: str
+    opset: int
+    in_function: bool
+
+
+@dataclass(slots=True)
+class Outcome:
+    rewritten: Counter[str] = field(default_factory=Counter)
+    """The nodes of each operator that were changed, leaving out those that an earlier step added."""
+    stuck: list[Stuck] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    lost_inputs: list[str] = field(default_factory=list)
+    """Inputs with a default, whose value became an attribute."""
+
+
+class Stepper:
+    """Changes the draft in place. If any node is stuck, the draft is no longer a valid model."""
+
+    def __init__(self, draft: Draft, outcome: Outcome | None = None) -> None:
+        self.outcome = outcome or Outcome()
+        self._draft = draft
+        self._rewriter = Rewriter(draft)
+        self._names = Names(_iter_names(self._rewriter.model))
+        self._uncounted = {_key(node) for place in self._rewriter.places for node in place.graph.nodes}
+        self._stuck: set[tuple[str, ...]] = set()
+
+    def move(self, target: int, domain: str = "") -> None:
+        """A function may import another opset than the model does, and joins in when its own is reached."""
+        opsets = [entry.version for entry in self._imports(domain)]
+        for opset in range(max(opsets, default=target), target, -1):
+            self._step(domain, opset, opset - 1)
+        for opset in range(min(opsets, default=target), target):
+            self._step(domain, opset, opset + 1)
+
+    def expand(self, wanted: Collection[tuple[str, ...]]) -> bool:
+        """Replace the nodes with these outputs by others of the same opset, where that can be done. True if any was."""
+        for place, opset in self._iter_places(""):
+            for node, proto in zip(place.graph.nodes, place.proto.node, strict=True):
+                source = signature("", node.op_type, opset) if node.outputs in wanted and not node.domain else None
+                if source:
+                    self._try(place, node, proto, source, opset, self._substitute)
+        return self._commit()
+
+    def _imports(self, domain: str) -> list[onnx.OperatorSetIdProto]:
+        entries = [entry for owner in importers(self._draft.proto) for entry in owner.opset_import]
+        return [entry for entry in entries if canonical_domain(entry.domain) == domain]
+
+    def _iter_places(self, domain: str) -> Iterator[tuple[Place, int]]:
+        """With the opset that each is in. The records don't see the steps that changed no node."""
+        proto, model = self._draft.proto, self._rewriter.model
+        functions = dict(zip(model.functions, proto.functions, strict=True))
+        for place in self._rewriter.places:
+            own = imported_opset(functions[place.function], domain) if place.function else None
+            if opset := own or imported_opset(proto, domain):
+                yield place, opset
+
+    def _step(self, domain: str, start: int, end: int) -> None:
+        callee = graph_index(self._rewriter.model).callee
+        for place, opset in self._iter_places(domain):
+            for node, proto in zip(place.graph.nodes, place.proto.node, strict=True) if opset == start else ():
+                if node.domain != domain or not _differs(domain, node.op_type, start, end):
+                    continue
+                if callee(node) or _key(node) in self._stuck:
+                    continue
+                if reason := self._cross(place, node, proto, start, end):
+                    self._stuck.add(_key(node))
+                    self.outcome.stuck.append(Stuck(node, reason, start, place.function is not None))
+        for entry in self._imports(domain):
+            if entry.version == start:
+                entry.version = end
+        self._commit()
+
+    def _cross(self, place: Place, node: Node, proto: onnx.NodeProto, start: int, end: int) -> str | None:
+        """Returns why it can't be done."""
+        source, target = signature(node.domain, node.op_type, start), signature(node.domain, node.op_type, end)
+        if source is None:
+            # ONNX Runtime had it in every opset, with the meaning that ONNX then gave it.
+            return None if node.op_type == "LayerNormalization" else f"is not defined alike in opset {end}"
+        if target is None:
+            reason = f"came with opset {start}"
+        elif target.deprecated:
+            reason = f"is deprecated in opset {end}"
+        else:
+            adapt = partial(changes.adapt, target=target)
+            failure = self._try(place, node, proto, source, end, adapt)
+            if failure is None:
+                return None
+            reason = failure
+        if node.domain:
+            return reason
+        failure = self._try(place, node, proto, source, end, self._substitute)
+        if failure is None:
+            return None
+        return f"{reason}, and {failure}" if failure and failure != reason else reason
+
+    def _try(
+        self,
+        place: Place,
+        node: Node,
+        proto: onnx.NodeProto,
+        source: Signature,
+        opset: int,
+        rewrite: Callable[[Site], None],
+    ) -> str | None:
+        site = Site(proto, self._rewriter.facts(place, node), source, opset, self._names)
+        try:
+            rewrite(site)
+            nodes = site.finish()
+        except NoFormError as error:
+            return str(error)
+        except _MALFORMED:
+            return "has attributes or inputs that don't suit the operator"
+        self.outcome.warnings += site.warnings
+        if nodes == [proto]:
+            return None
+        if place.function and self._rewriter.may_lack_an_input(place, node):
+            return "has an input that a call of the function omits"
+        self._rewriter.replace(node, nodes, site.spare)
+        if _key(node) in self._uncounted:
+            self._uncounted.remove(_key(node))
+            self.outcome.rewritten[node.op_type] += 1
+        return None
+
+    def _substitute(self, site: Site) -> None:
+        if replacement := changes.REPLACEMENTS.get(site.source.op_type):
+            replacement(site)
+            return
+        body = bodies.body_model(site)
+        if body is None:
+            raise NoFormError
+        draft = Draft(body, self._draft.skeleton)
+        prune(draft, {name for node in body.graph.node for name in node.output})
+        inner = Stepper(draft)
+        inner.move(site.opset)
+        for stuck in inner.outcome.stuck:
+            raise NoFormError(f"expands to a {stuck.node.op_type} that {stuck.reason}")
+        bodies.splice(site, body.graph)
+
+    def _commit(self) -> bool:
+        if not self._rewriter.changed:
+            return False
+        self.outcome.lost_inputs += self._rewriter.commit()
+        self._rewriter = Rewriter(self._draft)
+        return True
+
+
+@cache
+def _differs(domain: str, op_type: str, start: int, end: int) -> bool:
+    source, target = signature(domain, op_type, start), signature(domain, op_type, end)
+    if source or target:
+        return source is not target
+    # ONNX Runtime defines a few operators of its own in ONNX's domain, and withdrew some in opset 10.
+    release = kernels.measured_releases()[-1]
+    return bool(kernels.schema(release, domain, op_type, start)) and not kernels.schema(release, domain, op_type, end)
+
+
+def importers(model: onnx.ModelProto) -> list[onnx.ModelProto | onnx.FunctionProto]:
+    return [model, *model.functions]
+
+
+def imported_opset(owner: onnx.ModelProto | onnx.FunctionProto, domain: str) -> int | None:
+    return opset_versions(tuple((entry.domain, entry.version) for entry in owner.opset_import)).get(domain)
+
+
+def _key(node: Node) -> tuple[str, ...]:
+    """Records are made anew after each step."""
+    return node.op_type, node.name, *node.outputs
+
+
+def _iter_names(model: Model) -> Iterator[str]:
+    for graph in model.iter_graphs():
+        yield from (value.name for value in (*graph.declared_inputs, *graph.value_info))
+        yield from (tensor.name for tensor in graph.initializers)
+        for node in graph.nodes:
+            yield from (node.name, *node.inputs, *node.outputs)
