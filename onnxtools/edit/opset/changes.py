@@ -21,7 +21,7 @@ LOWEST_TARGET = 11
 
 UP: dict[tuple[str, int], Adapter] = {}
 DOWN: dict[tuple[str, int], Adapter] = {}
-REPLACEMENTS: dict[str, Adapter] = {}
+_REPLACEMENTS: dict[str, Adapter] = {}
 """An operator in terms of older ones, where onnx defines it by no function or by one that won't do."""
 
 _ADDITIONS = {
@@ -70,7 +70,7 @@ def lowers(version: int, operators: str) -> Callable[[Adapter], Adapter]:
 
 def replaces(operators: str) -> Callable[[Adapter], Adapter]:
     def register(adapter: Adapter) -> Adapter:
-        REPLACEMENTS.update(dict.fromkeys(operators.split(), adapter))
+        _REPLACEMENTS.update(dict.fromkeys(operators.split(), adapter))
         return adapter
 
     return register
@@ -98,6 +98,13 @@ def is_handled(source: Signature, target: Signature) -> bool:
     if adapter_between(source, target) or (source.op_type, version) in ADDITIONS:
         return True
     return same_form(source, target) and (version <= REVIEWED[source.schema.domain] or same_words(source, target))
+
+
+def replacement(site: Site) -> Adapter | None:
+    """Ours are written for the operators as they were reviewed."""
+    if max(site.source.since, site.opset) > REVIEWED[""]:
+        return None
+    return _REPLACEMENTS.get(site.source.op_type)
 
 
 def adapt(site: Site, target: Signature) -> None:

@@ -138,9 +138,9 @@ def _fixed_coefficients(site: Site) -> None:
 
 
 @lowers(29, "MeanVarianceNormalization")
-def _in_the_inputs_type(site: Site) -> None:
-    if site.dtype().bits == 16 or site.get("axes") == []:
-        raise NoFormError("computes in float32, or over all axes")
+def _centered_variance(site: Site) -> None:
+    """Its function then stands in. The older formula can give a negative variance, and NaN."""
+    raise NoFormError("takes the variance by another formula")
 
 
 @raises(24, "Attention")

@@ -17,7 +17,7 @@ BOOL, FLOAT32, INT64 = (dtypes.BY_NAME[name] for name in ("bool", "float32", "in
 
 
 class NoFormError(Exception):
-    """The node can't be written in the other opset. The message says why, and follows the operator's name."""
+    """The node can't be written in the other opset. The message, if any, says why after the operator's name."""
 
 
 class Names:
@@ -136,16 +136,20 @@ class Site:
             raise NoFormError(f"can be written only with {op_type}, which is newer")
         node = self._new_node(op_type, inputs)
         for name, value in settings.items():
-            slot = None if name in target.attributes else target.slot(name)
-            if slot is None:
+            if name in target.attributes:
                 node.attribute.append(helper.make_attribute(name, value))
-            else:
+            elif (slot := target.slot(name)) is not None:
                 _set_input(node, slot, value if isinstance(value, str) else self.constant(value))
-        bound = self._check(node, target)
-        formal = target.outputs[0]
-        self._types[node.output[0]] = next(iter(formal.types)) if len(formal.types) == 1 else bound.get(formal.variable)
+            else:
+                raise NoFormError
+        output, formal = node.output[0], target.outputs[0]
+        if op_type == "Cast":
+            self._types[output] = type_name(Fact(dtypes.from_number(settings["to"])))
+        elif len(formal.types) == 1:
+            self._types[output] = min(formal.types)
+        self._types[output] = self._check(node, target).get(formal.variable)
         self._added.append(node)
-        return node.output[0]
+        return output
 
     def constant(self, values: Any, dtype: DType = INT64) -> str:
         array = np.array(values).astype(helper.tensor_dtype_to_np_dtype(dtype.number))
@@ -156,11 +160,7 @@ class Site:
         return node.output[0]
 
     def cast(self, value: str, dtype: DType) -> str:
-        wanted = type_name(Fact(dtype))
-        if self._types.get(value) != wanted:
-            value = self.add("Cast", value, to=dtype.number)
-            self._types[value] = wanted
-        return value
+        return value if self._types.get(value) == type_name(Fact(dtype)) else self.add("Cast", value, to=dtype.number)
 
     def length(self, value: str, axis: int) -> str:
         """The length of an axis, as a scalar."""

@@ -158,7 +158,7 @@ class Stepper:
         return None
 
     def _substitute(self, site: Site) -> None:
-        if replacement := changes.REPLACEMENTS.get(site.source.op_type):
+        if replacement := changes.replacement(site):
             replacement(site)
             return
         body = bodies.body_model(site)

@@ -1,0 +1,80 @@
+"""Convert models with `--runtime`, run them in that release's real wheel, and compare with the installed onnxruntime.
+
+convert_for_runtime.py 1.16 MODEL...      Each MODEL.onnx needs its inputs beside it, as MODEL.npz.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import runtime_wheels
+
+import onnxtools
+
+TOLERANCE = 1e-3
+"""Of an output's largest magnitude."""
+
+RUN = """
+import sys, numpy, onnxruntime
+model, inputs, outputs = sys.argv[1:]
+session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+numpy.savez(outputs, *session.run(None, dict(numpy.load(inputs))))
+"""
+
+
+def outputs_of(model: Path, inputs: Path, wheels: list[Path]) -> list[np.ndarray] | str:
+    """Or the last line of the error."""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, wheels)), "ORT_DISABLE_TELEMETRY": "1"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", RUN, str(model), str(inputs), f"{folder}/outputs.npz"]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            return done.stderr.strip().rpartition("\n")[2] or runtime_wheels.CRASHED
+        return list(np.load(command[-1]).values())
+
+
+def fault(model: Path, converted: Path, wheels: list[Path]) -> str | None:
+    wanted = outputs_of(model, model.with_suffix(".npz"), [])
+    found = outputs_of(converted, model.with_suffix(".npz"), wheels)
+    if isinstance(wanted, str):
+        return f"the original fails: {wanted}"
+    if isinstance(found, str):
+        return found
+    for old, new in zip(wanted, found, strict=True):
+        limit = TOLERANCE * max(np.abs(old.astype(float)).max(initial=0), 1e-6)
+        if old.shape != new.shape or not np.allclose(old.astype(float), new, rtol=0, atol=limit):
+            return "an output differs"
+    return None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("release")
+    parser.add_argument("models", type=Path, nargs="+")
+    args = parser.parse_args()
+    cache = runtime_wheels.DEFAULT_FOLDER
+    wheels = [runtime_wheels.install(f"onnxruntime=={args.release}.*", cache / args.release)]
+    wheels.append(runtime_wheels.install("numpy<2", cache / "numpy1"))
+    right = changed = 0
+    for model in args.models:
+        with tempfile.TemporaryDirectory() as folder:
+            converted = Path(folder, "model.onnx")
+            try:
+                summary = onnxtools.convert(model, converted, runtime=args.release, verify=False).steps[0].summary
+            except onnxtools.OnnxToolsError as error:
+                print(error)
+                continue
+            problem = fault(model, converted, wheels)
+        print(f"{model.name}: {problem or 'same outputs'}. {summary}")
+        right += problem is None
+        changed += "already" not in summary
+    print(f"{right} of {len(args.models)} give the same outputs in onnxruntime {args.release}; {changed} were changed.")
+    return 0 if right == len(args.models) else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
