@@ -21,6 +21,12 @@ def function_name(function: Function) -> str:
     return ".".join(filter(None, (function.domain, function.name, function.overload)))
 
 
-def place(node: Node, function: str | None) -> str:
+def call_name(domain: str, name: str, overload: str) -> str:
+    """An operator or a function as ONNX's text syntax spells it."""
+    operator = f"{domain}.{name}" if domain else name
+    return f"{operator}:{overload}" if overload else operator
+
+
+def place(node: Node, function: str | None = None) -> str:
     """`node_label`, with the function that the node is in."""
     return node_label(node) if function is None else f"{node_label(node)} in function {function!r}"

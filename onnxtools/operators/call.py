@@ -70,8 +70,7 @@ class Operand:
     @property
     def scalar(self) -> Size | None:
         """The one element, if it is a known integer."""
-        value = self.fact.value
-        return value[0] if value and len(value) == 1 and isinstance(value[0], int | Formula) else None
+        return self.fact.scalar if isinstance(self.fact.scalar, int | Formula) else None
 
     def __getitem__(self, axes: int | slice) -> Size:
         """The length of an axis, or the product of several."""
@@ -133,8 +132,7 @@ class Call:
         return [fact for fact in self.inputs if fact is not None]
 
     def dtype(self, index: int) -> DType | None:
-        fact = self.inputs[index] if index < len(self.inputs) else None
-        return None if fact is None else fact.dtype
+        return self.fact(index).dtype if self.has(index) else None
 
     def shape(self, index: int, rank: int | None = None) -> Shape:
         """An input's shape. With `rank`, any other rank is a mismatch, and an unknown one is taken to be it."""
@@ -161,13 +159,15 @@ class Call:
             raise Unknown
         return (None,) * count
 
+    def lengths(self, index: int) -> Shape:
+        """The elements of an input as whole numbers."""
+        return tuple(map(as_size, self.elements(index)))
+
     def sizes(self, index: int, attribute: str = "") -> Shape | None:
         """Whole numbers from an input, or from the attribute that held them in older opsets. None if omitted."""
         if attribute in self.node.attributes:
             return self.integers(attribute)
-        if not self.has(index):
-            return None
-        return tuple([self.order.plainest(as_size(element)) for element in self.elements(index)])
+        return tuple(map(self.order.plainest, self.lengths(index))) if self.has(index) else None
 
     def size(self, index: int) -> Extent:
         """The one element of an input."""

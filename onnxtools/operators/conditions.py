@@ -20,8 +20,7 @@ _CONNECTIVES = {"And": minimum, "Or": maximum}
 
 def margin_of(fact: Fact) -> Size | None:
     """That of one boolean, whether it is known or free dims decide it."""
-    value = fact.value
-    return int(value[0]) if value and len(value) == 1 and isinstance(value[0], bool) else fact.margin
+    return fact.margin if fact.truth is None else int(fact.truth)
 
 
 def combined_margin(operator: str, a: Fact, b: Fact) -> Formula | None:
@@ -30,8 +29,8 @@ def combined_margin(operator: str, a: Fact, b: Fact) -> Formula | None:
     if operator in _CONNECTIVES:
         x, y = margin_of(a), margin_of(b)
         margin = None if x is None or y is None else _CONNECTIVES[operator](x, y)
-    elif operator in _COMPARISONS and a.value and b.value and len(a.value) == len(b.value) == 1:
-        x, y = as_size(a.value[0]), as_size(b.value[0])
+    elif operator in _COMPARISONS:
+        x, y = as_size(a.scalar), as_size(b.scalar)
         margin = None if x is None or y is None else _COMPARISONS[operator](x - y)
     return margin if isinstance(margin, Formula) and is_small(margin) else None
 

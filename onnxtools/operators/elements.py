@@ -72,10 +72,14 @@ class Order:
         return bool(shifts) and gap.degree <= 4 and at_least(substitute(gap, shifts), 0)
 
     def maximum(self, a: Size, b: Size) -> Size:
-        return a if self.at_least(a, b) else b if self.at_least(b, a) else self._hedge(maximum(a, b))
+        if self.at_least(a, b):
+            return a
+        return b if self.at_least(b, a) else self._hedge(maximum(a, b))
 
     def minimum(self, a: Size, b: Size) -> Size:
-        return b if self.at_least(a, b) else a if self.at_least(b, a) else self._hedge(minimum(a, b))
+        if self.at_least(a, b):
+            return b
+        return a if self.at_least(b, a) else self._hedge(minimum(a, b))
 
     def _hedge(self, size: Size) -> Size:
         self._hedged = True
@@ -208,9 +212,7 @@ def power(order: Order, a: Element, b: Element) -> Element:
 
 
 def square_root(order: Order, a: Element) -> Element:
-    if isinstance(a, int | float):
-        return math.sqrt(a) if a >= 0 else None
-    return None
+    return math.sqrt(a) if isinstance(a, int | float) and a >= 0 else None
 
 
 def floor(order: Order, a: Element) -> Element:
@@ -245,7 +247,9 @@ def less(order: Order, a: Element, b: Element) -> bool | None:
     x, y = as_size(a), as_size(b)
     if x is None or y is None:
         return None
-    return True if order.at_least(y, x + 1) else False if order.at_least(x, y) else None
+    if order.at_least(y, x + 1):
+        return True
+    return False if order.at_least(x, y) else None
 
 
 def equal(order: Order, a: Element, b: Element) -> bool | None:
@@ -257,7 +261,9 @@ def negation(order: Order, a: Element) -> bool | None:
 
 
 def both(order: Order, a: Element, b: Element) -> bool | None:
-    return False if a is False or b is False else None if a is None or b is None else bool(a and b)
+    if a is False or b is False:
+        return False
+    return None if a is None or b is None else bool(a and b)
 
 
 def either(order: Order, a: Element, b: Element) -> bool | None:

@@ -74,6 +74,15 @@ class Fact:
         return self.length if self.items is None else len(self.items)
 
     @property
+    def scalar(self) -> Element:
+        """The element of a tensor that has just one."""
+        return self.value[0] if self.value and len(self.value) == 1 else None
+
+    @property
+    def truth(self) -> bool | None:
+        return self.scalar if isinstance(self.scalar, bool) else None
+
+    @property
     def resolved(self) -> bool:
         """Whether this is a tensor with a number or a formula for each axis."""
         return self.shape is not None and None not in self.shape
@@ -127,8 +136,8 @@ def join(a: Fact, b: Fact) -> Fact:
         if "optional" in (a.kind, b.kind) and "unknown" not in (a.kind, b.kind):
             return join(*(x if x.kind == "optional" else Fact(kind="optional", element=x, items=(x,)) for x in (a, b)))
         return Fact(kind="unknown", cause=cause)
-    shape = _common(a.shape, b.shape)
-    value = _common(a.value, b.value) if a.shape == b.shape else None
+    shape = common_items(a.shape, b.shape)
+    value = common_items(a.value, b.value) if a.shape == b.shape else None
     items = None
     if a.items is not None and b.items is not None and len(a.items) == len(b.items):
         items = tuple(map(join, a.items, b.items))
@@ -141,7 +150,8 @@ def join(a: Fact, b: Fact) -> Fact:
     return Fact(dtype, shape, value, a.kind, element, items, cause, a.value_cause or b.value_cause, length=length)
 
 
-def _common(a: tuple[Item, ...] | None, b: tuple[Item, ...] | None) -> tuple[Item | None, ...] | None:
+def common_items(a: tuple[Item, ...] | None, b: tuple[Item, ...] | None) -> tuple[Item | None, ...] | None:
+    """With None where the two differ, and None as a whole if their lengths do."""
     if a is None or b is None or len(a) != len(b):
         return None
     return tuple(x if x == y else None for x, y in zip(a, b, strict=True))
@@ -171,7 +181,7 @@ def total(extents: Iterable[Extent]) -> Extent:
     return result
 
 
-def shape_text(shape: Shape | None) -> str:
+def shape_text(shape: Iterable[Extent | Dim] | None) -> str:
     if shape is None:
         return "[...]"
     return "[" + ", ".join("?" if each is None else str(each) for each in shape) + "]"
@@ -183,7 +193,7 @@ def is_complete(fact: Fact) -> bool:
         return all(map(is_complete, fact.items))
     if fact.length is not None and fact.element:
         return is_complete(fact.element)
-    return fact.shape is not None and None not in fact.shape
+    return fact.resolved
 
 
 def explained(fact: Fact, cause: Cause) -> Fact:

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, TypeVar
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from onnxtools.operators.call import Call, Outputs
     from onnxtools.symbolic.formulas import Size
 
+ONNX = ""
 MICROSOFT = "com.microsoft"
 NCHWC = "com.microsoft.nchwc"
 NHWC = "com.ms.internal.nhwc"
@@ -88,8 +90,7 @@ OPERATORS: dict[tuple[str, str], Operator] = {}
 
 def define(
     names: str,
-    domain: str = "",
-    *,
+    *domains: str,
     types: TypeSource | tuple[TypeSource, ...] = 0,
     macs: Callable[[Call], Size] | None = None,
     plain: str = "",
@@ -98,10 +99,13 @@ def define(
     transposed: bool = False,
     adapter: bool = False,
 ) -> Callable[[_ShapeRule], _ShapeRule]:
-    """Register operators, whose names are separated by spaces. Used as a decorator, it also takes their shape rule."""
+    """Register operators, whose names are separated by spaces, in the given domains or else in ONNX's own.
+
+    Used as a decorator, it also takes their shape rule.
+    """
     types = types if isinstance(types, tuple) else (types,)
     operator = Operator(types, macs, plain, operands, quantized, transposed, adapter)
-    for name in names.split():
+    for domain, name in itertools.product(domains or (ONNX,), names.split()):
         if OPERATORS.setdefault((domain, name), operator) is not operator:
             raise ValueError(f"the operator {name} of domain {domain!r} is defined twice")
 
@@ -110,6 +114,11 @@ def define(
         return rule
 
     return set_shapes
+
+
+def keeps_shape(call: Call) -> Outputs:
+    """The rule of an operator whose one output has the shape of input 0."""
+    return call.shape(0)
 
 
 def attribute_type(name: str, default: int | DType) -> Callable[[Call], DType | None]:

@@ -10,6 +10,7 @@ from onnxtools.versions import kernels
 
 _MOST_LOCATIONS = 3
 _MOST_REASONS = 5
+_FINDING_KEYS = "code", "severity", "message", "location", "fix", "count", "locations"
 
 
 def iter_lines(result: CheckResult) -> Iterator[str]:
@@ -38,9 +39,8 @@ def _verdict(result: CheckResult) -> str:
     oldest = result.min_onnxruntime
     if result.runtime is not None:
         if result.loads:
-            return (
-                f"{'loads in' if result.kernels_checked else 'is within the limits of'} ONNX Runtime {result.runtime}"
-            )
+            fits = "loads in" if result.kernels_checked else "is within the limits of"
+            return f"{fits} ONNX Runtime {result.runtime}"
         other = f"; the oldest release that fits is {oldest}" if oldest else ""
         return f"does not load in ONNX Runtime {result.runtime}{other}"
     if oldest is None:
@@ -64,11 +64,5 @@ def json_body(result: CheckResult) -> dict[str, Any]:
         "min_onnxruntime": result.min_onnxruntime,
         "bound": result.bound,
         "kernels_checked": result.kernels_checked,
-        "findings": [
-            {
-                key: getattr(each, key)
-                for key in ("code", "severity", "message", "location", "fix", "count", "locations")
-            }
-            for each in result.findings
-        ],
+        "findings": [{key: getattr(finding, key) for key in _FINDING_KEYS} for finding in result.findings],
     }

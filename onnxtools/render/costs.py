@@ -34,7 +34,9 @@ def macs_cell(cost: Cost) -> str:
 
 
 def amount_text(amount: int | str | None) -> str:
-    return "?" if amount is None else f"{amount:,}" if isinstance(amount, int) else escape(amount)
+    if amount is None:
+        return "?"
+    return f"{amount:,}" if isinstance(amount, int) else escape(amount)
 
 
 def compact(count: int, *, round_down: bool = False) -> str:
@@ -49,15 +51,21 @@ def compact(count: int, *, round_down: bool = False) -> str:
 
 
 def share_text(share: float | None) -> str:
-    return "" if not share else "<0.1%" if share < 0.001 else f"{share:.1%}"
+    if not share:
+        return ""
+    return "<0.1%" if share < 0.001 else f"{share:.1%}"
 
 
 def dims_text(dims: Mapping[str, int]) -> str:
     return escape(", ".join(f"{name}={size}" for name, size in dims.items()))
 
 
+def repeated(name: str, repeats: int) -> str:
+    return name if repeats == 1 else f"{name}, x{repeats}"
+
+
 def module_name(module: ModuleCost) -> str:
-    return module.name if module.repeats == 1 else f"{module.name}, x{module.repeats}"
+    return repeated(module.name, module.repeats)
 
 
 def value_shape(value: ValueCost) -> str:

@@ -139,9 +139,8 @@ class _Report:
         if renamed:
             yield "renamed: " + ", ".join(plural(n, kind) for kind, n in Counter(each.kind for each in renamed).items())
             if self._verbose or len(renamed) <= 3:
-                yield from (
-                    escape(f"  {each.kind} {each.a or '(no name)'} -> {each.b or '(no name)'}") for each in renamed
-                )
+                for rename in renamed:
+                    yield escape(f"  {rename.kind} {rename.a or '(no name)'} -> {rename.b or '(no name)'}")
             else:
                 self._left_out = True
 
@@ -174,10 +173,11 @@ class _Report:
             text += f" -> {shape_text(b.shape)}"
         if change.note and (self._verbose or change.max_abs_error is None):
             text += f": {self._cut(change.note, _NAME_WIDTH)}"
-        relative, largest = (
-            "-" if each is None else f"{each:.3g}" for each in (change.relative_error, change.max_abs_error)
-        )
-        return relative, largest, text
+        return _error(change.relative_error), _error(change.max_abs_error), text
+
+
+def _error(error: float | None) -> str:
+    return "-" if error is None else f"{error:.3g}"
 
 
 def _verdict(result: ModelDiff) -> str:
@@ -192,9 +192,8 @@ def _verdict(result: ModelDiff) -> str:
 
 
 def _tally(unchanged: int, **groups: Sequence[object]) -> str:
-    return ", ".join(
-        (f"{unchanged:,} unchanged", *(f"{len(group):,} {name}" for name, group in groups.items() if group))
-    )
+    counts = [f"{len(group):,} {name}" for name, group in groups.items() if group]
+    return ", ".join([f"{unchanged:,} unchanged", *counts])
 
 
 def _size(count: int | None) -> str:
@@ -209,7 +208,9 @@ def _growth(old: int | None, new: int | None) -> str:
 
 def _port(old: Value | None, new: Value | None) -> str:
     left, right = (each and f"{escape(each.name)} {type_text(each.type)}" for each in (old, new))
-    return f"~ {left} -> {right}" if old and new else f"- {left}" if old else f"+ {right}"
+    if old and new:
+        return f"~ {left} -> {right}"
+    return f"- {left}" if old else f"+ {right}"
 
 
 def _setting(setting: Setting) -> str:

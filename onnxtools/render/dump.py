@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from onnxtools.analysis.summary import named_opsets
+from onnxtools.graph.names import call_name
 from onnxtools.model import Function, Graph, Model, Node, Tensor, ValueType
 from onnxtools.render.records_json import function_json, node_json, tensor_json, value_json
 from onnxtools.render.text import escape, shape_text
@@ -115,7 +116,7 @@ def _nodes(graph: Graph, outer: Mapping[str, str], indent: str) -> Iterator[str]
     types: Any = ChainMap(own, outer) if outer else own  # type: ignore[arg-type]
     inner = indent + _STEP
     for node in graph.nodes:
-        operator = f"{node.operator}:{node.overload}" if node.overload else node.operator
+        operator = call_name(node.domain, node.op_type, node.overload)
         safe = str if "".join((operator, node.name, *node.inputs, *node.outputs)).isprintable() else escape
         lines = f'{indent}{safe(operator)}("{safe(node.name)}")'
         if node.attributes:
@@ -149,8 +150,7 @@ def _body(graph: Graph, types: Mapping[str, str], indent: str) -> Iterator[str]:
 
 
 def _function(function: Function) -> Iterator[str]:
-    name = ".".join(filter(None, (function.domain, function.name)))
-    yield escape(f"{name}:{function.overload}" if function.overload else name)
+    yield escape(call_name(function.domain, function.name, function.overload))
     if function.attributes:
         settings = (
             escape(name) + (f": {attribute_text(default)}" if default else "")

@@ -8,7 +8,7 @@ from itertools import accumulate
 from onnxtools.analysis.inspecting.pictures import Box, Picture
 from onnxtools.graph.names import node_name
 from onnxtools.model import Tensor, Value
-from onnxtools.render.costs import compact, dims_text, module_name, share_text
+from onnxtools.render.costs import compact, dims_text, module_name, repeated, share_text
 from onnxtools.render.text import escape, plural, shape_text, shorten, shorten_start, type_name, type_text
 from onnxtools.render.values import tensor_text
 
@@ -25,26 +25,21 @@ def _tail(name: str) -> str:
 
 def _lines(box: Box) -> list[str]:
     if box.value:
-        return [
-            _tail(box.value.name + f", x{box.repeats}" * (box.repeats > 1)),
-            shorten(type_text(box.value.type), 2 * _WIDTH),
-        ]
+        return [_tail(repeated(box.value.name, box.repeats)), shorten(type_text(box.value.type), 2 * _WIDTH)]
     first = box.nodes[0]
     if box.kind == "node":
         name = [_tail(first.name)] if first.name and not box.inside else []
         weights = [_weight(name, tensor) for name, tensor in box.weights.items() if not box.inside]
-        return [
-            shorten(escape(first.op_type), _WIDTH) + f", x{box.repeats}" * (box.repeats > 1),
-            *name,
-            *_few(weights),
-            *_cost_lines(box),
-        ]
+        title = repeated(shorten(escape(first.op_type), _WIDTH), box.repeats)
+        return [title, *name, *_few(weights), *_cost_lines(box)]
     title = _tail(module_name(box.module)) if box.module else plural(len(box.nodes), "node")
     if box.kind == "group" and not box.inside:
         title += f" from {_tail(node_name(first, '%'))}"
     operators = list(dict.fromkeys(shorten(escape(node.op_type), _WIDTH) for node in box.nodes))
     fitting = max(sum(length <= _WIDTH for length in accumulate(len(name) + 2 for name in operators)), 1)
-    return [title, ", ".join(operators[:fitting]) + ", ..." * (fitting < len(operators)), *_cost_lines(box)]
+    if fitting < len(operators):
+        operators[fitting:] = ["..."]
+    return [title, ", ".join(operators), *_cost_lines(box)]
 
 
 def _weight(name: str, tensor: Tensor) -> str:
@@ -125,8 +120,9 @@ def dot(picture: Picture) -> str:
             f'<tr><td><font point-size="9" color="{_FAINT}">{line}</font></td></tr>' for line in details
         )
         style = "filled" if box.kind in ("module", "group") else "rounded,filled"
-        style += ",dashed" * (box.kind == "stub" and not box.focus)
-        focus = f', color="{_FOCUS}", penwidth=2.5' * box.focus
+        if box.kind == "stub" and not box.focus:
+            style += ",dashed"
+        focus = f', color="{_FOCUS}", penwidth=2.5' if box.focus else ""
         label = f'<table border="0" cellspacing="0" cellpadding="1">{rows}</table>'
         return f'{ids[box]} [label=<{label}>, style="{style}", fillcolor="{_fill(box)}"{focus}];'
 
@@ -160,7 +156,7 @@ def mermaid(picture: Picture) -> str:
     ids = {box: f"n{number}" for number, box in enumerate(picture.boxes)}
 
     def draw(box: Box) -> str:
-        left, right = ("([", "])") if box.value else ("(", ")") if box.kind == "node" else ("[", "]")
+        left, right = ("([", "])") if box.value else {"node": ("(", ")")}.get(box.kind, ("[", "]"))
         return f"{ids[box]}{left}{_mermaid_text(_lines(box))}{right}"
 
     def frame(first: Box, depth: int, title: str) -> tuple[str, str]:

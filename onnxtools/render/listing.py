@@ -9,6 +9,7 @@ from typing import Any
 
 from onnxtools.analysis.inspecting.typed_graphs import TypedGraph
 from onnxtools.graph.constants import constant_tensor
+from onnxtools.graph.names import call_name
 from onnxtools.model import Attribute, Dim, Function, Graph, Model, Node, ValueType
 from onnxtools.render.text import escape, shorten
 from onnxtools.render.values import tensor_text
@@ -27,9 +28,9 @@ def model_lines(model: Model, graphs: Mapping[Graph, TypedGraph]) -> Iterator[st
 
 
 def _function_title(function: Function) -> str:
-    name = ".".join(filter(None, (function.domain, function.name))) + f":{function.overload}" * bool(function.overload)
+    name = call_name(function.domain, function.name, function.overload)
     attributes = [f"{key} = {_attribute(each)}" if each else key for key, each in function.attributes.items()]
-    return f"function {name}" + f"[{', '.join(attributes)}]" * bool(attributes)
+    return f"function {name}[{', '.join(attributes)}]" if attributes else f"function {name}"
 
 
 def _graph_lines(title: str, graph: Graph, graphs: Mapping[Graph, TypedGraph]) -> Iterator[str]:
@@ -59,7 +60,7 @@ def _graph_lines(title: str, graph: Graph, graphs: Mapping[Graph, TypedGraph]) -
 
 def node_text(node: Node, types: Types) -> str:
     outputs = ", ".join([value_text(name, types.get(name)) for name in node.outputs])
-    text = escape(node.operator + (f":{node.overload}" if node.overload else ""))
+    text = escape(call_name(node.domain, node.op_type, node.overload))
     if node.attributes:
         attributes = ", ".join(f"{name} = {_attribute(each)}" for name, each in sorted(node.attributes.items()))
         text += escape(f"[{attributes}]")
@@ -84,7 +85,7 @@ def _type(value_type: ValueType | None) -> str:
     element = value_type.dtype.onnx_name if value_type.dtype else "?"
     match value_type.kind:
         case "tensor" | "sparse_tensor":
-            sparse = "sparse " * (value_type.kind == "sparse_tensor")
+            sparse = "sparse " if value_type.kind == "sparse_tensor" else ""
             shape = value_type.shape
             return sparse + element if shape is None else f"{sparse}{element}, {'x'.join(map(_dim, shape)) or 'scalar'}"
         case "map":

@@ -15,7 +15,7 @@ from onnxtools.model import Graph, Node, Tensor, Value, ValueType
 from onnxtools.render.costs import share_text
 from onnxtools.render.listing import Types, node_text, value_text
 from onnxtools.render.npy import standard_dtype
-from onnxtools.render.records_json import attributes_json, value_json
+from onnxtools.render.records_json import node_fields, value_json
 from onnxtools.render.text import byte_size, escape, plural
 from onnxtools.render.values import tensor_text
 
@@ -50,20 +50,25 @@ def _value_lines(match: ValueMatch) -> Iterator[str]:
         yield f"value_info: {value_text(match.name, match.type)}"
     if producer and tensor:
         yield f"value: {escape(producer.name)}:0({name}) {tensor_text(tensor)}"
-    yield f"  producer: {_nodes_text([producer]) if producer else 'an initializer' if tensor else 'a graph input'}"
-    consumers = [_nodes_text(match.consumers)] * bool(match.consumers) + ["a graph output"] * match.is_output
+    origin = "an initializer" if tensor else "a graph input"
+    yield f"  producer: {_nodes_text([producer]) if producer else origin}"
+    consumers = [_nodes_text(match.consumers)] if match.consumers else []
+    if match.is_output:
+        consumers.append("a graph output")
     yield f"  consumers: {', '.join(consumers) or 'none'}"
     if tensor:
         size = "" if tensor.nbytes is None else f", {byte_size(tensor.nbytes)}"
         where = f" in {escape(tensor.location)}" if tensor.location else ""
-        yield f"  size: {plural(tensor.size, 'element')}{size}{', sparse' * bool(tensor.sparse)}{where}"
+        yield f"  size: {plural(tensor.size, 'element')}{size}{', sparse' if tensor.sparse else ''}{where}"
         if match.statistics:
             yield from _statistics_lines(match.statistics, tensor)
 
 
 def _statistics_lines(statistics: Statistics, tensor: Tensor) -> Iterator[str]:
     def number(value: float | None) -> str:
-        return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.7g}"
+        if value is None:
+            return "-"
+        return str(value) if isinstance(value, int) else f"{value:.7g}"
 
     measured = {"string": " (of lengths)", "complex": " (of magnitudes)"}.get(tensor.dtype.kind, "")
     figures = ", ".join(f"{name}: {number(getattr(statistics, name))}" for name in ("min", "max", "mean", "std"))
@@ -75,7 +80,7 @@ def _statistics_lines(statistics: Statistics, tensor: Tensor) -> Iterator[str]:
 def _nodes_text(nodes: Sequence[Node]) -> str:
     shown = [f"{node_name(node, '%')} ({node.op_type})" for node in nodes[:_LISTED_NODES]]
     more = len(nodes) - len(shown)
-    return escape(", ".join(shown)) + f" and {more:,} more" * bool(more) or "none"
+    return escape(", ".join(shown) or "none") + (f" and {more:,} more" if more else "")
 
 
 def _element_lines(tensor: Tensor) -> Iterator[str]:
@@ -164,14 +169,7 @@ def _typed(name: str, value_type: ValueType | None) -> dict[str, Any]:
 
 
 def _node_json(node: Node, types: Types) -> dict[str, Any]:
-    return {
-        "name": node.name,
-        "type": node.op_type,
-        "domain": node.domain,
-        "inputs": node.inputs,
-        "outputs": [_typed(name, types.get(name)) for name in node.outputs],
-        "attrs": attributes_json(node),
-    }
+    return {**node_fields(node), "outputs": [_typed(name, types.get(name)) for name in node.outputs]}
 
 
 def listing_json(inspection: Inspection) -> dict[str, Any]:

@@ -28,20 +28,16 @@ def tensor_json(tensor: Tensor) -> dict[str, Any]:
     }
 
 
+def node_fields(node: Node) -> dict[str, Any]:
+    names = {"name": node.name, "type": node.op_type, "domain": node.domain}
+    return {**names, "inputs": node.inputs, "outputs": node.outputs, "attrs": attributes_json(node)}
+
+
 def node_json(node: Node) -> dict[str, Any]:
-    record: dict[str, Any] = {
-        "name": node.name,
-        "type": node.op_type,
-        "domain": node.domain,
-        "inputs": node.inputs,
-        "outputs": node.outputs,
-        "attrs": attributes_json(node),
-        "subgraphs": [
-            {"attribute": name, **graph_json(graph)}
-            for name, attribute in node.attributes.items()
-            for graph in attribute.graphs
-        ],
-    }
+    record = node_fields(node)
+    record["subgraphs"] = []
+    for name, attribute in node.attributes.items():
+        record["subgraphs"] += ({"attribute": name, **graph_json(graph)} for graph in attribute.graphs)
     if node.ort:
         record["index"] = node.ort.index
         record["since_version"] = node.ort.since_version

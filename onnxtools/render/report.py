@@ -49,7 +49,7 @@ def _headlines(analysis: Analysis) -> dict[str, str]:
         "MACs": macs,
         "parameters": costs.compact(totals.parameters),
         "weights": "unknown" if totals.weight_bytes is None else byte_size(totals.weight_bytes),
-        "peak activations": "≥ " * bool(totals.unsized_tensors) + byte_size(totals.peak_live_bytes),
+        "peak activations": ("≥ " if totals.unsized_tensors else "") + byte_size(totals.peak_live_bytes),
         "nodes": f"{len(analysis.nodes):,}",
     }
 

@@ -45,7 +45,7 @@ class Flow:
 def branch(call: Call, subgraphs: Subgraphs) -> Flow:
     graphs = {name: _graph(call, name) for name in ("then_branch", "else_branch")}
     walked = {name: subgraphs.walk(graph, ()) for name, graph in graphs.items()}
-    condition = _truth(call, 0)
+    condition = call.fact(0).truth
     possible = list(walked) if condition is None else ["then_branch" if condition else "else_branch"]
     possible = [name for name in possible if not walked[name].conflicts] or possible
     if len(possible) == 1:
@@ -72,9 +72,13 @@ def loop(call: Call, subgraphs: Subgraphs) -> Flow:
         return subgraphs.walk(body, [counter, Fact(BOOL, ranks[1], (True,)), *state], again=again)
 
     walked, state = _settle(call, subgraphs, trip, initial, carried)
-    limit, starts = call.size(0) if call.has(0) else None, _truth(call, 1) if call.has(1) else True
-    limit = None if limit is None else call.order.maximum(limit, 0)
-    trips = 0 if starts is False or limit == 0 else limit if starts and _continues(walked) else None
+    limit = call.size(0) if call.has(0) else None
+    if limit is not None:
+        limit = call.order.maximum(limit, 0)
+    starts = call.fact(1).truth if call.has(1) else True
+    trips = limit if starts and _continues(walked) else None
+    if starts is False or limit == 0:
+        trips = 0
     if starts and trips != 0 and (trips is None or _has_unknowns(walked)):
         most = limit if call.has(0) else limits.INT64_MAX
         if isinstance(most, int) and (unrolled := _unroll(subgraphs, trip, initial, carried, most, trips)):
@@ -170,20 +174,15 @@ def _graph(call: Call, name: str) -> Graph:
     return graph
 
 
-def _truth(call: Call, index: int) -> bool | None:
-    value = call.fact(index).value
-    return value[0] if value and len(value) == 1 and isinstance(value[0], bool) else None
-
-
 def _continues(body: GraphShapes) -> bool | None:
-    value = body.outputs[0].value if body.outputs else None
-    return value[0] if value and isinstance(value[0], bool) else None
+    return body.outputs[0].truth if body.outputs else None
 
 
 def _has_unknowns(body: GraphShapes) -> bool:
-    return any(fact and not is_complete(fact) for each in body.nodes for fact in each.outputs) or any(
-        each.nested and each.nested.trips is None and each.nested.taken is None for each in body.nodes
-    )
+    nested = [shapes.nested for shapes in body.nodes if shapes.nested]
+    if any(inner.trips is None and inner.taken is None for inner in nested):
+        return True
+    return any(fact and not is_complete(fact) for shapes in body.nodes for fact in shapes.outputs)
 
 
 def _settle(

@@ -35,9 +35,8 @@ class Progression:
         if self.settled.kind == "sequence":
             fact = replace(self.settled, length=measures[0])
         else:
-            fact = replace(
-                self.settled, shape=tuple(measures[1:]), value=None if measures[0] is None else (measures[0],)
-            )
+            value = None if measures[0] is None else (measures[0],)
+            fact = replace(self.settled, shape=tuple(measures[1:]), value=value)
         return replace(fact, cause=None) if is_complete(fact) else fact
 
     def reaches(self, fact: Fact, trips: Size) -> bool:
@@ -84,5 +83,5 @@ def _measures(fact: Fact) -> Shape:
         return (fact.count,)
     if fact.shape is None:
         return ()
-    single = fact.value is not None and len(fact.value) == 1 and fact.dtype is not None and fact.dtype.kind == "int"
-    return (as_size(fact.value[0]) if single and fact.value else None, *fact.shape)
+    is_integer = fact.dtype is not None and fact.dtype.kind == "int"
+    return (as_size(fact.scalar) if is_integer else None, *fact.shape)

@@ -2,12 +2,12 @@
 
 import ast
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from onnxtools.model import Dim, Model, Value
 from onnxtools.operators import limits
-from onnxtools.operators.facts import Cause, Extent, Fact, stored_fact
+from onnxtools.operators.facts import Cause, Extent, Fact, shape_text, stored_fact
 from onnxtools.shapes.results import ShapeError
 from onnxtools.symbolic.formulas import Formula, Size, identifier, maximum, minimum, names, substitute, symbol
 
@@ -29,7 +29,7 @@ class Inputs:
         self._values = {value.name: value for value in model.graph.inputs}
         self._sizes = _declared_sizes(self._values.values())
         self._names = dict.fromkeys(name for size in self._sizes.values() for name in sorted(names(size)))
-        self._graph = model.graph
+        self._stored_values = model.graph.outputs + model.graph.value_info
         self._bound: dict[str, Size] = {}
         self.asserted: dict[str, int] = {}
         """Dims that were given by their whole spelling, but that no formula holds: "past + seq", or an output's."""
@@ -49,9 +49,8 @@ class Inputs:
     @property
     def free_dims(self) -> tuple[str, ...]:
         extents = (extent for fact in self.facts.values() for extent in _innermost(fact).shape or ())
-        return tuple(
-            dict.fromkeys(name for each in extents if isinstance(each, Formula) for name in sorted(names(each)))
-        )
+        formulas = [extent for extent in extents if isinstance(extent, Formula)]
+        return tuple(dict.fromkeys(name for formula in formulas for name in sorted(names(formula))))
 
     def extent(self, dim: Dim) -> Extent:
         """A stored dim in terms of the inputs' dims. None if it names any other."""
@@ -76,28 +75,24 @@ class Inputs:
             self._bound[spelled] = operator.index(size)
         elif name in self._sizes:
             self.asserted[name] = operator.index(size)
-        elif any(
-            each.type and name in (each.type.shape or ()) for each in self._graph.outputs + self._graph.value_info
-        ):
+        elif any(value.type and name in (value.type.shape or ()) for value in self._stored_values):
             self.asserted[name] = operator.index(size)
             self.warnings.append(f"dim {name!r} is on no input, so it is used only where a size can't be derived.")
         else:
-            remedy = (
-                f"Its dims are {_listing(list(self._names))}." if self._names else "It has none: use --input-shape."
-            )
+            remedy = f"Its dims are {_listing(self._names)}." if self._names else "It has none: use --input-shape."
             raise ShapeError(f"{self._path}: no input has a dim named {name!r}. {remedy}")
 
     def _checked_shape(self, name: str, shape: Sequence[int | str]) -> tuple[Size, ...]:
         if name not in self._values:
-            remedy = f"Its inputs are {_listing(list(self._values))}." if self._values else "It has no inputs."
+            remedy = f"Its inputs are {_listing(self._values)}." if self._values else "It has no inputs."
             raise ShapeError(f"{self._path}: no input is named {name!r}. {remedy}")
         declared = self._values[name].type
         if declared and declared.kind not in ("tensor", "sparse_tensor"):
             raise ShapeError(f"{self._path}: input {name!r} is no tensor ({declared.kind}). Leave its shape out.")
         if declared and declared.shape is not None and len(declared.shape) != len(shape):
-            dims = ", ".join("?" if dim is None else str(dim) for dim in declared.shape)
+            dims = shape_text(declared.shape)
             raise ShapeError(
-                f"{self._path}: input {name!r} has rank {len(declared.shape)}, [{dims}], but the shape given has rank "
+                f"{self._path}: input {name!r} has rank {len(declared.shape)}, {dims}, but the shape given has rank "
                 f"{len(shape)}. Give one size for each axis."
             )
         for size in shape:
@@ -225,6 +220,6 @@ def _evaluate(tree: ast.expr) -> Size:
     raise ValueError("not integer arithmetic")
 
 
-def _listing(items: list[str]) -> str:
+def _listing(items: Collection[str]) -> str:
     more = f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
-    return ", ".join(map(repr, items[:_LISTED])) + more
+    return ", ".join(map(repr, list(items)[:_LISTED])) + more

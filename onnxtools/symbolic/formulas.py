@@ -345,7 +345,8 @@ def _divide(dividend: Size, divisor: Formula) -> Size:
 
 def _exact_quotient(dividend: Size, divisor: Formula) -> Size | None:
     """Long division, in graded lexicographic order."""
-    atoms = sorted({atom for each in (dividend, divisor) for key in _terms(each) for atom, _ in key}, key=atom_order)
+    monomials = [*_terms(dividend), *divisor.terms]
+    atoms = sorted({atom for monomial in monomials for atom, _ in monomial}, key=atom_order)
 
     def leading(terms: Terms[Atom]) -> tuple[Monomial[Atom], int]:
         return max(terms.items(), key=lambda term: (degree_of(term[0]), [dict(term[0]).get(atom, 0) for atom in atoms]))

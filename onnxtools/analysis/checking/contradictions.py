@@ -21,9 +21,7 @@ _COMPARED = {"tensor", "sequence", "map"}
 def iter_faults(shapes: ModelShapes, bodies: list[Body]) -> Iterator[Fault]:
     for conflict in shapes.conflicts:
         fix = "Mend the node, or the input shapes that the model declares."
-        yield fault(
-            "shape-conflict", conflict.reason.rstrip("."), place(conflict.node, None), fix, conflict.node.op_type
-        )
+        yield fault("shape-conflict", conflict.reason.rstrip("."), place(conflict.node), fix, conflict.node.op_type)
     yield from _defaults(shapes.model.graph)
     for body in bodies:
         if body.skipped:
@@ -106,5 +104,4 @@ def _pins_nameless(source: Fact, result: Fact) -> bool:
 
 
 def _text(stored: ValueType) -> str:
-    dims = "..." if stored.shape is None else ", ".join("?" if dim is None else str(dim) for dim in stored.shape)
-    return f"{stored.dtype} [{dims}]"
+    return f"{stored.dtype} {shape_text(stored.shape)}"

@@ -166,7 +166,8 @@ def _no_kernel(schema: Schema, name: str, types: Mapping[str, str | None]) -> Ob
         return Obstacle("no-kernel", f"has no CPU kernel for {name}")
     for variable, each in types.items():
         others = {**types, variable: None}
-        if served := {kind for kernel in schema.kernels if _fits(kernel, others) for kind in kernel[variable]}:
+        fitting = [kernel for kernel in schema.kernels if _fits(kernel, others)]
+        if served := {kind for kernel in fitting for kind in kernel[variable]}:
             return Obstacle("no-kernel", f"has no CPU kernel for {name} with {each}", tuple(sorted(served)))
     together = ", ".join(each for each in types.values() if each)
     return Obstacle("no-kernel", f"has no CPU kernel for {name} with {together}")

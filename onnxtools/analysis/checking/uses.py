@@ -71,7 +71,7 @@ def type_string(value: ValueType | Fact | None) -> str | None:
 
 
 def list_bodies(shapes: ModelShapes) -> list[Body]:
-    bodies, seen = [Body(shapes.graph, shapes.model.opsets)], set()
+    bodies = [Body(shapes.graph, shapes.model.opsets)]
     for body in bodies:
         for each in body.shapes.nodes:
             if each.nested is None:
@@ -83,9 +83,7 @@ def list_bodies(shapes: ModelShapes) -> list[Body]:
             for key, inner in each.nested.graphs.items():
                 skipped = each.nested.taken not in (None, key)
                 folded = skipped and all(fact and fact.value and None not in fact.value for fact in each.inputs)
-                if (mark := (inner, body.skipped or skipped, body.folded or folded)) not in seen:
-                    seen.add(mark)
-                    bodies.append(Body(inner, opsets, function, *mark[1:]))
+                bodies.append(Body(inner, opsets, function, body.skipped or skipped, body.folded or folded))
     return bodies
 
 
@@ -111,8 +109,5 @@ def _types(facts: Iterable[Fact | None]) -> Types:
 
 
 def _settings(node: Node) -> tuple[object, ...]:
-    if not node.attributes:
-        return ()
-    return tuple(
-        (name, each.value if each.kind in ("int", "string") else None) for name, each in node.attributes.items()
-    )
+    simple = ("int", "string")
+    return tuple([(name, each.value if each.kind in simple else None) for name, each in node.attributes.items()])

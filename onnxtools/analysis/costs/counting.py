@@ -29,22 +29,11 @@ def add_up(sizes: Iterable[Size]) -> Size:
     return sum(size * times for size, times in Counter(sizes).items())
 
 
-def is_call(shapes: NodeShapes) -> bool:
-    """Whether the node calls one of the model's functions."""
-    nested = shapes.nested
-    return nested is not None and ("function" in nested.graphs or not (nested.graphs or _has_subgraphs(shapes)))
-
-
-def _has_subgraphs(shapes: NodeShapes) -> bool:
-    return next(shapes.node.iter_subgraphs(), None) is not None
-
-
 class MacCounter:
     def __init__(self) -> None:
         self.assumed_free: dict[str, None] = {}
         """The unknown operators that were taken to have no MACs."""
         self._order = Order()
-        self._bodies: dict[GraphShapes, tuple[Size, str | None]] = {}
 
     def count(self, graph: GraphShapes) -> list[Count]:
         """Every node, each followed by those of its subgraphs. A function's body is part of the call's count."""
@@ -53,13 +42,15 @@ class MacCounter:
         for shapes in graph.nodes:
             count = Count(shapes, reason=conflicts.get(shapes.node))
             counts.append(count)
-            if shapes.nested and is_call(shapes):
-                self._count_call(count, shapes.nested)
+            nested = shapes.nested
+            if nested and "function" in nested.graphs:
+                self._count_call(count, nested.graphs["function"])
                 continue
-            if count.reason is None:
+            # A call that was not expanded has neither graphs nor an operator.
+            if count.reason is None and (nested is None or any(shapes.node.iter_subgraphs())):
                 self._count_operator(count)
-            if shapes.nested:
-                counts += self._count_subgraphs(count, shapes.nested)
+            if nested:
+                counts += self._count_subgraphs(count, nested)
         return counts
 
     def _count_operator(self, count: Count) -> None:
@@ -86,16 +77,10 @@ class MacCounter:
             raise Unknown("its shapes are invalid")
         return macs
 
-    def _count_call(self, call: Count, nested: Nested) -> None:
-        body = nested.graphs.get("function")
-        if body is None:
-            call.reason = str(nested.cause or Cause(call.shapes.node, "what it runs is unknown"))
-            return
-        if body not in self._bodies:
-            counts = self.count(body)
-            self._bodies[body] = _total(counts), next((each.reason for each in counts if each.reason), None)
-        call.macs, reason = self._bodies[body]
-        call.reason = call.reason or reason
+    def _count_call(self, call: Count, body: GraphShapes) -> None:
+        counts = self.count(body)
+        call.macs = _total(counts)
+        call.reason = call.reason or next((count.reason for count in counts if count.reason), None)
 
     def _count_subgraphs(self, owner: Count, nested: Nested) -> list[Count]:
         graphs = {name: self.count(graph) for name, graph in nested.graphs.items()}

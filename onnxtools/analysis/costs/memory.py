@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from onnxtools.analysis.costs.counting import is_call
 from onnxtools.analysis.costs.sampling import Sample
 from onnxtools.graph.index import GraphIndex
 from onnxtools.operators.facts import Extent, Fact
-from onnxtools.shapes.results import GraphShapes, NodeShapes
+from onnxtools.shapes.results import GraphShapes, Nested
 
 
 class Memory:
@@ -19,7 +18,6 @@ class Memory:
         """Whether any size depends on free dims."""
         self._index, self._sample = index, sample
         self._sizes: dict[object, Extent] = {}
-        self._peaks: dict[GraphShapes, int] = {}
 
     def nbytes(self, fact: Fact) -> Extent:
         if fact.kind != "tensor" or fact.dtype is None:
@@ -51,7 +49,7 @@ class Memory:
             if each.node.op_type != "Constant" or each.node.domain:
                 for name, fact in zip(each.node.outputs, each.outputs, strict=False):
                     made += allocate(name, fact, step)
-            timeline.append(live + (max(made, self._inner_peak(each)) if each.nested else made))
+            timeline.append(live + (max(made, self._inner_peak(each.nested)) if each.nested else made))
             live += made
         return timeline
 
@@ -63,14 +61,11 @@ class Memory:
         self.sampled |= not isinstance(size, int)
         return self._sample.number(size)
 
-    def _inner_peak(self, owner: NodeShapes) -> int:
-        nested = owner.nested
-        if nested is None or nested.trips == 0:
+    def _inner_peak(self, nested: Nested) -> int:
+        if nested.trips == 0:
             return 0
         self.unsized += not nested.graphs
         graphs = nested.unrolled or [graph for name, graph in nested.graphs.items() if nested.taken in (None, name)]
-        for graph in graphs:
-            if graph not in self._peaks:
-                # A function's inputs are the caller's own tensors.
-                self._peaks[graph] = max(self.timeline(graph, owns_inputs=not is_call(owner)))
-        return max((self._peaks[graph] for graph in graphs), default=0)
+        # A function's inputs are the caller's own tensors.
+        owns_inputs = "function" not in nested.graphs
+        return max((max(self.timeline(graph, owns_inputs=owns_inputs)) for graph in graphs), default=0)

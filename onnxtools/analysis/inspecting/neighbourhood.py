@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
+from typing import Literal
 
 from onnxtools.analysis.inspecting.lookup import Found
 from onnxtools.analysis.inspecting.pictures import Box, Picture, Scene, data_sources
@@ -66,9 +67,8 @@ def _draw_value(scene: Scene, picture: Picture, boxes: dict[Vertex, Box], wire: 
     targets = [boxes[vertex] for vertex in readers if vertex in boxes]
     is_output = any(scope.owner is None for scope in wire.returned_by)
     if source is None:
-        start = Box("weight" if wire.constant else "stub" if wire.producer else "input", value=value)
-        source = picture.add(start)
-        source.focus = focus
+        kind: Literal["stub", "input"] = "stub" if wire.producer else "input"
+        source = picture.add(Box("weight" if wire.constant else kind, value=value, focus=focus))
     elif focus:
         # The value that was asked for gets a box between its producer and its consumers.
         middle = picture.add(Box("output" if is_output else "stub", value=value, focus=True))

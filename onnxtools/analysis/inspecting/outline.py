@@ -162,7 +162,8 @@ class _Outline:
 def _group(run: list[Box], inside: tuple[ModuleCost, ...]) -> Box:
     if len(run) == 1:
         return run[0]
-    nodes, costs = [node for box in run for node in box.nodes], [cost for box in run for cost in box.costs]
+    nodes = [node for box in run for node in box.nodes]
+    costs = [cost for box in run for cost in box.costs]
     return Box("group", nodes, costs=costs, inside=inside)
 
 

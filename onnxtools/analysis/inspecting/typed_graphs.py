@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from onnxtools.graph.links import Wire
 from onnxtools.model import Graph, Node, Value, ValueType
+from onnxtools.operators.facts import common_items
 from onnxtools.shapes.results import GraphShapes, ModelShapes
 
 
@@ -21,13 +22,8 @@ class TypedGraph:
 def typed_graphs(shapes: ModelShapes) -> dict[Graph, TypedGraph]:
     """Every graph of the model. One that the pass never entered has only its declared types."""
     visits: dict[Graph, list[GraphShapes]] = {}
-    seen, pending = {shapes.graph}, [shapes.graph]
-    while pending:
-        visit = pending.pop()
+    for visit in shapes.graph.iter_graphs():
         visits.setdefault(visit.graph, []).append(visit)
-        inner = {graph for each in visit.nodes if each.nested for graph in each.nested.graphs.values()} - seen
-        seen |= inner
-        pending += inner
     return {graph: _typed(shapes, graph, visits.get(graph, [])) for graph in shapes.model.iter_graphs()}
 
 
@@ -52,7 +48,4 @@ def _common(one: ValueType | None, other: ValueType | None) -> ValueType | None:
         return one
     if one is None or other is None or (one.kind, one.dtype) != (other.kind, other.dtype):
         return None
-    shape = None
-    if one.shape is not None and other.shape is not None and len(one.shape) == len(other.shape):
-        shape = tuple(a if a == b else None for a, b in zip(one.shape, other.shape, strict=True))
-    return replace(one, shape=shape, element=_common(one.element, other.element))
+    return replace(one, shape=common_items(one.shape, other.shape), element=_common(one.element, other.element))

@@ -1,5 +1,6 @@
 """Deciding what a change of batch takes: which inputs carry it, and which operands need a fix."""
 
+import math
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from onnxtools.edit.batch.equal_rows import EqualRows
 from onnxtools.edit.batch.layout import PROBE, batch_axes, old_shape
 from onnxtools.edit.batch.repairs import Fix, NodeInput, RepairFinder
 from onnxtools.model import Model, Node, node_label
-from onnxtools.operators.facts import Fact, product
+from onnxtools.operators.facts import Fact
 from onnxtools.runtime.batch_axes import BatchAxes
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import Conflict, GraphShapes, ModelShapes, NodeShapes
@@ -94,14 +95,14 @@ class _Planner:
 
     def _input_shapes(self, axes: Mapping[str, int], batch: int) -> dict[str, list[int | str]]:
         """Nameless dims get names, so that they can be counted with."""
-        return {
-            value.name: [
-                batch if axis == axes.get(value.name) else f"{UNNAMED}{index}_{axis}" if dim is None else dim
-                for axis, dim in enumerate(value.type.shape)
-            ]
-            for index, value in enumerate(self._model.graph.inputs)
-            if value.type and value.type.kind == "tensor" and value.type.shape
-        }
+        shapes: dict[str, list[int | str]] = {}
+        for index, value in enumerate(self._model.graph.inputs):
+            if value.type and value.type.kind == "tensor" and value.type.shape:
+                dims = enumerate(value.type.shape)
+                shapes[value.name] = [f"{UNNAMED}{index}_{axis}" if dim is None else dim for axis, dim in dims]
+                if value.name in axes:
+                    shapes[value.name][axes[value.name]] = batch
+        return shapes
 
     def search(self) -> BatchPlan:
         """Start from the likeliest guesses, and change one at a time for as long as that gets the batch further."""
@@ -151,7 +152,9 @@ class _Planner:
 
         def spell(match: re.Match[str]) -> str:
             factor, rest = divmod(int(match[0]), unit)
-            return match[0] if rest or not factor else "batch" if factor == 1 else f"{factor}*batch"
+            if rest or not factor:
+                return match[0]
+            return "batch" if factor == 1 else f"{factor}*batch"
 
         return f"{node_label(conflict.node)}: {re.sub(r'[0-9]{6,40}', spell, conflict.reason)}"
 
@@ -178,9 +181,8 @@ def _iter_running(graph: GraphShapes) -> Iterator[NodeShapes]:
     """Every node that may run, after the nodes of its subgraphs."""
     for each in graph.nodes:
         if each.nested:
-            decided = (
-                each.nested.taken and each.inputs and each.inputs[0] and each.inputs[0].value not in (None, (None,))
-            )
+            condition = each.inputs[0] if each.inputs else None
+            decided = each.nested.taken and condition and condition.value not in (None, (None,))
             for key, inner in each.nested.graphs.items():
                 if not decided or key == each.nested.taken:
                     yield from _iter_running(inner)
@@ -214,8 +216,8 @@ def _batch_in_target(baseline: ModelShapes, declared: int) -> int | None:
     if each is None or failing.operator != "Reshape" or len(each.inputs) < 2:
         return None
     data, target = each.inputs[:2]
-    wanted = product(size if isinstance(size, int) else None for size in target.value) if target and target.value else 0
-    if not data or not isinstance(data.size, int) or not isinstance(wanted, int) or data.size <= 0:
+    if not data or not isinstance(data.size, int) or data.size <= 0 or not target or not target.value:
         return None
+    wanted = math.prod(size if isinstance(size, int) else 0 for size in target.value)
     batch, remainder = divmod(wanted * declared, data.size)
     return batch if batch > 0 and not remainder else None

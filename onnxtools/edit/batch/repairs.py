@@ -138,8 +138,8 @@ class RepairFinder:
         if shape is None or before is None or target is None:
             # Too little is known to count elements. By custom, the first axis is the batch, and stays it.
             first = shape[0] if shape else None
-            old = self._batch if first is None else first // PROBE if axis == 0 else None
-            if old is not None and values[0] == old and not follows and shape != () and not axis:
+            old = self._batch if first is None else first // PROBE
+            if (first is None or axis == 0) and values[0] == old and not follows and shape != () and not axis:
                 self._rescale(node, inputs, 1, Rescale(values, 0, keeps_axis=not allow_zero and axis == 0))
             return
         after = resolve_target(before, target, allow_zero=allow_zero)
@@ -153,9 +153,8 @@ class RepairFinder:
         if not axes:
             return
         index = self._choose((*before, "to", *target, axis), rank_landings(axes, before, axis, target, after))
-        self._folds.update(
-            dict.fromkeys(node.outputs, (after[index] * PROBE, blocks // leading_products(after)[index]))
-        )
+        fold = after[index] * PROBE, blocks // leading_products(after)[index]
+        self._folds.update(dict.fromkeys(node.outputs, fold))
         if not follows and not copied and values[index] not in (-1, 0):
             keeps_axis = not allow_zero and index == axis and after[index] == before[axis]
             self._rescale(node, inputs, 1, Rescale(values, index, tuple(after), keeps_axis))

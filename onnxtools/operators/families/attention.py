@@ -7,14 +7,10 @@ from onnxtools.dtypes import DType
 from onnxtools.operators.axes import plus, same_extent, split_evenly, times, with_extent
 from onnxtools.operators.call import Call, Mismatch, Operand, Outputs, Unknown
 from onnxtools.operators.facts import Extent, Shape
-from onnxtools.operators.registry import MICROSOFT, Codes, define
+from onnxtools.operators.registry import MICROSOFT, ONNX, Codes, define, keeps_shape
 from onnxtools.symbolic.formulas import Size
 
-
-@define("RotaryEmbedding")
-@define("RotaryEmbedding", MICROSOFT)
-def rotary_embedding(call: Call) -> Outputs:
-    return call.shape(0)
+define("RotaryEmbedding", ONNX, MICROSOFT)(keeps_shape)
 
 
 def _attention_macs(call: Call) -> Size:

@@ -7,7 +7,7 @@ from onnxtools.model import Node
 from onnxtools.operators.axes import plus, same_extent, split_evenly, times
 from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
 from onnxtools.operators.facts import Extent, Shape, product
-from onnxtools.operators.registry import INT32, INT64, MICROSOFT, NCHWC, NHWC, Codes, define
+from onnxtools.operators.registry import INT32, INT64, MICROSOFT, NCHWC, NHWC, ONNX, Codes, define
 from onnxtools.symbolic.formulas import Size, minimum
 
 _NCHWC_BLOCKS = 16
@@ -28,8 +28,7 @@ _define_conv = partial(define, macs=_conv_macs, plain="Conv")
 
 @_define_conv("Conv")
 @_define_conv("ConvInteger", types=INT32, operands=(0, 1), quantized=lambda _: [Codes(1, "later", 3)])
-@_define_conv("QLinearConv", types=7, operands=(0, 3, 8), quantized=_qlinear_codes)
-@_define_conv("QLinearConv", MICROSOFT, types=7, operands=(0, 3, 8), quantized=_qlinear_codes)
+@_define_conv("QLinearConv", ONNX, MICROSOFT, types=7, operands=(0, 3, 8), quantized=_qlinear_codes)
 @_define_conv("FusedConv", MICROSOFT, operands=(0, 1, 2))
 @define("DeformConv", macs=_conv_macs)
 @define("NhwcConv NhwcFusedConv", MICROSOFT, macs=_conv_macs)
@@ -100,10 +99,9 @@ def pool(call: Call) -> Outputs:
     return [_in_layout(call, (*data[:2], *_windows(call, data[2:], kernel)))] * 2
 
 
-@define("GlobalAveragePool GlobalLpPool GlobalMaxPool")
+@define("GlobalAveragePool GlobalLpPool GlobalMaxPool", ONNX, NHWC)
 @define("QLinearGlobalAveragePool", MICROSOFT, plain="GlobalAveragePool", operands=(0,))
 @define("GlobalAveragePool GlobalMaxPool", NCHWC)
-@define("GlobalAveragePool GlobalLpPool GlobalMaxPool", NHWC)
 def global_pool(call: Call) -> Outputs:
     data = _channels_first(call, call.shape(0))
     return _in_layout(call, (*data[:2], *[1] * (len(data) - 2)))

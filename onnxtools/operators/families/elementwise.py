@@ -208,7 +208,7 @@ def _shifted_ramp(call: Call, result: Fact) -> Fact:
     ramp, offset = call.fact(0), call.fact(1)
     if offset.ramp and not ramp.ramp and call.node.op_type == "Add":
         ramp, offset = offset, ramp
-    shift = el.as_size(offset.value[0]) if ramp.ramp and offset.value and len(offset.value) == 1 else None
+    shift = el.as_size(offset.scalar)
     if ramp.ramp is None or shift is None or result.dtype is None or result.dtype.kind != "int":
         return result
     start = el.as_size(el.fit(ramp.ramp[0] + (shift if call.node.op_type == "Add" else -shift), result.dtype))

@@ -3,32 +3,31 @@
 import math
 
 from onnxtools.dtypes import DType
+from onnxtools.graph.constants import constant_tensor
 from onnxtools.model import Tensor
-from onnxtools.operators import limits
 from onnxtools.operators.axes import axis_index
 from onnxtools.operators.call import Call, Outputs, Unknown
 from onnxtools.operators.constants import tensor_fact
 from onnxtools.operators.elements import as_size, fit
 from onnxtools.operators.facts import Element, Extent, Fact
 from onnxtools.operators.folding import foldable_count
-from onnxtools.operators.registry import FLOAT, INT32, INT64, MICROSOFT, STRING, attribute_type, define
-
-_LITERAL_TYPES = {"int": INT64, "float": FLOAT, "string": STRING}
+from onnxtools.operators.registry import (
+    FLOAT,
+    INT32,
+    INT64,
+    MICROSOFT,
+    ONNX,
+    attribute_type,
+    define,
+)
 
 
 @define("Constant")
 def constant(call: Call) -> Outputs:
-    for attribute in call.node.attributes.values():
-        if isinstance(attribute.value, Tensor):
-            return tensor_fact(attribute.value)
-        dtype = _LITERAL_TYPES.get(attribute.kind.removesuffix("s"))
-        if dtype and attribute.value is not None:
-            listed = attribute.kind.endswith("s")
-            value = tuple(attribute.value) if listed else (attribute.value,)
-            most = limits.READ_INDICES if dtype is INT64 else limits.READ_OTHERS
-            kept = dtype is not STRING and len(value) <= most
-            return Fact(dtype, (len(value),) if listed else (), value if kept else None)
-    raise Unknown("it has no value")
+    tensor = constant_tensor(call.node)
+    if tensor is None:
+        raise Unknown("it has no value")
+    return tensor_fact(tensor)
 
 
 def _fill_type(call: Call) -> DType:
@@ -38,7 +37,7 @@ def _fill_type(call: Call) -> DType:
 
 @define("ConstantOfShape", types=_fill_type)
 def constant_of_shape(call: Call) -> Outputs:
-    shape, stored = tuple(map(as_size, call.elements(0))), call.node.get("value")
+    shape, stored = call.lengths(0), call.node.get("value")
     fill = (tensor_fact(stored).value or (None,))[0] if isinstance(stored, Tensor) else 0.0
     count, whole = foldable_count(shape), as_size(fill)
     value = None if count is None or fill is None else (fill,) * count
@@ -64,8 +63,7 @@ def size_of(call: Call) -> Outputs:
     return Fact(INT64, (), (size,), value_cause=fact.cause)
 
 
-@define("Range")
-@define("Range", MICROSOFT)
+@define("Range", ONNX, MICROSOFT)
 def arange(call: Call) -> Outputs:
     dtype = call.dtype(0)
     start, limit, delta = (call.elements(index)[0] if call.has(index) else 1 for index in range(3))

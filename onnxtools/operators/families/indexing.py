@@ -12,7 +12,7 @@ from onnxtools.operators.conditions import indicator
 from onnxtools.operators.elements import Order, fit
 from onnxtools.operators.facts import Extent, Fact
 from onnxtools.operators.folding import moved
-from onnxtools.operators.registry import INT64, MICROSOFT, define
+from onnxtools.operators.registry import INT64, MICROSOFT, ONNX, define, keeps_shape
 from onnxtools.symbolic.formulas import Size
 
 _ENDLESS = 10**9
@@ -43,8 +43,7 @@ def gather_elements(call: Call) -> Outputs:
     return call.shape(1)
 
 
-@define("GatherND")
-@define("GatherND", MICROSOFT)
+@define("GatherND", ONNX, MICROSOFT)
 def gather_nd(call: Call) -> Outputs:
     data, indices, batch = call.shape(0), call.shape(1), call.integer("batch_dims", 0)
     depth = indices[-1]
@@ -55,9 +54,7 @@ def gather_nd(call: Call) -> Outputs:
     return (*indices[:-1], *data[batch + depth :])
 
 
-@define("Scatter ScatterElements ScatterND TensorScatter")
-def scatter(call: Call) -> Outputs:
-    return call.shape(0)
+define("Scatter ScatterElements ScatterND TensorScatter")(keeps_shape)
 
 
 @define("Slice DynamicSlice")
@@ -81,9 +78,8 @@ def slice_(call: Call) -> Outputs:
         else:
             constant = False
     data = call.fact(0)
-    result = (
-        moved(tuple(shape), [data], lambda array: array[tuple(cuts)]) if constant else Fact(data.dtype, tuple(shape))
-    )
+    cut = tuple(shape)
+    result = moved(cut, [data], lambda array: array[tuple(cuts)]) if constant else Fact(data.dtype, cut)
     if data.ramp and result.value is None and len(shape) == len(axes) == 1 and span and step is not None:
         return replace(result, ramp=(data.ramp[0] + data.ramp[1] * span[0], data.ramp[1] * step))
     return result

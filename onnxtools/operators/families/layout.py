@@ -16,10 +16,9 @@ from onnxtools.operators.axes import (
     with_extent,
 )
 from onnxtools.operators.call import Call, Mismatch, Output, Outputs, Unknown
-from onnxtools.operators.elements import as_size
 from onnxtools.operators.facts import Extent, Fact, Shape, product, shape_text, total
 from onnxtools.operators.folding import expanded, moved
-from onnxtools.operators.registry import MICROSOFT, define
+from onnxtools.operators.registry import MICROSOFT, ONNX, define
 from onnxtools.symbolic.formulas import Size, at_least, has_extreme
 
 
@@ -178,7 +177,7 @@ def pieces(fact: Fact, axis: int, parts: Shape) -> list[Output]:
 
 @define("Expand")
 def expand(call: Call) -> Outputs:
-    return expanded(call.fact(0), broadcast(call.shape(0), tuple(map(as_size, call.elements(1)))))
+    return expanded(call.fact(0), broadcast(call.shape(0), call.lengths(1)))
 
 
 @define("Tile")
@@ -186,7 +185,7 @@ def tile(call: Call) -> Outputs:
     if len(call.inputs) == 3:
         (axis,) = call.numbers(2) or ()
         return with_extent(call.shape(0), axis, times(call.shape(0)[axis], call.size(1)))
-    repeats = _per_axis(call, 1)
+    repeats = call.lengths(1)
     shape = tuple(map(times, call.shape(0, rank=len(repeats)), repeats))
     numbers = [count for count in repeats if isinstance(count, int)]
     if len(numbers) < len(repeats) or 0 in shape:
@@ -194,8 +193,7 @@ def tile(call: Call) -> Outputs:
     return moved(shape, [call.fact(0)], lambda array: numpy.tile(array, numbers))
 
 
-@define("Pad")
-@define("Pad", MICROSOFT)
+@define("Pad", ONNX, MICROSOFT)
 def pad(call: Call) -> Outputs:
     shape = list(call.shape(0))
     axes = axis_indices(call.numbers(3) or range(len(shape)), len(shape))
@@ -215,7 +213,7 @@ def pad(call: Call) -> Outputs:
 @define("CenterCropPad")
 def center_crop_pad(call: Call) -> Outputs:
     shape = call.shape(0)
-    for axis, extent in zip(call.integers("axes", range(len(shape))), _per_axis(call, 1), strict=True):
+    for axis, extent in zip(call.integers("axes", range(len(shape))), call.lengths(1), strict=True):
         shape = with_extent(shape, axis, extent)
     return shape
 
@@ -230,7 +228,3 @@ def depth_to_space(call: Call) -> Outputs:
 def space_to_depth(call: Call) -> Outputs:
     (batch, channels, *sides), block = call.shape(0, rank=4), call.integer("blocksize")
     return (batch, times(channels, block * block), *(split_evenly(side, block, "a side") for side in sides))
-
-
-def _per_axis(call: Call, index: int) -> tuple[Extent, ...]:
-    return tuple(map(as_size, call.elements(index)))

@@ -4,7 +4,7 @@ from onnxtools.dtypes import DType
 from onnxtools.model import Tensor
 from onnxtools.operators.call import Call, Outputs, Unknown
 from onnxtools.operators.facts import Extent, Fact
-from onnxtools.operators.registry import FLOAT, INT64, ML, STRING, define
+from onnxtools.operators.registry import FLOAT, INT64, ML, STRING, define, keeps_shape
 from onnxtools.symbolic.formulas import Size
 
 
@@ -40,11 +40,9 @@ def _encoded_type(call: Call) -> DType | None:
     return {STRING: INT64, INT64: STRING, None: None}.get(call.dtype(0))
 
 
-@define("Binarizer Imputer", ML)
-@define("Normalizer Scaler", ML, types=FLOAT)
-@define("CategoryMapper LabelEncoder", ML, types=_encoded_type)
-def per_element(call: Call) -> Outputs:
-    return call.shape(0)
+define("Binarizer Imputer", ML)(keeps_shape)
+define("Normalizer Scaler", ML, types=FLOAT)(keeps_shape)
+define("CategoryMapper LabelEncoder", ML, types=_encoded_type)(keeps_shape)
 
 
 @define("OneHotEncoder", ML, types=FLOAT)

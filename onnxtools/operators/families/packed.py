@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from onnxtools.model import Node
-from onnxtools.operators.registry import MICROSOFT, UINT8, Codes, define, integer_or
+from onnxtools.operators.registry import MICROSOFT, UINT8, Codes, define, integer_or, keeps_shape
 
 if TYPE_CHECKING:
     from onnxtools.operators.call import Call, Outputs
@@ -97,9 +97,7 @@ def _experts_macs(call: Call) -> Size:
     return call[0].rows * call.count("k", 1) * one_expert
 
 
-@define("QMoE", MICROSOFT, macs=_experts_macs)
-def quantized_experts(call: Call) -> Outputs:
-    return call.shape(0)
+define("QMoE", MICROSOFT, macs=_experts_macs)(keeps_shape)
 
 
 def _packed_experts_macs(call: Call) -> Size:

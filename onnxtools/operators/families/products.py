@@ -10,7 +10,7 @@ from onnxtools.model import Node
 from onnxtools.operators.axes import matrix_product, same_extent
 from onnxtools.operators.call import Call, Operand, Outputs, Unknown
 from onnxtools.operators.facts import Shape
-from onnxtools.operators.registry import FLOAT, INT32, MICROSOFT, Codes, attribute_type, define
+from onnxtools.operators.registry import FLOAT, INT32, MICROSOFT, Codes, attribute_type, define, keeps_shape
 from onnxtools.symbolic.formulas import Size
 
 
@@ -127,9 +127,7 @@ def _experts_macs(call: Call) -> Size:
     return call[0].rows * call.count("k", 1) * sum(weight[1:] for weight in weights)
 
 
-@define("MoE", MICROSOFT, macs=_experts_macs)
-def mixture_of_experts(call: Call) -> Outputs:
-    return call.shape(0)
+define("MoE", MICROSOFT, macs=_experts_macs)(keeps_shape)
 
 
 define("GroupedMatMul", macs=lambda call: call[2].size * call[1][1:])

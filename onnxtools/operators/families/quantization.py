@@ -10,7 +10,17 @@ from onnxtools.operators.call import Call, Output, Outputs
 from onnxtools.operators.elements import fit
 from onnxtools.operators.facts import Fact, Shape
 from onnxtools.operators.families.layout import concatenated
-from onnxtools.operators.registry import FLOAT, MICROSOFT, UINT8, Codes, attribute_type, define, integer_or
+from onnxtools.operators.registry import (
+    FLOAT,
+    MICROSOFT,
+    ONNX,
+    UINT8,
+    Codes,
+    attribute_type,
+    define,
+    integer_or,
+    keeps_shape,
+)
 
 _BOTH_OPERANDS = Codes(0, 1, 2), Codes(3, 4, 5)
 _RANGES = {"uint8": (0, 255), "int8": (-128, 127), "uint16": (0, 65535), "int16": (-32768, 32767)}
@@ -20,8 +30,7 @@ def _quantized_type(call: Call) -> DType | None:
     return call.dtype(2) if call.has(2) else call.element_type("output_dtype") or UINT8
 
 
-@define("QuantizeLinear", types=_quantized_type, adapter=True)
-@define("QuantizeLinear", MICROSOFT, types=_quantized_type, adapter=True)
+@define("QuantizeLinear", ONNX, MICROSOFT, types=_quantized_type, adapter=True)
 def quantize(call: Call) -> Outputs:
     fact = call.fact(0)
     exact = fact.dtype == FLOAT and "precision" not in call.node.attributes
@@ -39,11 +48,9 @@ def dequantize(call: Call) -> Outputs:
     return call.shape(0) if values is None else Fact(FLOAT, call.shape(0), tuple(fit(each, FLOAT) for each in values))
 
 
-@define("QLinearLeakyRelu", MICROSOFT, plain="LeakyRelu", operands=(0,))
-@define("QLinearSigmoid", MICROSOFT, plain="Sigmoid", operands=(0,))
-@define("QLinearSoftmax", MICROSOFT, plain="Softmax", operands=(0,))
-def requantized(call: Call) -> Outputs:
-    return call.shape(0)
+define("QLinearLeakyRelu", MICROSOFT, plain="LeakyRelu", operands=(0,))(keeps_shape)
+define("QLinearSigmoid", MICROSOFT, plain="Sigmoid", operands=(0,))(keeps_shape)
+define("QLinearSoftmax", MICROSOFT, plain="Softmax", operands=(0,))(keeps_shape)
 
 
 @define("DynamicQuantizeLinear", types=(UINT8, FLOAT, UINT8))

@@ -3,7 +3,7 @@
 from onnxtools.operators.axes import same_extent, split_evenly, times
 from onnxtools.operators.call import Call, Outputs, Unknown
 from onnxtools.operators.families.attention import cache_type
-from onnxtools.operators.registry import MICROSOFT, define
+from onnxtools.operators.registry import MICROSOFT, ONNX, define
 from onnxtools.symbolic.formulas import Size, maximum
 
 
@@ -53,8 +53,7 @@ def _linear_attention_macs(call: Call) -> Size:
     return call[0].rows * state * _state_products(call, state_heads, max(query_heads, state_heads))
 
 
-@define("LinearAttention", types=(0, cache_type), macs=_linear_attention_macs)
-@define("LinearAttention", MICROSOFT, types=(0, cache_type), macs=_linear_attention_macs)
+@define("LinearAttention", ONNX, MICROSOFT, types=(0, cache_type), macs=_linear_attention_macs)
 def linear_attention(call: Call) -> Outputs:
     batch, length, hidden = call.shape(0, rank=3)
     heads, kv_heads = call.integer("q_num_heads"), call.integer("kv_num_heads")
@@ -83,8 +82,7 @@ define("GatedDeltaNet", MICROSOFT, macs=_delta_net_macs)
 define("VarlenCausalConvWithState", MICROSOFT, macs=_causal_macs)
 
 
-@define("CausalConvWithState", macs=_causal_macs)
-@define("CausalConvWithState", MICROSOFT, macs=_causal_macs)
+@define("CausalConvWithState", ONNX, MICROSOFT, macs=_causal_macs)
 def causal_convolution(call: Call) -> Outputs:
     layouts = ("channels_last", "input_channels", "state_channels_last", "state_length")
     if call.integer("ndim", 1) != 1 or any(call.integer(name, 0) > 0 for name in layouts):

@@ -7,7 +7,7 @@ from onnxtools.operators import elements as el
 from onnxtools.operators.axes import axis_index, axis_indices, times, with_extent
 from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
 from onnxtools.operators.facts import Element, Extent, Shape
-from onnxtools.operators.registry import FLOAT, MICROSOFT, NCHWC, NHWC, define
+from onnxtools.operators.registry import FLOAT, MICROSOFT, NCHWC, NHWC, ONNX, define
 from onnxtools.symbolic.formulas import Formula
 
 
@@ -81,8 +81,7 @@ def blocked_upsample(call: Call) -> Outputs:
     return tuple(map(times, call.shape(0, rank=len(scales)), scales))
 
 
-@define("GridSample")
-@define("GridSample", MICROSOFT)
+@define("GridSample", ONNX, MICROSOFT)
 def grid_sample(call: Call) -> Outputs:
     grid = call.shape(1)
     return (*call.shape(0, rank=len(grid))[:2], *grid[1:-1])
