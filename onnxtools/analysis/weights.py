@@ -12,7 +12,7 @@ __all__ = ["Weight", "constant_tensor", "find_weights", "iter_reads"]
 _PACKING_TYPES = frozenset({"uint8", "int8", "uint32", "int32"})
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Weight:
     """An initializer, or a floating Constant of more than one element."""
 
@@ -31,8 +31,9 @@ def find_weights(model: Model) -> dict[Holder, Weight]:
             tensor = constant_tensor(node)
             if tensor and tensor.dtype.kind == "float" and tensor.size > 1:
                 weights[node] = Weight("".join(node.outputs[:1]), tensor, tensor.size)
-    if any(weight.tensor.dtype.name in _PACKING_TYPES for weight in weights.values()):
-        _count_packed(model, weights)
+    packable = {holder: weight for holder, weight in weights.items() if weight.tensor.dtype.name in _PACKING_TYPES}
+    if packable:
+        _count_packed(model, packable)
     return weights
 
 

@@ -161,11 +161,12 @@ def _define(scope: Scope) -> None:
         wires.append(by_name[tensor.name])
     for position, node in enumerate(graph.nodes):
         vertex = Vertex(node, node.operator, scope, position)
+        constant = constant_tensor(node) if node.op_type == "Constant" else None
         outputs = []
         for slot, name in enumerate(node.outputs):
             wire = None
             if name:
-                wire = Wire(name, scope, [], vertex, slot, constant_tensor(node))
+                wire = Wire(name, scope, [], vertex, slot, constant)
                 wires.append(wire)
                 by_name.setdefault(name, wire)
             outputs.append(wire)

@@ -20,7 +20,7 @@ class Ordering:
         self._captures: dict[Graph, frozenset[str]] = {}
 
     def order(self, graph: Graph) -> Sequence[Node]:
-        """`graph.nodes` itself if they are sorted, or else as near to that as can be. Nodes on a cycle come last."""
+        """`graph.nodes` itself if they are sorted, or else the nearest order. Nodes on or after a cycle come last."""
         if graph not in self._orders:
             self._orders[graph] = graph.nodes if self._is_sorted(graph) else self._sort(graph)
         return self._orders[graph]
@@ -45,7 +45,7 @@ class Ordering:
     def _is_sorted(self, graph: Graph) -> bool:
         pending = produced_names(graph) - given_names(graph)
         for node in graph.nodes:
-            if not pending.isdisjoint(self.reads(node)):
+            if not pending.isdisjoint(node.inputs if graph._flat else self.reads(node)):
                 return False
             pending.difference_update(node.outputs)
         return True

@@ -1,5 +1,7 @@
 """The facts of stored tensors. Only those that are small enough to steer a shape are read."""
 
+import struct
+
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Tensor
 from onnxtools.operators import limits
@@ -7,6 +9,7 @@ from onnxtools.operators.elements import is_foldable
 from onnxtools.operators.facts import Cause, Fact
 
 _INDEX_TYPES = frozenset({"int32", "int64", "bool"})
+_STRUCT_CODES = {"float32": "f", "int32": "i", "int64": "q"}
 
 
 def tensor_fact(tensor: Tensor) -> Fact:
@@ -19,6 +22,10 @@ def tensor_fact(tensor: Tensor) -> Fact:
     if not is_foldable(dtype) or tensor.size > most or max(shape, default=0) > most:
         return Fact(dtype, shape)
     try:
+        # A model may have a small constant for every node, and numpy takes several times as long over each.
+        if tensor.dtype.name in _STRUCT_CODES and not tensor.sparse:
+            layout = f"<{tensor.size}{_STRUCT_CODES[tensor.dtype.name]}"
+            return Fact(dtype, shape, struct.unpack(layout, b"".join(tensor.iter_bytes())))
         return Fact(dtype, shape, tuple(tensor.numpy().ravel().tolist()))
     except OnnxToolsError:
         where = f" from {tensor.location!r}" if tensor.location else ""

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 from onnxtools.dtypes import BY_NAME, DType
 from onnxtools.model import Node, Tensor
@@ -32,8 +32,7 @@ TypeSource = int | DType | Callable[["Call"], DType | None]
 _ShapeRule = TypeVar("_ShapeRule", bound="Callable[[Call], Outputs]")
 
 
-@dataclass(frozen=True, slots=True)
-class Codes:
+class Codes(NamedTuple):
     """A quantized input. Its values are (code - zero point) * scale, and the first three fields are input slots."""
 
     slot: int
@@ -56,11 +55,11 @@ class Codes:
         if self.shape is not None or not self.packing:
             return self
         if tensor.dtype != UINT8 or not tensor.shape:
-            return replace(self, packing="")
-        return replace(self, shape=(*tensor.shape[:-1], tensor.shape[-1] * 8 // self.bits))
+            return self._replace(packing="")
+        return self._replace(shape=(*tensor.shape[:-1], tensor.shape[-1] * 8 // self.bits))
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Operator:
     types: tuple[TypeSource, ...]
     """Apart from the shapes, so that types stay known where shapes are not. The last serves all further outputs."""

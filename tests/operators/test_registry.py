@@ -55,12 +55,12 @@ def two_bit_matmul():
     def macs(call):
         return call.output.size * call.count("K")
 
-    @define("MatMul2Bits", "vendor", macs=macs, plain="MatMul", operands=(0, 2), quantized=codes, transposed=True)
+    @define("ScalesFirstMatMul", "vendor", macs=macs, plain="MatMul", operands=(0, 2), quantized=codes, transposed=True)
     def shapes(call):
         return matrix_product(call.shape(0), (call.integer("K"), call.integer("N")))
 
     yield
-    del OPERATORS["vendor", "MatMul2Bits"]
+    del OPERATORS["vendor", "ScalesFirstMatMul"]
 
 
 def one_node(text, **tensors):
@@ -78,7 +78,7 @@ def test_one_definition_gives_shapes_macs_parameters_and_decoded_weights(save, t
     weight = ((codes - 2) * scales[:, None]).T.astype("f")
     weight[3, 5] += 0.25
     plain = save(one_node("y = MatMul(x, w)", w=weight), "plain.onnx")
-    quantized = save(one_node("y = vendor.MatMul2Bits<K=16, N=16>(x, s, q)", s=scales, q=packed))
+    quantized = save(one_node("y = vendor.ScalesFirstMatMul<K=16, N=16>(x, s, q)", s=scales, q=packed))
 
     analysis = analyze(quantized)
     assert (analysis.outputs[0].type.shape, analysis.totals.macs) == ((3, 16), 3 * 16 * 16)

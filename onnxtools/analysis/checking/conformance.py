@@ -34,7 +34,7 @@ def iter_faults(model: Model, *, whole: bool, damaged: bool) -> Iterator[Fault]:
     """
     skeleton = Skeleton(model)
     proto = skeleton.proto()
-    _empty_absent_tensors(proto, skeleton, damaged)
+    _empty_absent_tensors(model, proto, skeleton, damaged)
     found = [*_nodes(model, proto), *_interface(model, proto)]
     yield from found
     known = model.ir_version <= onnx.IR_VERSION and model.opsets.get("", 0) <= defs.onnx_opset_version()
@@ -52,7 +52,7 @@ def _complaint(check: Callable[..., None], *arguments: Any) -> str | None:
     return None
 
 
-def _empty_absent_tensors(proto: onnx.ModelProto, skeleton: Skeleton, damaged: bool) -> None:
+def _empty_absent_tensors(model: Model, proto: onnx.ModelProto, skeleton: Skeleton, damaged: bool) -> None:
     """Make tensors of no elements out of those whose bytes are elsewhere. Their sizes are checked from the records."""
 
     def absent(tensor: onnx.TensorProto) -> bool:
@@ -64,7 +64,9 @@ def _empty_absent_tensors(proto: onnx.ModelProto, skeleton: Skeleton, damaged: b
                 tensor.ClearField(field.name)
         tensor.dims.append(0)
 
-    for sparse in _iter_sparse(proto):
+    # The records are far quicker to search than the proto.
+    has_sparse = any(tensor.sparse for tensor in model.iter_tensors())
+    for sparse in _iter_sparse(proto) if has_sparse else ():
         if absent(sparse.values) or absent(sparse.indices):
             empty(sparse.values)
             sparse.ClearField("indices")

@@ -36,7 +36,8 @@ def iter_named(graph: Graph) -> Iterator[tuple[str, Tensor]]:
     yield from ((tensor.name, tensor) for tensor in graph.initializers)
     for node in graph.nodes:
         for attribute in node.attributes.values():
-            yield from (("".join(node.outputs[:1]), tensor) for tensor in attribute.tensors)
+            for tensor in attribute.tensors:
+                yield "".join(node.outputs[:1]), tensor
 
 
 def damage(tensor: Tensor) -> str | None:

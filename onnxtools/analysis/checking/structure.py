@@ -75,7 +75,7 @@ def _repeated_values(scope: Scope, ordered: bool) -> Iterator[Fault]:
             yield fault("duplicate-value", "the input is listed twice", f"input {value.name!r}", "List it once.")
         seen.add(value.name)
     for wire in scope.wires:
-        if wire.producer and (wire.name in seen or (ordered and _is_taken(wire.name, scope))):
+        if wire.producer and (wire.name in seen or (ordered and scope.owner and _is_taken(wire.name, scope))):
             message = f"the value {wire.name!r} is defined twice"
             yield fault("duplicate-value", message, _place(wire.producer), "Rename one of the two.")
         seen.add(wire.name)

@@ -109,5 +109,7 @@ def _types(facts: Iterable[Fact | None]) -> Types:
 
 
 def _settings(node: Node) -> tuple[object, ...]:
+    if not node.attributes:
+        return ()
     simple = ("int", "string")
     return tuple([(name, each.value if each.kind in simple else None) for name, each in node.attributes.items()])

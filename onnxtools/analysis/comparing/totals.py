@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from onnxtools.analysis.costs.analysis import analyze
+from onnxtools.analysis.costs.analysis import Measurement, infer_or_refuse
 from onnxtools.analysis.costs.results import Totals
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model
@@ -30,15 +30,16 @@ def both_totals(
     refused = False
     for model, its_dims, its_shapes in zip(models, own_dims, own_shapes, strict=True):
         try:
-            analysis = analyze(model, dims=its_dims, input_shapes=its_shapes)
+            inferred = infer_or_refuse(model, its_dims, its_shapes)
         except OnnxToolsError as error:
             if refused:
                 raise
             refused = True
             warnings.append(f"{model.path} is counted at its declared sizes. {error}")
-            analysis = analyze(model)
-        totals.append(analysis.totals)
-        warnings += [f"{model.path}: {warning}" for warning in analysis.warnings]
+            inferred = infer_or_refuse(model, {}, {})
+        costs = Measurement(inferred)
+        totals.append(costs.totals())
+        warnings += [f"{model.path}: {warning}" for warning in costs.warnings()]
     return (totals[0], totals[1]), warnings
 
 

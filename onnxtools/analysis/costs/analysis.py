@@ -13,7 +13,7 @@ from onnxtools.analysis.costs.results import Analysis, NodeCost, OperatorCost, T
 from onnxtools.analysis.costs.sampling import Sample
 from onnxtools.analysis.costs.tally import Ledger
 from onnxtools.formats.loader import ModelSource, as_model
-from onnxtools.model import Dim
+from onnxtools.model import Dim, Model
 from onnxtools.operators.facts import Fact, Shape, total
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
@@ -30,18 +30,22 @@ def analyze(
     `dims` binds named dims and `input_shapes` sets inputs. Raises `OnnxToolsError` for a name that the model lacks, and
     for sizes that its graph can't take.
     """
-    shapes = infer(as_model(model), dims=dims, input_shapes=input_shapes)
+    return Measurement(infer_or_refuse(as_model(model), dims, input_shapes)).analysis()
+
+
+def infer_or_refuse(
+    model: Model, dims: Mapping[str, int] | None, input_shapes: Mapping[str, Sequence[int]] | None
+) -> ModelShapes:
+    """A graph that can't run as it stands is still counted, but not one that can't take the sizes that were given."""
+    shapes = infer(model, dims=dims, input_shapes=input_shapes)
     if dims or input_shapes:
         shapes.raise_conflict()
-    return measure(shapes)
+    return shapes
 
 
-def measure(shapes: ModelShapes) -> Analysis:
+class Measurement:
     """The costs that follow from a finished shape pass. A node that can't run on its shapes is left uncounted."""
-    return _Measurement(shapes).result()
 
-
-class _Measurement:
     def __init__(self, shapes: ModelShapes) -> None:
         self._shapes = shapes
         self._sample = Sample(shapes)
@@ -54,14 +58,14 @@ class _Measurement:
         self._timeline = self._memory.timeline(shapes.graph)
         self._shown_shapes: dict[Shape | None, tuple[Dim, ...] | None] = {None: None}
 
-    def result(self) -> Analysis:
+    def analysis(self) -> Analysis:
         model, graph = self._shapes.model, self._shapes.graph
         by_node = module_paths(graph)
         paths = [by_node.get(node, ()) for node in self._nodes]
         outputs = zip(model.graph.outputs, graph.outputs, strict=True)
         return Analysis(
             model=model,
-            totals=self._totals(),
+            totals=self.totals(),
             inputs=tuple(self._value(each.name, graph.facts[each.name]) for each in model.graph.inputs),
             outputs=tuple(self._value(each.name, fact) for each, fact in outputs),
             operators=self._operators(),
@@ -70,10 +74,10 @@ class _Measurement:
             uncounted=tuple(Uncounted(each.shapes.node, each.reason) for each in self._counts if each.reason),
             dims=dict(self._shapes.dims),
             sample_dims=dict(self._sample.dims),
-            warnings=tuple(dict.fromkeys(self._warnings())),
+            warnings=tuple(dict.fromkeys(self.warnings())),
         )
 
-    def _warnings(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         yield from self._shapes.model.warnings
         yield from self._shapes.warnings
         for conflict in self._shapes.conflicts[:1]:
@@ -81,7 +85,7 @@ class _Measurement:
         for operator in self._counter.assumed_free:
             yield f"operator {operator} is unknown. It has at most one input and no weights, so it counts as 0 MACs."
 
-    def _totals(self) -> Totals:
+    def totals(self) -> Totals:
         whole, memory, peak = self._ledger.whole, self._memory, max(self._timeline)
         parameters = whole.parameters + self._weights.unused
         _, macs, formula, at_least, share = self._ledger.fields(parameters, whole.macs, whole.complete)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnxtools.analysis.costs.analysis import measure
+from onnxtools.analysis.costs.analysis import Measurement
 from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost
 from onnxtools.analysis.inspecting.typed_graphs import typed_graphs, typed_value
 from onnxtools.graph.links import Vertex, Wire
@@ -53,7 +53,7 @@ class Scene:
     """A model's index, types and costs, which every kind of picture draws on."""
 
     def __init__(self, shapes: ModelShapes) -> None:
-        self.analysis: Analysis = measure(shapes)
+        self.analysis: Analysis = Measurement(shapes).analysis()
         self.index = shapes.index
         self.costs: Mapping[Node, NodeCost] = {cost.node: cost for cost in self.analysis.nodes}
         totals = self.analysis.totals
