@@ -48,6 +48,7 @@ def with_onnx(model: onnx.ModelProto, opset: int) -> onnx.ModelProto | None:
 
 
 def in_onnxruntime(model: onnx.ModelProto, feeds: dict[str, Any]) -> Sequence[Any]:
+    onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
@@ -120,7 +121,6 @@ def main() -> int:
     parser.add_argument("--list", action="store_true", help="name each test that onnxtools doesn't get right")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    onnxruntime.set_default_logger_severity(4)
     cases = [case for case in collect_testcases() if "_expanded" not in case.name and is_repeatable(case)]
     cases = [case for case in cases if case.model and args.source[0] <= opset_of(case.model) <= args.source[1]]
 

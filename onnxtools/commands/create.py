@@ -8,6 +8,7 @@ from onnxtools.render.text import escape
 EXAMPLES = (
     "onnxtools create example.onnx 17",
     "onnxtools create case/model.onnx 21 --external-data --test-data case",
+    "onnxtools create gelu/model.onnx 20 --op Gelu --test-data gelu",
 )
 
 
@@ -16,10 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "path", metavar="PATH", type=OutputName, help="the file to write; one that ends in .ort gets ORT format"
     )
     parser.add_argument("opset", metavar="OPSET", type=int, help="from 1 to the newest of the installed onnx")
+    parser.add_argument("--op", metavar="NAME", help="write a model of this one operator, from onnx's test cases")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="chooses the weights (default: 0)")
     parser.add_argument("--ir-version", type=int, metavar="N", help="default: the lowest that the opset allows")
     parser.add_argument("--external-data", action="store_true", help="put the weights in PATH.data")
-    parser.add_argument("--test-data", metavar="DIR", help="write an input and its output to DIR/test_data_set_0")
+    parser.add_argument("--test-data", metavar="DIR", help="write inputs and their outputs to DIR/test_data_set_0")
     parser.add_argument("--force", action="store_true", help="also replace files that this command didn't make")
 
 
@@ -29,6 +31,7 @@ def run(args: argparse.Namespace) -> int:
     created = create(
         args.path,
         args.opset,
+        op=args.op,
         seed=args.seed,
         ir_version=args.ir_version,
         external_data=args.external_data,

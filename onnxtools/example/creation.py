@@ -1,6 +1,7 @@
 """`create`: writing the example model, with its weight file and test data."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from onnx import numpy_helper
 
 from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError
-from onnxtools.example.network import example_model, example_run
+from onnxtools.example.network import checked_ir_version, example_model, example_run
+from onnxtools.example.operator_case import Case, first_tensor, operator_case
 from onnxtools.example.ort_file import to_ort
 from onnxtools.example.seal import BLANK, is_sealed, seal
 from onnxtools.formats.outputs import Name, Outputs, data_path, is_stream
@@ -39,8 +41,12 @@ def create(
     external_data: bool = False,
     test_data: str | os.PathLike[str] | None = None,
     force: bool = False,
+    op: str | None = None,
 ) -> CreatedModel:
-    """Write the example model. Without `force`, only unchanged files from an earlier call are replaced."""
+    """Write the example model, or with `op` a model of that one operator.
+
+    Without `force`, only unchanged files from an earlier call are replaced.
+    """
     target = Path(path)
     if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
         raise OnnxToolsError(f"{os.fspath(path) or '.'} is a folder. Name a file, such as {target / 'model.onnx'}.")
@@ -48,14 +54,20 @@ def create(
     if is_ort and external_data:
         raise OnnxToolsError(f"{target}: an ORT file holds its weights itself. Leave out --external-data.")
 
-    model = example_model(opset, seed=seed, ir_version=ir_version)
+    if op is not None and (seed or external_data):
+        raise OnnxToolsError(
+            f"the model of one operator has no weights. Leave out {'--seed' if seed else '--external-data'}."
+        )
+
+    case = _case(opset, op, seed, checked_ir_version(opset, ir_version))
+    model = case.model
     model.doc_string = BLANK
     name = os.fspath(path)
     data_file = data_path(target) if external_data else None
     data_set = None if test_data is None else _data_set_folder(Path(test_data))
     weights = _move_weights(model, data_file.name) if data_file else b""
     content = to_ort(model, target) if is_ort else model.SerializeToString()
-    test_files = _test_files(data_set, seed) if data_set else {}
+    test_files = _test_files(data_set, case) if data_set else {}
 
     for each in (name, data_file, *test_files):
         if each and not force and _is_users(each):
@@ -69,7 +81,19 @@ def create(
         for file, data in test_files.items():
             outputs.stage(file).write_bytes(seal(data))
         outputs.publish()
+        if data_set:
+            _remove_earlier_data(data_set, test_files)
     return CreatedModel(target, opset, model.ir_version, onnx.__version__, data_file, data_set)
+
+
+def _case(opset: int, op: str | None, seed: int, ir_version: int) -> Case:
+    if op is None:
+        image, scores = example_run(seed)
+        model = example_model(opset, seed=seed, ir_version=ir_version)
+        return Case(model, [numpy_helper.from_array(image, "X")], [numpy_helper.from_array(scores, "Y")])
+    case = operator_case(op, opset)
+    case.model.ir_version = ir_version
+    return case
 
 
 def _data_set_folder(folder: Path) -> Path:
@@ -88,13 +112,22 @@ def _move_weights(model: onnx.ModelProto, location: str) -> bytes:
     return data + BLANK.encode()
 
 
-def _test_files(folder: Path, seed: int) -> dict[Path, bytes]:
+def _test_files(folder: Path, case: Case) -> dict[Path, bytes]:
     files = {}
-    for stem, name, array in zip(("input_0", "output_0"), "XY", example_run(seed), strict=True):
-        tensor = numpy_helper.from_array(array, name)
-        tensor.doc_string = BLANK
-        files[folder / f"{stem}.pb"] = tensor.SerializeToString()
+    for role, data in (("input", case.inputs), ("output", case.outputs)):
+        for number, datum in enumerate(data):
+            tensor = first_tensor(datum)
+            assert tensor is not None
+            tensor.doc_string = BLANK
+            files[folder / f"{role}_{number}.pb"] = datum.SerializeToString()
     return files
+
+
+def _remove_earlier_data(folder: Path, current: Collection[Path]) -> None:
+    """An operator with more inputs may have been here, and a test runner would read its files as this model's."""
+    for path in (*folder.glob("input_*.pb"), *folder.glob("output_*.pb")):
+        if path not in current and path.is_file() and not _is_users(path):
+            path.unlink()
 
 
 def _is_users(name: Name) -> bool:

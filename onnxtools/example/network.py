@@ -29,7 +29,7 @@ _WEIGHTS = {
 
 
 def example_model(opset: int, *, seed: int = 0, ir_version: int | None = None) -> onnx.ModelProto:
-    ir_version = _checked_ir_version(opset, ir_version)
+    ir_version = checked_ir_version(opset, ir_version)
     weights = [numpy_helper.from_array(array, name) for name, array in _weights(seed).items()]
     inputs = [helper.make_tensor_value_info("X", onnx.TensorProto.FLOAT, ["N", 3, _SIDE, _SIDE])]
     if ir_version < 4:  # IR 3 requires every initializer to be an input too.
@@ -58,7 +58,8 @@ def example_run(seed: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     return image, scores.astype(np.float32).reshape(1, _CLASSES, 1, 1)
 
 
-def _checked_ir_version(opset: int, wanted: int | None) -> int:
+def checked_ir_version(opset: int, wanted: int | None) -> int:
+    """`wanted`, or else the lowest that the opset allows."""
     newest = onnx.defs.onnx_opset_version()
     if not 1 <= opset <= newest:
         raise OnnxToolsError(f"opset {opset} is not valid: onnx {onnx.__version__} has opsets 1 to {newest}.")
