@@ -12,10 +12,15 @@ _IN_PLACE = (
 
 
 @raises(6, _IN_PLACE)
-@raises(7, "GRU Gemm LSTM RNN")
+@raises(7, "GRU LSTM RNN")
 def _without_hints(site: Site) -> None:
     """These attributes told a runtime what it can see for itself."""
-    site.drop("consumed_inputs", "output_sequence", "broadcast")
+    site.drop("consumed_inputs", "output_sequence")
+
+
+@raises(7, "Gemm")
+def _always_broadcast(site: Site) -> None:
+    site.drop("broadcast")
 
 
 @raises(6, "Selu")

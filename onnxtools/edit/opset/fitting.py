@@ -92,7 +92,7 @@ class FitRuntime(Step):
                     f"save as .onnx, or install onnxruntime {self._release.release}."
                 )
         causes = "; ".join(f"{finding.message} ({finding.location})" for finding in errors)
-        loading = f" ONNX Runtime {verdict.min_onnxruntime} would load it." if verdict.min_onnxruntime else ""
+        loading = f" ONNX Runtime {verdict.min_onnxruntime} would load the result." if verdict.min_onnxruntime else ""
         return f"no conversion makes {self._title} load it: {causes}.{loading}"
 
     def _fit(self, job: Job, domain: str, current: int) -> Moved | None:

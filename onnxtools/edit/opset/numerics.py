@@ -126,8 +126,8 @@ def _cast_like(site: Site) -> None:
 @lowers(13, "DequantizeLinear QuantizeLinear")
 def _one_scale(site: Site) -> None:
     site.drop("axis")
-    if site.fact(1).size != 1:
-        raise NoFormError("has a scale for each channel")
+    if (count := site.fact(1).size) != 1:
+        raise NoFormError(f"{'has' if isinstance(count, int) else 'may have'} a scale for each channel")
     for slot in (1, 2):
         if site.input(slot) and site.fact(slot).shape != ():
             site.set_input(slot, site.add("Squeeze", site.input(slot)))

@@ -101,6 +101,7 @@ class Rewriter:
             if any(node in self._replaced for node in place.graph.nodes):
                 pairs = zip(place.graph.nodes, place.proto.node, strict=True)
                 _refill(place.proto.node, [new for node, old in pairs for new in self._replaced.get(node, [old])])
+        self._replaced.clear()  # Each loose message has an arena of its own, which takes more than its record does.
         return prune(self._draft, self._released)
 
 

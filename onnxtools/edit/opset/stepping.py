@@ -27,6 +27,7 @@ _REGISTERING = early, layers, normalizations, numerics, operands, windows
 
 _MALFORMED = (ArithmeticError, AttributeError, IndexError, KeyError, TypeError, ValueError)
 """What an adapter raises when a damaged node has too few axes, or an attribute that is absent or of the wrong kind."""
+_UNSUITED = "has attributes or inputs that don't suit the operator"
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +123,7 @@ class Stepper:
             if failure is None:
                 return None
             reason = failure
-        if node.domain:
+        if node.domain or reason == _UNSUITED:
             return reason
         failure = self._try(place, node, proto, source, end, self._substitute)
         if failure is None:
@@ -138,6 +139,7 @@ class Stepper:
         opset: int,
         rewrite: Callable[[Site], None],
     ) -> str | None:
+        """Returns None if it worked, and else why not, which may be empty."""
         site = Site(proto, self._rewriter.facts(place, node), source, opset, self._names)
         try:
             rewrite(site)
@@ -145,7 +147,7 @@ class Stepper:
         except NoFormError as error:
             return str(error)
         except _MALFORMED:
-            return "has attributes or inputs that don't suit the operator"
+            return _UNSUITED
         self.outcome.warnings += site.warnings
         if nodes == [proto]:
             return None

@@ -1,0 +1,74 @@
+import onnx
+import pytest
+
+import onnxtools
+
+GELU = "g (float[2, 3] x) => (float[2, 3] y) { y = Gelu(x) }"
+RELU = GELU.replace("Gelu", "Relu")
+
+
+def versions(model):
+    return model.ir_version, {entry.domain: entry.version for entry in model.opset_import}
+
+
+def test_versions_come_down_to_the_limits_and_no_further(parse, converted, compute, assert_same):
+    model = parse(GELU, 21, imports=', "ai.onnx.ml" : 5')
+    result = converted(model, runtime="1.16.3")
+    assert versions(result) == (9, {"": 19})
+    assert_same(compute(result), compute(model))
+    newer = converted(model, runtime="1.17")
+    assert versions(newer) == (9, {"": 20}) and newer.graph.node == model.graph.node
+
+
+def test_a_model_that_loads_is_copied_as_it_is(parse, tmp_path):
+    model = parse(RELU, 17, ir_version=8, imports=', "ai.onnx.ml" : 2')
+    result = onnxtools.convert(model, tmp_path / "out.onnx", runtime="1.16")
+    assert [step.summary for step in result.steps] == ["ONNX Runtime 1.16 already loads the model"]
+    assert onnx.load(result.path) == model
+
+
+def test_the_ml_opset_comes_down_too(parse, converted):
+    model = parse(GELU.replace("Gelu", "ai.onnx.ml.Binarizer"), 17, imports=', "ai.onnx.ml" : 5')
+    assert versions(converted(model, runtime="1.16")) == (9, {"": 17, "ai.onnx.ml": 3})
+
+
+def test_an_operator_without_a_kernel_is_expanded_in_place(parse, converted, compute, assert_same):
+    model = parse("g (bool[3, 3] x) => (bool[3, 3] y) { y = Trilu(x) }", 14, ir_version=8)
+    assert not onnxtools.check(model, runtime="1.16").loads
+    result = converted(model, runtime="1.16")
+    assert versions(result) == (8, {"": 14})
+    assert_same(compute(result), compute(model))
+
+
+def test_the_nearest_opset_with_the_kernel_is_chosen(parse, converted):
+    model = parse(GELU.replace("Gelu", "RandomNormalLike"), 23)
+    assert versions(converted(model, runtime="1.23")) == (10, {"": 21})
+    with pytest.raises(onnxtools.OnnxToolsError, match="no CPU kernel for RandomNormalLike-22"):
+        converted(model, runtime="1.23", opset=22)
+
+
+def test_an_opset_that_is_too_old_goes_up(parse, converted):
+    model = parse("g (float[2] x) => (float[2] y) { y = Add(x, x) }", 6, ir_version=3)
+    assert versions(converted(model, runtime="1.16")) == (3, {"": 7})
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("out.ort", {"runtime": "1.15"}, "ORT format versions up to 5, and the model has 6"),
+        ("out.json", {"runtime": "1.16"}, "no text form"),
+        ("out.onnx", {"runtime": "1.16", "opset": 20}, "stops at opset 19"),
+        ("out.onnx", {"runtime": "1.16", "ir_version": 10}, "stops at IR version 9"),
+        ("out.onnx", {"runtime": "9.9"}, "no ONNX Runtime release"),
+    ],
+)
+def test_nothing_is_saved_that_the_release_would_not_load(parse, tmp_path, name, options, cause):
+    with pytest.raises(onnxtools.OnnxToolsError, match=cause):
+        onnxtools.convert(parse(RELU, 21), tmp_path / name, **options)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_release_without_a_kernel_table_is_said_to_be(parse, tmp_path):
+    result = onnxtools.convert(parse(GELU, 21), tmp_path / "out.onnx", runtime="1.10", verify=False)
+    assert versions(onnx.load(result.path)) == (8, {"": 15})
+    assert "not its kernels" in result.warnings[0]
