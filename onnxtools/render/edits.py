@@ -20,12 +20,16 @@ def edit_lines(edit: EditResult) -> Iterator[str]:
             for each in edit.changes
         ]
         yield from _first(_columns(rows))
+    # The table compares the original with the saved file, so it waits for the last step that may change nodes.
+    last_change = next((step for step in reversed(edit.steps) if step.step != "shape"), None)
     for step in edit.steps:
         yield escape(step.summary)
         if step.step == "batch":
             repairs = [(each.operator, escape(each.node), escape(each.change)) for each in edit.repairs]
             yield from _first(_columns(repairs))
-        elif step.step == "simplify" and edit.simplification:
+        elif step is last_change and edit.simplification:
+            if step.step != "simplify":
+                yield "All steps together"
             yield from _simplification_lines(edit.simplification)
     yield from verification_lines(edit.verification)
     if edit.path is None:

@@ -19,6 +19,11 @@ def test_steps_combine_and_are_verified_together(run, save, tmp_path):
     assert [dim.dim_value for dim in onnx.load(edit["path"]).graph.input[0].type.tensor_type.shape.dim] == [2, 3]
 
 
+def test_the_table_of_a_simplification_follows_the_steps_that_it_counts(run, save, tmp_path):
+    lines = run("convert", save(MODEL), "--simplify", "--opset", 17, "--no-verify", "-o", tmp_path / "out.onnx").out
+    assert lines.index("Opset 21 -> 17") < lines.index("All steps together") < lines.index("Erf")
+
+
 def test_a_wrong_conversion_is_not_saved(run, save, tmp_path, monkeypatch):
     monkeypatch.setitem(changes.DOWN, ("Softmax", 13), lambda site: None)
     outcome = run("convert", save(MODEL), "--opset", 11, "-o", tmp_path / "out.onnx")
