@@ -53,6 +53,8 @@ class FitRuntime(Step):
 
         changes = [f"dropped the unused import {domain}" for domain in _drop_unused_imports(job.draft)]
         old_ir = job.draft.proto.ir_version
+        if old_ir < ir_versions.OLDEST_IR:
+            ir_versions.stamp(job.draft, ir_versions.OLDEST_IR)
         for domain in (_ML, ""):
             old = imported_opset(job.draft.proto, domain)
             moved = None if old is None else self._fit(job, domain, old)
@@ -67,7 +69,8 @@ class FitRuntime(Step):
                 changes.append(moved.operators_text())
         if old_ir > self._release.max_ir:
             ir_versions.set_ir_version(job.draft, self._release.max_ir, job.original.path)
-            changes.append(f"IR version {change_text(old_ir, self._release.max_ir)}")
+        if job.draft.proto.ir_version != old_ir:
+            changes.append(f"IR version {change_text(old_ir, job.draft.proto.ir_version)}")
         return f"{self._title}: {', '.join(changes) or 'no change'}"
 
     def confirm(self, job: Job, saved: Model) -> None:

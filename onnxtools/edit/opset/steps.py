@@ -5,7 +5,6 @@ import onnx
 from onnxtools.edit.file_formats import installed_release
 from onnxtools.edit.opset import ir_versions
 from onnxtools.edit.opset.moving import move
-from onnxtools.edit.opset.stepping import imported_opset
 from onnxtools.edit.step import Job, Step
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model
@@ -34,8 +33,8 @@ class ChangeOpset(_Restamp):
 
     def apply(self, job: Job) -> str:
         job.settings.progress("changing the opset", 0, None)
-        label, proto = job.original.path, job.draft.proto
-        old_opset, old_ir = imported_opset(proto, ""), proto.ir_version
+        label = job.original.path
+        old_opset, old_ir = job.model().opsets.get(""), job.draft.proto.ir_version
         moved = move(job.draft, self._opset, label)
         job.draft = moved.draft
         job.warnings += moved.warnings(old_ir)

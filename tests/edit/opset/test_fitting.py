@@ -52,6 +52,12 @@ def test_an_opset_that_is_too_old_goes_up(parse, converted):
     assert versions(converted(model, runtime="1.16")) == (3, {"": 7})
 
 
+def test_a_model_from_before_opsets_were_imported(converted):
+    model = onnx.parser.parse_model("<ir_version: 2> " + GELU.replace("Gelu", "LeakyRelu<alpha = 0.5>"))
+    model.graph.node[0].attribute[0].ClearField("type")
+    assert versions(converted(model, runtime="1.16")) == (3, {"": 6})
+
+
 @pytest.mark.parametrize(
     ("name", "options", "cause"),
     [
