@@ -77,6 +77,8 @@ def _conformed(value: Any, hint: Any) -> Any:
     elif kind is Mapping:
         if isinstance(value, Mapping):
             return {_conformed(key, parts[0]): _conformed(item, parts[1]) for key, item in value.items()}
+    elif kind is Iterable and value is None:
+        return ()
     elif kind in (Sequence, Iterable):
         # One name where several may stand is that name, and not its letters.
         items = [value] if isinstance(value, str | bytes) else value

@@ -1,6 +1,7 @@
 """The `onnxtools` command: dispatch and exit codes."""
 
 import argparse
+import atexit
 import gc
 import importlib
 import io
@@ -70,6 +71,7 @@ def _prepare_process() -> list[str]:
             signal.signal(ending, lambda number, _: sys.exit(_SIGNALLED + number))
     # Records live until the end, so frequent collections only walk a large graph again and again.
     gc.set_threshold(1_000_000, 50, 100)
+    atexit.register(gc.freeze)
     return sys.argv[1:]
 
 

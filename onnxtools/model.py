@@ -283,7 +283,7 @@ class ExternalFile:
     status: Literal["ok", "missing", "short", "refused"]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Model:
     path: str
     """As the caller gave it: "-" for standard input, and "<bytes>", "<stream>" or "<ModelProto>" for those."""

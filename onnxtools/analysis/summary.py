@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from onnxtools.analysis.weights import find_weights
+from onnxtools.arguments import checked
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Model
+from onnxtools.reprs import short_repr
 from onnxtools.versions.onnx_releases import release_map
 
 
@@ -27,7 +29,10 @@ class Summary:
     weight_bytes_by_type: Mapping[str, int | None]
     warnings: tuple[str, ...]
 
+    __repr__ = short_repr
 
+
+@checked
 def describe(model: ModelSource) -> Summary:
     """Count a model's nodes, operators, parameters and weight bytes, without reading a weight."""
     model = as_model(model)

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from onnxtools.graph.constants import Holder, constant_tensor, iter_stored_reads
 from onnxtools.model import Model, Node, Tensor
 
-__all__ = ["Weight", "constant_tensor", "find_weights", "iter_reads"]
-
 _PACKING_TYPES = frozenset({"uint8", "int8", "uint32", "int32"})
 
 

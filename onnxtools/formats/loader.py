@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from onnxtools.arguments import checked
 from onnxtools.errors import LoadError
-from onnxtools.formats.doubts import iter_doubts
 from onnxtools.formats.limits import MAX_TEXT_BYTES, UnreadableError
+from onnxtools.formats.load_warnings import iter_load_warnings
 from onnxtools.model import Model
 from onnxtools.sources.opening import Openable, open_source
 from onnxtools.sources.source import Source
@@ -37,7 +37,7 @@ def load(path: Openable) -> Model:
         if source.place and source.place.is_dir():
             raise UnreadableError(_about_folder(name))
         model = _read(source)
-        return replace(model, warnings=(*model.warnings, *iter_doubts(model)))
+        return replace(model, warnings=(*model.warnings, *iter_load_warnings(model)))
     except UnreadableError as error:
         raise LoadError(f"{name}: {error}") from error
     except OSError as error:

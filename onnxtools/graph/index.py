@@ -11,7 +11,7 @@ a kilobyte for each node, so they are made when they are first asked for.
 
 from collections.abc import Sequence
 from functools import cached_property
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary
 
 from onnxtools.graph.links import Scope, Vertex, Wire, link
 from onnxtools.graph.names import function_name
@@ -84,8 +84,7 @@ class GraphIndex(Ordering):
         return {vertex.node: vertex for vertex in self.vertices}
 
 
-# Records can't be referred to weakly, so an index is kept for as long as anything holds it, such as a `ModelShapes`.
-_INDEXES: WeakValueDictionary[Model, GraphIndex] = WeakValueDictionary()
+_INDEXES: WeakKeyDictionary[Model, GraphIndex] = WeakKeyDictionary()
 
 
 def graph_index(model: Model) -> GraphIndex:

@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from onnxtools.reprs import short_repr
+
 Severity = Literal["error", "warning", "info"]
 
 CODES: dict[str, Severity] = {
@@ -55,6 +57,8 @@ class Finding:
     locations: tuple[str, ...]
     """The location of every occurrence."""
 
+    __repr__ = short_repr
+
     @property
     def count(self) -> int:
         return len(self.locations)
@@ -76,6 +80,8 @@ class CheckResult:
     findings: tuple[Finding, ...]
     """Errors first, then warnings."""
     warnings: tuple[str, ...]
+
+    __repr__ = short_repr
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,14 +9,16 @@ from onnxtools.analysis.checking import contradictions, operators, storage, stru
 from onnxtools.analysis.checking.findings import CODES, CheckResult, Fault, grouped
 from onnxtools.analysis.checking.fit import Fit, find_release, is_measured
 from onnxtools.analysis.checking.uses import Use, list_bodies, list_uses
+from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.doubts import iter_doubts
+from onnxtools.formats.load_warnings import iter_load_warnings
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.progress import Progress
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
 
 
+@checked
 def check(
     model: ModelSource,
     *,
@@ -49,7 +51,7 @@ def check(
         from onnxtools.analysis.checking import values
 
         faults += values.iter_faults(model, progress, {each.locations[0] for each in stored})
-    doubts = set(iter_doubts(model)) if model.warnings else set()
+    doubts = set(iter_load_warnings(model)) if model.warnings else set()
     return CheckResult(
         path=model.path,
         runtime=release.release if release else None,

@@ -1,6 +1,5 @@
 """`diff`: what differs between two models."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,14 +12,16 @@ from onnxtools.analysis.comparing.results import Change, ModelDiff, NodeComparis
 from onnxtools.analysis.comparing.totals import both_totals
 from onnxtools.analysis.comparing.weights import WeightComparer
 from onnxtools.analysis.summary import count_operators, total_file_bytes
+from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError, WeightsError
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.graph.index import GraphIndex, graph_index
 from onnxtools.model import Model
 from onnxtools.progress import Progress, no_progress
-from onnxtools.runtime.results import Verification
+from onnxtools.runtime.results import InputSource, Verification
 
 
+@checked
 def diff(
     a: ModelSource,
     b: ModelSource,
@@ -29,7 +30,7 @@ def diff(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     weights: bool = True,
     run: bool = False,
-    inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    inputs: InputSource | None = None,
     atol: float | None = None,
     rtol: float | None = None,
     progress: Progress | None = None,

@@ -6,6 +6,7 @@ from typing import Literal
 
 from onnxtools.analysis.costs.results import Totals
 from onnxtools.model import Attribute, Tensor, Value
+from onnxtools.reprs import short_repr
 from onnxtools.runtime.results import Verification
 
 Setting = str | int | Attribute | Tensor | None
@@ -52,6 +53,8 @@ class NodeComparison:
     replaced: Mapping[tuple[str, str], int]
     """How many of the changed nodes went from one operator to another, most first."""
 
+    __repr__ = short_repr
+
 
 @dataclass(frozen=True, slots=True)
 class WeightRef:
@@ -84,6 +87,8 @@ class WeightComparison:
     unread: tuple[WeightChange, ...]
     """Pairs whose bytes are missing or damaged."""
 
+    __repr__ = short_repr
+
 
 @dataclass(frozen=True, slots=True)
 class ModelDiff:
@@ -108,3 +113,5 @@ class ModelDiff:
     """None if they were skipped."""
     verification: Verification | None
     warnings: tuple[str, ...]
+
+    __repr__ = short_repr

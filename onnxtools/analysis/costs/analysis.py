@@ -12,6 +12,7 @@ from onnxtools.analysis.costs.ownership import Ownership, assign_weights
 from onnxtools.analysis.costs.results import Analysis, NodeCost, OperatorCost, Totals, Uncounted, ValueCost
 from onnxtools.analysis.costs.sampling import Sample
 from onnxtools.analysis.costs.tally import Ledger
+from onnxtools.arguments import checked
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Dim, Model
 from onnxtools.operators.facts import Fact, Shape, total
@@ -19,11 +20,12 @@ from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
 
 
+@checked
 def analyze(
     model: ModelSource,
     *,
     dims: Mapping[str, int] | None = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_shapes: Mapping[str, Sequence[int | str]] | None = None,
 ) -> Analysis:
     """Count MACs, parameters and memory, without running the model and without its weights.
 
@@ -34,7 +36,7 @@ def analyze(
 
 
 def infer_or_refuse(
-    model: Model, dims: Mapping[str, int] | None, input_shapes: Mapping[str, Sequence[int]] | None
+    model: Model, dims: Mapping[str, int] | None, input_shapes: Mapping[str, Sequence[int | str]] | None
 ) -> ModelShapes:
     """A graph that can't run as it stands is still counted, but not one that can't take the sizes that were given."""
     shapes = infer(model, dims=dims, input_shapes=input_shapes)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from onnxtools.model import Dim, Model, Node, ValueType
+from onnxtools.reprs import short_repr
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,8 @@ class ModuleCost(Cost):
     node_indices: tuple[int, ...]
     """For a module without children, its positions in `Analysis.nodes`."""
 
+    __repr__ = short_repr
+
 
 @dataclass(frozen=True, slots=True)
 class Uncounted:
@@ -103,3 +106,5 @@ class Analysis:
     sample_dims: Mapping[str, int]
     """The dims that are free, each with the size at which shares and live bytes are worked out."""
     warnings: tuple[str, ...]
+
+    __repr__ = short_repr

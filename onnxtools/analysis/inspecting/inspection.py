@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from onnxtools.analysis.inspecting.lookup import NameFinder
 from onnxtools.analysis.inspecting.typed_graphs import TypedGraph, typed_graphs, typed_value
 from onnxtools.analysis.statistics import Statistics, tensor_statistics
+from onnxtools.arguments import checked
 from onnxtools.errors import WeightsError
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.graph.links import Scope, Vertex, Wire
 from onnxtools.graph.names import node_name
 from onnxtools.model import Graph, Model, Node, Tensor, Value, ValueType
+from onnxtools.reprs import short_repr
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
 
@@ -44,6 +46,8 @@ class ValueMatch:
     problem: str | None
     """Why the tensor could not be read."""
 
+    __repr__ = short_repr
+
 
 @dataclass(frozen=True, slots=True)
 class Inspection:
@@ -55,13 +59,16 @@ class Inspection:
     """Each name that matched nothing, with the nearest names."""
     warnings: tuple[str, ...]
 
+    __repr__ = short_repr
 
+
+@checked
 def inspect(
     model: ModelSource,
     *,
     names: Iterable[str] = (),
     dims: Mapping[str, int] | None = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_shapes: Mapping[str, Sequence[int | str]] | None = None,
 ) -> Inspection:
     """Infer every value's type, and look up nodes, values and initializers by name or glob.
 

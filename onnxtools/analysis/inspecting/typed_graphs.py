@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from onnxtools.graph.links import Wire
 from onnxtools.model import Graph, Node, Value, ValueType
 from onnxtools.operators.facts import common_items
+from onnxtools.reprs import short_repr
 from onnxtools.shapes.results import GraphShapes, ModelShapes
 
 
@@ -17,6 +18,8 @@ class TypedGraph:
     """In execution order."""
     types: Mapping[str, ValueType | None]
     """Of the graph's own values. In a function, what all its calls have in common."""
+
+    __repr__ = short_repr
 
 
 def typed_graphs(shapes: ModelShapes) -> dict[Graph, TypedGraph]:

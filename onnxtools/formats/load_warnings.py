@@ -15,7 +15,7 @@ _MOST_FILES = 3
 _OPSET_COLUMNS = {"": "opset_version_ai_onnx", "ai.onnx.ml": "opset_version_ai_onnx_ml"}
 
 
-def iter_doubts(model: Model) -> Iterator[str]:
+def iter_load_warnings(model: Model) -> Iterator[str]:
     newer = list(_newer(model))
     yield from newer
     problems = [problem for problem in map(external.problem, model.external_files) if problem]
