@@ -27,7 +27,7 @@ _keys = itertools.count()
 class Session:
     """Entering the block loads the model. Loading and running raise `WorkerError`, with the runtime's own message.
 
-    Sessions may share a worker. `extra_outputs` names inner values of an ONNX model's main graph that runs give too.
+    Sessions may share a worker. `extra_outputs` names inner values of the main graph that runs give too.
     """
 
     def __init__(
@@ -41,8 +41,9 @@ class Session:
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
             file = _exposing(self.model, self._extra_outputs) if self._extra_outputs else binary_file(self.model)
+            file_format = "onnx" if self._extra_outputs else self.model.format
             path = cleanup.enter_context(file)
-            self._call(child.open_session, str(path), self.model.format, self._options)
+            self._call(child.open_session, str(path), file_format, self._options)
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -51,6 +52,11 @@ class Session:
         with self._cleanup, suppress(WorkerError):
             if self._worker.alive:
                 self._call(child.close_session)
+
+    @property
+    def alive(self) -> bool:
+        """False once the child has crashed."""
+        return self._worker.alive
 
     def run(self, feeds: Feeds) -> dict[str, Any]:
         """Every output, by name. Feeds are cast to the model's types, and those that it lacks are left out."""
