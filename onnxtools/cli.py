@@ -27,6 +27,8 @@ COMMANDS = {
     "check": "tell whether a model is valid and which ONNX Runtime release loads it",
     "diff": "compare two models",
     "convert": "change a model's opset, format or input sizes, or make a runtime load it",
+    "extract": "cut a piece out of a model, or anonymize it",
+    "profile": "measure where a model's time goes, or why one is faster than another",
 }
 _UNUSABLE, _INTERRUPTED, _PIPE_CLOSED, _SIGNALLED = 2, 130, 141, 128
 
