@@ -52,6 +52,10 @@ class StepSummary:
     step: str
     summary: str
     """What the step did, in one line."""
+    details: tuple[str, ...] = ()
+    """More lines, such as one for each node that the step treated differently."""
+
+    __repr__ = short_repr
 
 
 @dataclass(frozen=True, slots=True)

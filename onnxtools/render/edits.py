@@ -24,6 +24,7 @@ def edit_lines(edit: EditResult) -> Iterator[str]:
     last_change = next((step for step in reversed(edit.steps) if step.step != "shape"), None)
     for step in edit.steps:
         yield escape(step.summary)
+        yield from (f"  {escape(detail)}" for detail in step.details)
         if step.step == "batch":
             repairs = [(each.operator, escape(each.node), escape(each.change)) for each in edit.repairs]
             yield from _first(_columns(repairs))
