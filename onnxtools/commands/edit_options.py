@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from typing import Any
 
 from onnxtools.commands import console
 from onnxtools.edit.results import EditResult
@@ -15,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "edits", "They combine, in the order batch, simplify, shape, and save a new model."
     )
     edits.add_argument("--batch", type=_batch, metavar="N|NAME", help="fix the batch at N, or make it dynamic as NAME")
+    add_batch_axis_argument(edits)
     edits.add_argument("--simplify", action="store_true", help="fold constants and fuse nodes with onnxsim")
     edits.add_argument("--shape", action="store_true", help="store every tensor's shape, with --dim and --input-shape")
     edits.add_argument(
@@ -28,6 +30,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_verification_arguments(parser)
 
 
+def add_batch_axis_argument(group: argparse._ActionsContainer) -> None:
+    """`args.batch_axes` is a dict, or None."""
+    group.add_argument(
+        "--batch-axis",
+        dest="batch_axes",
+        action=_BatchAxes,
+        metavar="INPUT=AXIS",
+        help="the axis of an input that is the batch, from 0; repeat it for others (default: found from the graph)",
+    )
+
+
 def add_verification_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("comparing outputs")
     group.add_argument("--inputs", metavar="FILE.npz", help="arrays to run on, by input name (default: seeded ones)")
@@ -37,19 +50,29 @@ def add_verification_arguments(parser: argparse.ArgumentParser) -> None:
 
 def wanted(args: argparse.Namespace) -> bool:
     """Whether an edit is asked for. Raises for an option that would have no effect."""
-    comparing = [f"--{name}" for name in ("inputs", "atol", "rtol") if getattr(args, name) is not None]
-    if args.batch is None and not args.simplify and not args.shape:
-        idle = comparing.copy()
+    asked: bool = args.batch is not None or args.simplify or args.shape
+    if not asked:
+        idle = _comparing_flags(args)
         if args.no_verify:
             idle.append("--no-verify")
         if args.output is not None:
             idle.append("-o")
         if idle:
             raise OnnxToolsError(f"{idle[0]} goes with an edit. Add --batch, --simplify or --shape.")
-        return False
-    if comparing and args.no_verify:
+    check_conflicts(args)
+    return asked
+
+
+def check_conflicts(args: argparse.Namespace) -> None:
+    """Raises for an option that another one, or the lack of one, leaves without effect."""
+    if args.no_verify and (comparing := _comparing_flags(args)):
         raise OnnxToolsError(f"{comparing[0]} has no effect with --no-verify. Leave one of them out.")
-    return True
+    if args.batch_axes and args.batch is None:
+        raise OnnxToolsError("--batch-axis goes with --batch. Add the new size or name.")
+
+
+def _comparing_flags(args: argparse.Namespace) -> list[str]:
+    return [f"--{name}" for name in ("inputs", "atol", "rtol") if getattr(args, name) is not None]
 
 
 def apply(model: Model, args: argparse.Namespace, inputs: Source | None) -> EditResult:
@@ -59,6 +82,7 @@ def apply(model: Model, args: argparse.Namespace, inputs: Source | None) -> Edit
         result = edit_model(
             model,
             batch=args.batch,
+            batch_axes=args.batch_axes,
             simplify=args.simplify,
             shape=args.shape,
             output=args.output,
@@ -73,6 +97,18 @@ def apply(model: Model, args: argparse.Namespace, inputs: Source | None) -> Edit
         )
     console.warn(result.warnings, model.path)
     return result
+
+
+class _BatchAxes(argparse.Action):
+    def __call__(self, parser: Any, args: argparse.Namespace, text: Any, flag: str | None = None) -> None:
+        axes = args.batch_axes = dict(args.batch_axes or {})
+        # A name may hold "=" and ",", so a comma ends a pair only after its number.
+        pairs = re.findall(r"(.+?)=\s*(-?[0-9]{1,9})\s*(?:,\s*|$)|(.+)", text, re.DOTALL)
+        if not pairs or pairs[-1][2]:
+            raise argparse.ArgumentError(self, f"{text!r} is not INPUT=AXIS, as in query=1")
+        for name, axis, _ in pairs:
+            if axes.setdefault(name.strip(), int(axis)) != int(axis):
+                raise argparse.ArgumentError(self, f"{name.strip()!r} is given two axes")
 
 
 def _batch(text: str) -> int | str:

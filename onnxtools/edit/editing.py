@@ -26,6 +26,7 @@ def edit_model(
     model: ModelSource,
     *,
     batch: int | str | None = None,
+    batch_axes: Mapping[str, int] | None = None,
     simplify: bool = False,
     shape: bool = False,
     output: str | os.PathLike[str] | None = None,
@@ -40,17 +41,20 @@ def edit_model(
 ) -> EditResult:
     """Save an edited copy of an ONNX model as `output`, by default `<stem>.<edits>.onnx` in `output_dir`.
 
-    `batch` is a size, or a name to make it dynamic. `dims` and `input_shapes` describe the result: they set the sizes
-    for verification, and with `shape` they become part of the model. `verify=None` verifies unless `shape` is the only
-    edit. After a mismatch nothing is written, and the result's `path` is None.
+    `batch` is a size, or a name to make it dynamic. `batch_axes` says which axis of an input it is. `dims` and
+    `input_shapes` describe the result: they set the sizes for verification, and with `shape` they become part of the
+    model. `verify=None` verifies unless `shape` is the only edit.
+    After a mismatch nothing is written, and the result's `path` is None.
     """
     original = as_model(model)
     if batch is None and not simplify and not shape:
         raise OnnxToolsError("no edit was asked for. Give batch, simplify or shape.")
+    if batch is None and batch_axes:
+        raise OnnxToolsError("batch_axes goes with batch. Give the new size or name.")
 
     steps: list[Step] = []
     if batch is not None:
-        steps.append(ChangeBatch(batch))
+        steps.append(ChangeBatch(batch, batch_axes))
     # Sizes come ahead of simplifying, which would otherwise fold the old ones in, and could not fold the new ones.
     if dims or input_shapes:
         steps.append(FixSizes() if shape else TrySizes())

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnxtools.edit.draft import Draft, pair_graphs
+from onnxtools.edit.opset.site import Names
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Wire
 from onnxtools.model import Graph, Node
@@ -23,17 +24,17 @@ class GraphEditor:
         self._index = GraphIndex(graph)
         self._protos: dict[Node, onnx.NodeProto] = {}
         self._initializers: dict[Wire, onnx.TensorProto] = {}
-        self._taken = {*self._index.main.captures, *(wire.name for wire in self._index.wires)}
+        taken = {*self._index.main.captures, *(wire.name for wire in self._index.wires)}
         self._redefined: set[Wire] = set()
         """The values whose graph defines their name twice. They are left as they are."""
         for proto, record in self._graphs:
             scope = self._index.scopes[record]
             self._protos.update(zip(record.nodes, proto.node, strict=True))
             self._initializers.update((scope.by_name[tensor.name], tensor) for tensor in proto.initializer)
-            self._taken.update((node.name for node in record.nodes), (value.name for value in record.value_info))
+            taken.update((node.name for node in record.nodes), (value.name for value in record.value_info))
             self._redefined.update(scope.by_name[wire.name] for wire in scope.wires if scope.find(wire.name) != wire)
         self._uses = Counter({wire: len(wire.uses) + len(wire.returned_by) for wire in self._index.wires})
-        self._suffixes: Counter[str] = Counter()
+        self._names = Names(taken)
         self._added: dict[Node | None, list[onnx.NodeProto]] = {}
         self._released: list[Wire] = []
         self._constants: dict[tuple[str, tuple[int, ...]], str] = {}
@@ -46,7 +47,7 @@ class GraphEditor:
         key = hint, tuple(values)
         if key in self._constants:
             return self._constants[key]
-        tensor = numpy_helper.from_array(np.array(values, dtype), self._fresh(hint))
+        tensor = numpy_helper.from_array(np.array(values, dtype), self._names.fresh(hint))
         self._constants[key] = tensor.name
         self._model.graph.initializer.append(tensor)
         if self._model.ir_version < 4:
@@ -55,7 +56,7 @@ class GraphEditor:
 
     def add_node(self, before: Node | None, op_type: str, inputs: Sequence[str], hint: str, **attributes: Any) -> str:
         """Add a node ahead of another, or with None ahead of the whole model. Returns its output."""
-        name = self._fresh(hint)
+        name = self._names.fresh(hint)
         self._uses.update(self._wires(before, inputs))
         self._added.setdefault(before, []).append(helper.make_node(op_type, inputs, [name], name, **attributes))
         return name
@@ -92,14 +93,6 @@ class GraphEditor:
         if wire.producer and wire.constant:
             return next((each.t for each in self._protos[wire.producer.node].attribute if each.HasField("t")), None)
         return self._initializers.get(wire)
-
-    def _fresh(self, hint: str) -> str:
-        name = hint
-        while name in self._taken:
-            self._suffixes[hint] += 1
-            name = f"{hint}_{self._suffixes[hint]}"
-        self._taken.add(name)
-        return name
 
     def finish(self) -> None:
         """Put the new nodes in their places, and remove what only the replaced operands needed."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from onnxtools.errors import OnnxToolsError
 from onnxtools.graph.index import graph_index
 from onnxtools.model import Dim, Model, Node, ValueType
 
@@ -29,10 +30,11 @@ class BatchAxes:
         return {name: axes[0] for name, axes in self.options.items() if axes[0] is not None}
 
 
-def find_batch(model: Model) -> BatchAxes | None:
-    """None if no input has an axis."""
+def find_batch(model: Model, named_axes: Mapping[str, int] | None = None) -> BatchAxes | None:
+    """None if no input has an axis. `named_axes` are those that the user gave."""
     types = {value.name: value.type for value in model.graph.inputs if value.type and value.type.shape}
     shapes = {name: value_type.shape or () for name, value_type in types.items()}
+    given = _checked_axes(model, shapes, named_axes or {})
     if not shapes:
         return None
     certain = {name: axis for name, axis in _recurrent_axes(model) if axis < len(shapes.get(name, ()))}
@@ -40,15 +42,39 @@ def find_batch(model: Model) -> BatchAxes | None:
         named = (axis for axis, dim in enumerate(shape) if isinstance(dim, str) and _BATCH_NAME.fullmatch(dim))
         if (axis := next(named, None)) is not None:
             certain[name] = axis
+    certain |= given
 
     def doubt(name: str) -> tuple[bool, ...]:
-        return name not in certain, shapes[name][0] == 0, bool(_STATE_NAME.search(name)), len(shapes[name]) < 2
+        return (
+            name not in given,
+            name not in certain,
+            shapes[name][0] == 0,
+            bool(_STATE_NAME.search(name)),
+            len(shapes[name]) < 2,
+        )
 
     main = min(shapes, key=doubt)
     dim = shapes[main][certain.get(main, 0)]
     certain.setdefault(main, 0)
     options = {name: _options(name, value_type, dim, certain.get(name)) for name, value_type in types.items()}
-    return BatchAxes(dim, options)
+    return BatchAxes(dim, options | {name: (axis,) for name, axis in given.items()})
+
+
+def _checked_axes(model: Model, shapes: Mapping[str, tuple[Dim, ...]], axes: Mapping[str, int]) -> dict[str, int]:
+    checked = {}
+    for name, axis in axes.items():
+        if name not in shapes:
+            listed = ", ".join(map(repr, shapes)) or "none"
+            raise OnnxToolsError(f"{model.path}: {name!r} is no input with axes. Those that have some: {listed}.")
+        rank = len(shapes[name])
+        if not -rank <= axis < rank:
+            raise OnnxToolsError(f"{model.path}: input {name!r} has no axis {axis}. Give one from 0 to {rank - 1}.")
+        checked[name] = axis % rank
+    sizes = {size: name for name, axis in checked.items() if isinstance(size := shapes[name][axis], int)}
+    if len(sizes) > 1:
+        listed = " and ".join(f"{size} in {name!r}" for size, name in sizes.items())
+        raise OnnxToolsError(f"{model.path}: the batch axes given are of different sizes, {listed}. Correct one.")
+    return checked
 
 
 def is_nameless(dim: Dim) -> bool:

@@ -21,6 +21,7 @@ from onnxtools.runtime.feeds import (
     check_sizes,
     iter_recipes,
 )
+from onnxtools.runtime.renaming import rename, reverse, settings_by_first_names, with_first_names
 from onnxtools.runtime.results import InputSource, OutputDifference, Verification
 from onnxtools.runtime.session import RUN_SECONDS, Session
 from onnxtools.runtime.settings import Settings, read_settings
@@ -56,14 +57,17 @@ def verify(
     dims: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     progress: Progress | None = None,
+    renamed: Mapping[str, str] | None = None,
 ) -> Verification:
     """Run both models in onnxruntime on the same seeded inputs. Those with different fixed batches go row by row.
 
     `inputs` is an .npz file or a mapping of arrays; the rest is generated, sized by `dims` and `input_shapes`.
+    `renamed` maps names of the original's inputs and outputs to the result's. The report uses the original's.
     """
     models = as_model(original), as_model(result)
     settings = read_settings(models, inputs, atol, rtol, dims, input_shapes, progress)
-    return verify_rows(*models, find_rows(*models), settings)
+    settings = settings_by_first_names(settings, models[0], renamed)
+    return verify_rows(*models, find_rows(models[0], with_first_names(models[1], renamed)), settings, renamed)
 
 
 def find_rows(original: Model, result: Model) -> Rows:
@@ -83,7 +87,9 @@ def find_rows(original: Model, result: Model) -> Rows:
     return Rows(before.likeliest)
 
 
-def verify_rows(original: Model, result: Model, rows: Rows, settings: Settings) -> Verification:
+def verify_rows(
+    original: Model, result: Model, rows: Rows, settings: Settings, renamed: Mapping[str, str] | None = None
+) -> Verification:
     require_weights(original)
     require_weights(result)
     check_sizes(original, settings.given, rows.axes if rows.new else {})
@@ -92,7 +98,7 @@ def verify_rows(original: Model, result: Model, rows: Rows, settings: Settings) 
     except extras.MissingExtraError as error:
         return Verification("not_verified", str(error).rstrip("."))
     with Worker(RUN_SECONDS) as worker:
-        return _Trial(original, result, rows, settings, worker).run()
+        return _Trial(original, result, rows, settings, worker, renamed).run()
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +119,7 @@ class _Trial:
     rows: Rows
     settings: Settings
     worker: Worker
+    renamed: Mapping[str, str] | None
 
     def run(self) -> Verification:
         try:
@@ -128,9 +135,10 @@ class _Trial:
         runs = tuple({name: array.shape for name, array in case.feeds.items()} for case in cases)
         try:
             with self._open(self.result, "running the result") as session:
-                answers = [session.run(case.feeds) for case in cases]
+                answers = [session.run(rename(case.feeds, self.renamed)) for case in cases]
         except WorkerError as error:
             return Verification("mismatch", f"the original runs, but the second model fails: {error}", (), runs)
+        answers = [rename(answer, reverse(self.renamed)) for answer in answers]
         return replace(self._verdict(cases, answers), runs=runs)
 
     def _open(self, model: Model, step: str) -> Session:
@@ -139,7 +147,7 @@ class _Trial:
 
     def _first_cases_that_run(self, session: Session) -> list[_Case]:
         """Try inputs until the original gives finite outputs. Failing that, any outputs will do."""
-        settings, models = self.settings, (self.original, self.result)
+        settings, models = self.settings, (self.original, with_first_names(self.result, self.renamed))
         maker = FeedMaker(models, self.rows.axes, settings.given, settings.dims, settings.input_shapes)
         step = self.rows.old or 1
         count = -(-max(self.rows.new) // step) * step if self.rows.new else None

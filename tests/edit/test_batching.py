@@ -238,3 +238,29 @@ def test_a_batch_that_cannot_be_is_refused(batch, save, edit):
 def test_the_light_models_run_at_batch_3(name, edit, outputs_of):
     saved = edit(LIGHT / f"{name}.onnx", batch=3).path
     assert outputs_of(saved, **{"gpu_0/data_0": np.ones((3, 3, 224, 224), np.float32)})[0].shape == (3, 1000)
+
+
+STEPS_FIRST = """g (float[5,2,4] query, float[7,2,4] memory) => (float[5,2,4] y) <int64[1] steps = {0}>
+    { m = ReduceMean(memory, steps)  y = Add(query, m) }"""
+
+
+@pytest.mark.parametrize("flags", [["query=1", "memory=-2"], ["query=1, memory=1"]])
+def test_the_batch_axis_can_be_named(flags, save, run, tmp_path):
+    named = [f"--batch-axis={flag}" for flag in flags]
+    assert run("analyze", save(STEPS_FIRST), "--batch", 3, *named, "-o", tmp_path / "out.onnx").status == 0
+    assert shapes(tmp_path / "out.onnx") == {"query": (5, 3, 4), "memory": (7, 3, 4), "y": (5, 3, 4)}
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("query", "INPUT=AXIS"),
+        ("key=1", "'query', 'memory'"),
+        ("query=3", "from 0 to 2"),
+        ("query=0,query=1", "two axes"),
+        ("query=0,memory=0", "different sizes"),
+    ],
+)
+def test_a_batch_axis_that_cannot_be_is_refused(flag, message, save, run, tmp_path):
+    outcome = run("analyze", save(STEPS_FIRST), "--batch", 3, "--batch-axis", flag, "--output-dir", tmp_path)
+    assert (outcome.status, message in outcome.err) == (2, True)

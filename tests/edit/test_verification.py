@@ -191,3 +191,11 @@ def test_closeness_is_the_cosine_and_the_signal_to_noise_ratio():
     found = compare("y", np.float32([3, 4, -3e38]), np.float32([4, 3, -3e38]), Tolerance())
     assert (found.cosine, found.sqnr_db) == pytest.approx((24 / 25, 10 * np.log10(25 / 2)))
     assert compare("y", np.float32([3, 4]), np.float32([4, 3]), Tolerance(least_sqnr_db=10)).matches
+
+
+def test_renamed_inputs_and_outputs_are_paired_even_if_they_trade_names(save):
+    text = "g (float[N,3] {0}, float[N,3] {1}) => (float[N,3] {2}) {{ {2} = Sub({0}, {1}) }}"
+    first, second = save(text.format("a", "b", "y")), save(text.format("b", "c", "z"), "second.onnx")
+    paired = verify(first, second, renamed={"a": "b", "b": "c", "y": "z"}, inputs={"c": np.ones((4, 3))})
+    assert (paired.status, paired.outputs[0].name, paired.runs) == ("passed", "y", ({"a": (4, 3), "b": (4, 3)},))
+    assert verify(first, second, renamed={"a": "c", "y": "z"}).status == "mismatch"

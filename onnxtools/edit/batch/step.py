@@ -1,5 +1,6 @@
 """Changing a model's batch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import onnx
@@ -17,13 +18,11 @@ from onnxtools.model import Dim, Model
 from onnxtools.operators.facts import Extent, Fact
 from onnxtools.runtime.batch_axes import BatchAxes, find_batch, is_nameless
 from onnxtools.runtime.verification import Rows
-from onnxtools.runtime.worker import Worker, WorkerError
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
 from onnxtools.symbolic.formulas import Formula, names, symbol
 
 _LARGEST_BATCH = (1 << 31) - 1
-_SECONDS_TO_INLINE = 60
 _TRIAL_BATCH = 3
 
 
@@ -41,12 +40,12 @@ class ChangeBatch(Step):
     name = "batch"
     _change: BatchChange
 
-    def __init__(self, batch: int | str) -> None:
+    def __init__(self, batch: int | str, batch_axes: Mapping[str, int] | None = None) -> None:
         if not (batch.isidentifier() if isinstance(batch, str) else 0 < batch <= _LARGEST_BATCH):
             raise OnnxToolsError(
                 f"the batch can't be {batch!r}. Give a size from 1 up, or a name such as N to make it dynamic."
             )
-        self._batch = batch
+        self._batch, self._named_axes = batch, batch_axes or {}
 
     @property
     def tag(self) -> str:
@@ -54,7 +53,7 @@ class ChangeBatch(Step):
 
     def apply(self, job: Job) -> str:
         job.settings.progress("changing the batch", 0, None)
-        self._change = change_batch(job.draft, job.model(), self._batch)
+        self._change = change_batch(job.draft, job.model(), self._batch, self._named_axes)
         job.warnings += self._change.warnings
         repaired = len({repair.node for repair in self._change.repairs})
         if not repaired:
@@ -79,9 +78,9 @@ class ChangeBatch(Step):
         return replace(result, batch=self._batch, repairs=self._change.repairs)
 
 
-def change_batch(draft: Draft, model: Model, batch: int | str) -> BatchChange:
+def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mapping[str, int]) -> BatchChange:
     """`model` is the draft as it is now."""
-    found = find_batch(model)
+    found = find_batch(model, named_axes)
     if found is None:
         raise OnnxToolsError(
             f"{model.path}: no input has a stated axis, so there is no batch to change. "
@@ -90,7 +89,7 @@ def change_batch(draft: Draft, model: Model, batch: int | str) -> BatchChange:
     plan, warnings = plan_batch(model, found, batch), []
     editor = GraphEditor(draft, model.graph)
     if not all(node in editor for node, _ in plan.fixes):
-        _inline_functions(draft, model.path)
+        draft.inline_functions(model.path)
         warnings.append("the model's functions were inlined, since one of them held the old batch")
         model = draft.model()
         plan, editor = plan_batch(model, found, batch), GraphEditor(draft, model.graph)
@@ -112,17 +111,6 @@ def _unrepairable(model: Model, reason: str) -> OnnxToolsError:
     return OnnxToolsError(
         f"{model.path}: can't change the batch at {reason.rstrip('.')}. Export the model again with a dynamic batch."
     )
-
-
-def _inline_functions(draft: Draft, label: str) -> None:
-    """A function's body serves calls of different shapes, so each call needs a copy to repair."""
-    from onnx.inliner import inline_local_functions
-
-    try:
-        with Worker(_SECONDS_TO_INLINE) as worker:
-            draft.proto.CopyFrom(worker.call(inline_local_functions, draft.proto))
-    except WorkerError as error:
-        raise OnnxToolsError(f"{label}: a function holds the old batch, and can't be inlined: {error}") from error
 
 
 def _set_inputs(draft: Draft, model: Model, found: BatchAxes, plan: BatchPlan, batch: int | str) -> None:
