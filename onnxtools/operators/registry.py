@@ -49,6 +49,10 @@ class Codes(NamedTuple):
     bits: int = 8
     shape: tuple[int, ...] | None = None
     """What a packed tensor encodes, in the order in which it is stored. None if its own last axis is packed."""
+    factor: float = 1.0
+    """A factor of the scale that is an attribute."""
+    broadcasts: bool = False
+    """Whether a scale may serve a whole axis: any axis on which it has length 1, and `axis` if `block_size` is 0."""
 
     def stored_in(self, tensor: Tensor) -> Codes:
         """The same with `shape` filled in, or without a packing if the tensor doesn't hold bytes."""

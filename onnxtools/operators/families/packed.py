@@ -26,8 +26,8 @@ def _matrix(node: Node) -> Iterator[Codes]:
     shape = integer_or(node, "N", -1), integer_or(node, "K", -1)
     if min(shape) < 0:
         return
-    # With g_idx, the blocks are not runs of neighbours.
-    scale = None if 0 in shape or any(node.inputs[4:5]) else 2
+    # With g_idx, the blocks are not runs of neighbours. Prepacked codes are in the order of one GPU kernel.
+    scale = None if 0 in shape or any(node.inputs[4:5]) or node.get("weight_prepacked") else 2
     block_size = integer_or(node, "block_size", 0)
     if node.op_type == "MatMulNBits":
         yield Codes(1, scale, 3, 1, block_size, packing="nbits", bits=integer_or(node, "bits", 4), shape=shape)
@@ -72,7 +72,7 @@ def _table(node: Node) -> Iterator[Codes]:
     axis, block_size = integer_or(node, "quantize_axis", 1), integer_or(node, "block_size", 128)
     bits = integer_or(node, "bits", 4)
     if 0 < bits <= 8:
-        yield Codes(0, 2, 3, axis, block_size, packing="nbits", bits=bits)
+        yield Codes(0, 2, 3, axis, block_size, packing="nbits", bits=bits, broadcasts=True)
 
 
 @define("GatherBlockQuantized", MICROSOFT, types=2, plain="Gather", operands=(0, 1), quantized=_table)

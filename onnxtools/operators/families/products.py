@@ -94,7 +94,9 @@ def _qgemm_type(call: Call) -> DType | None:
 
 
 def _qgemm_codes(node: Node) -> list[Codes]:
-    return [Codes(3, 4, 5, axis=0 if node.get("transB") else -1), Codes(6, 4, axis=-1, input_scale=1)]
+    alpha = node.get("alpha")
+    bias = Codes(6, 4, axis=-1, input_scale=1, factor=alpha if isinstance(alpha, float) else 1.0)
+    return [Codes(3, 4, 5, axis=0 if node.get("transB") else -1), bias]
 
 
 @_define_matmul("Gemm", macs=_gemm_macs)
