@@ -12,6 +12,7 @@ from onnxtools.edit.results import EditResult
 from onnxtools.edit.simplifying import Simplify
 from onnxtools.edit.step import Step
 from onnxtools.edit.stored_shapes import FixSizes, StoreShapes
+from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.progress import Progress
 from onnxtools.runtime.results import InputSource
@@ -27,6 +28,7 @@ def convert(
     opset: int | None = None,
     ir_version: int | None = None,
     batch: int | str | None = None,
+    batch_axes: Mapping[str, int] | None = None,
     dims: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     simplify: bool = False,
@@ -45,10 +47,12 @@ def convert(
     and `input_shapes` fix input sizes. `external_data` puts the weights beside the model, or if false inside it.
     `verify=None` verifies if a step can change the outputs. After a mismatch nothing is written, and `path` is None.
     """
+    if batch is None and batch_axes:
+        raise OnnxToolsError("batch_axes goes with batch. Give the new size or name.")
     original = as_model(model)
     steps: list[Step] = []
     if batch is not None:
-        steps.append(ChangeBatch(batch))
+        steps.append(ChangeBatch(batch, batch_axes))
     if dims or input_shapes:
         steps.append(FixSizes())
     if simplify:

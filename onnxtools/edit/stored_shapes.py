@@ -126,7 +126,7 @@ def _write_graph(proto: onnx.GraphProto, shapes: GraphShapes, *, add: bool) -> l
         if value.name in shapes.facts:
             _replace(value, shapes.facts[value.name])
     for name, fact in made.items() if add else ():
-        if name not in typed and (value_type := _storable(fact)):
+        if name not in typed and (value_type := storable_type(fact)):
             proto.value_info.add(name=name, type=type_proto(value_type))
     return list(made.values())
 
@@ -170,7 +170,7 @@ def _forget(value_type: onnx.TypeProto, *, keep_names: bool = False) -> None:
             set_dim(dim, None)
 
 
-def _storable(fact: Fact) -> ValueType | None:
+def storable_type(fact: Fact) -> ValueType | None:
     """The type, unless it lacks an element type or has a dim past int64: runtimes refuse to load either."""
     inner = value_type = fact.type
     while inner and inner.kind in ("sequence", "optional", "map"):
@@ -181,7 +181,7 @@ def _storable(fact: Fact) -> ValueType | None:
 
 
 def _replace(value: onnx.ValueInfoProto, fact: Fact) -> None:
-    if not _set_dims(value, fact, keep=False) and (value_type := _storable(fact)):
+    if not _set_dims(value, fact, keep=False) and (value_type := storable_type(fact)):
         if fact.kind == "tensor" and fact.shape is None and value.type.tensor_type.elem_type:
             _forget(value.type)
         else:
@@ -191,7 +191,7 @@ def _replace(value: onnx.ValueInfoProto, fact: Fact) -> None:
 def _refine(value: onnx.ValueInfoProto, fact: Fact, *, known_only: bool = False) -> None:
     """Add what the pass knows to a declared input or output, and keep what only the declaration knows."""
     if not _set_dims(value, fact, keep=True, numbers_only=known_only) and fact.kind == "tensor":
-        value_type = _storable(fact)
+        value_type = storable_type(fact)
         if value_type and (fact.shape is not None or not value.HasField("type")):
             value.type.CopyFrom(type_proto(value_type))
 

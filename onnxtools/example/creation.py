@@ -14,9 +14,8 @@ from onnxtools.example.network import checked_ir_version, example_model, example
 from onnxtools.example.operator_case import Case, first_tensor, operator_case
 from onnxtools.example.ort_file import to_ort
 from onnxtools.example.seal import BLANK, is_sealed, seal
+from onnxtools.formats.data_sets import data_set_folder, existing_files, iter_places
 from onnxtools.formats.outputs import Name, Outputs, data_path, is_stream
-
-_DATA_SET = "test_data_set_0"
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +63,7 @@ def create(
     model.doc_string = BLANK
     name = os.fspath(path)
     data_file = data_path(target) if external_data else None
-    data_set = None if test_data is None else _data_set_folder(Path(test_data))
+    data_set = None if test_data is None else data_set_folder(Path(test_data))
     weights = _move_weights(model, data_file.name) if data_file else b""
     content = to_ort(model, target) if is_ort else model.SerializeToString()
     test_files = _test_files(data_set, case) if data_set else {}
@@ -96,10 +95,6 @@ def _case(opset: int, op: str | None, seed: int, ir_version: int) -> Case:
     return case
 
 
-def _data_set_folder(folder: Path) -> Path:
-    return folder if folder.name == _DATA_SET else folder / _DATA_SET
-
-
 def _move_weights(model: onnx.ModelProto, location: str) -> bytes:
     """Point the initializers at a weight file, and return its content."""
     if not location.isprintable():
@@ -114,19 +109,18 @@ def _move_weights(model: onnx.ModelProto, location: str) -> bytes:
 
 def _test_files(folder: Path, case: Case) -> dict[Path, bytes]:
     files = {}
-    for role, data in (("input", case.inputs), ("output", case.outputs)):
-        for number, datum in enumerate(data):
-            tensor = first_tensor(datum)
-            assert tensor is not None
-            tensor.doc_string = BLANK
-            files[folder / f"{role}_{number}.pb"] = datum.SerializeToString()
+    for path, datum in iter_places(folder, case.inputs, case.outputs):
+        tensor = first_tensor(datum)
+        assert tensor is not None
+        tensor.doc_string = BLANK
+        files[path] = datum.SerializeToString()
     return files
 
 
 def _remove_earlier_data(folder: Path, current: Collection[Path]) -> None:
     """An operator with more inputs may have been here, and a test runner would read its files as this model's."""
-    for path in (*folder.glob("input_*.pb"), *folder.glob("output_*.pb")):
-        if path not in current and path.is_file() and not _is_users(path):
+    for path in existing_files(folder):
+        if path not in current and not _is_users(path):
             path.unlink()
 
 

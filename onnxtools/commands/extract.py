@@ -1,0 +1,54 @@
+"""`onnxtools extract`."""
+
+import argparse
+
+from onnxtools.commands import console, edit_options, saving_options, shape_options
+from onnxtools.render.text import argument_text
+
+EXAMPLES = ("onnxtools extract model.onnx --to Y --test-data data -o piece.onnx",)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    saving_options.add_arguments(parser)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", type=console.OutputName, help="where to save (default: STEM.piece.onnx)"
+    )
+    parser.add_argument("--test-data", metavar="DIR", help="save the inputs and outputs of the verifying run there")
+    parser.add_argument("--no-verify", action="store_true", help="save without running anything in onnxruntime")
+    cut = parser.add_argument_group("the piece", "Each may be repeated. A VALUE may be a glob.")
+    for flag, dest, metavar, text in (
+        ("--module", "modules", "PATH", "a module as `analyze --modules` names it, such as encoder/layer.2"),
+        ("--from", "from_values", "VALUE", "a new input (default: the module's, or the model's)"),
+        ("--to", "to_values", "VALUE", "a new output (default: the module's, or the model's)"),
+    ):
+        cut.add_argument(flag, dest=dest, metavar=metavar, type=argument_text, action="append", default=[], help=text)
+    saving_options.add_weight_arguments(parser)
+    shape_options.add_arguments(parser)
+    edit_options.add_verification_arguments(parser)
+    parser.set_defaults(batch=None, batch_axes=None)
+
+
+def run(args: argparse.Namespace) -> int:
+    from onnxtools.edit.extracting import extract
+
+    edit_options.check_conflicts(args)
+    model = console.open_model(args.model)
+    with console.progress() as progress:
+        edit = extract(
+            model,
+            args.output,
+            modules=args.modules,
+            from_values=args.from_values,
+            to_values=args.to_values,
+            test_data=args.test_data,
+            dims=args.dims,
+            input_shapes=args.input_shapes,
+            external_data=args.external_data,
+            output_dir=args.output_dir,
+            verify=not args.no_verify,
+            inputs=args.inputs,
+            atol=args.atol,
+            rtol=args.rtol,
+            progress=progress,
+        )
+    return saving_options.report(model, edit, args)

@@ -1,0 +1,35 @@
+"""What `convert` and `extract` share: the model, where its weights go, and the report."""
+
+import argparse
+
+from onnxtools.commands import console
+from onnxtools.edit.results import EditResult
+from onnxtools.model import Model
+from onnxtools.render.edits import edit_json, edit_lines
+from onnxtools.render.json_output import document
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX or ORT-format model, or - for standard input")
+    parser.add_argument("--json", action="store_true", help="print the report as one JSON document")
+    parser.add_argument("--output-dir", default=".", metavar="DIR", help="where the result goes without -o")
+
+
+def add_weight_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    weights = parser.add_argument_group("weights", "The extension of -o picks the format: .onnx, .ort or a text form.")
+    places = weights.add_mutually_exclusive_group()
+    places.add_argument("--external-data", action="store_true", default=None, help="put the weights in FILE.data")
+    places.add_argument(
+        "--inline-data", dest="external_data", action="store_false", default=None, help="put the weights in the model"
+    )
+    return weights
+
+
+def report(model: Model, edit: EditResult, args: argparse.Namespace) -> int:
+    """Returns the exit code."""
+    console.warn(edit.warnings, model.path)
+    if args.json:
+        print(document({"edit": edit_json(edit)}, (*model.warnings, *edit.warnings)))
+    else:
+        console.print_lines(edit_lines(edit))
+    return 1 if edit.path is None else 0
