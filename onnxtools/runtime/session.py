@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -34,6 +35,8 @@ class Session:
         self, worker: Worker, model: Model, options: child.Options | None = None, extra_outputs: Sequence[str] = ()
     ) -> None:
         self.model = model
+        self.load_seconds = 0.0
+        """How long the runtime took to create the session."""
         self._worker, self._key = worker, next(_keys)
         self._options, self._extra_outputs = options or child.Options(), extra_outputs
         self._cleanup = ExitStack()
@@ -43,7 +46,7 @@ class Session:
             file = _exposing(self.model, self._extra_outputs) if self._extra_outputs else binary_file(self.model)
             file_format = "onnx" if self._extra_outputs else self.model.format
             path = cleanup.enter_context(file)
-            self._call(child.open_session, str(path), file_format, self._options)
+            self.load_seconds = self._call(child.open_session, str(path), file_format, self._options)
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -62,10 +65,28 @@ class Session:
         """Every output, by name. Feeds are cast to the model's types, and those that it lacks are left out."""
         return self._call(child.run, for_model(self.model, feeds))
 
+    def hold(self, feeds: Feeds) -> None:
+        """Leave feeds in the child, for `time_runs`."""
+        self._call(child.hold_feeds, for_model(self.model, feeds))
+
+    def time_runs(self, runs: int, seconds: float = math.inf) -> list[float]:
+        """The seconds of each of so many runs on the held feeds. No further run starts once `seconds` have passed."""
+        return self._call(child.time_runs, runs, seconds)
+
     def end_profiling(self) -> list[dict[str, Any]]:
         """The profiler's events for the runs so far. It needs `Options.profile_in`."""
-        events: list[dict[str, Any]] = json.loads(Path(self._call(child.end_profiling)).read_bytes())
-        return events
+        return list(self.iter_profile())
+
+    def iter_profile(self) -> Iterator[dict[str, Any]]:
+        """As `end_profiling`, an event at a time: a loop can make a million. The runtime writes one on each line."""
+        with open(self._call(child.end_profiling), encoding="utf-8", errors="replace", newline="\n") as file:
+            for line in file:
+                if not line.startswith("{"):
+                    continue
+                try:
+                    yield json.loads(line.rstrip().removesuffix(","), strict=False)
+                except ValueError as error:
+                    raise WorkerError("its profile is not valid JSON, as when it is old or the disk is full") from error
 
     def _call(self, function: Callable[..., R], *args: Any) -> R:
         try:

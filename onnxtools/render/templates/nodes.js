@@ -7,6 +7,7 @@ const COLUMNS = [
   { title: "Operator", text: node => node.type },
   { title: "Module", style: "name", text: node => node.module },
   { title: "Output", style: "name", text: node => node.shape },
+  ...(timed ? [{ title: "Time", style: "number", text: node => msText(node.ms), key: node => node.ms }] : []),
   { title: "MACs", style: "number", text: node => node.macs, key: node => node.share },
   { title: "Share", style: "number", text: node => percent(node.share), key: node => node.share },
   { title: "Parameters", style: "number", text: node => grouped(node.parameters), key: node => node.parameters },
@@ -15,7 +16,7 @@ const COLUMNS = [
 const collator = new Intl.Collator("en", { numeric: true });
 
 function startTable() {
-  table.column = COLUMNS.find(column => column.title === (state.metric === "share" ? "MACs" : "Parameters"));
+  table.column = COLUMNS.find(column => column.title === { ms: "Time", share: "MACs", parameters: "Parameters" }[state.metric]);
   for (const column of COLUMNS) {
     column.header = element("th", "", column.style);
     column.header.append(element("button", column.title));

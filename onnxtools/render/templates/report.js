@@ -1,14 +1,17 @@
 // Names come from the model, so they reach the page only as textContent or as a title.
 const data = JSON.parse(document.getElementById("data").textContent);
-const nodes = data.nodes.map(([name, type, module, shape, macs, share, parameters, bytes, live], index) => (
-  { index, name, type, module, shape, macs, share, parameters, bytes, live }
+const nodes = data.nodes.map(([name, type, module, shape, macs, share, parameters, bytes, live, ms], index) => (
+  { index, name, type, module, shape, macs, share, parameters, bytes, live, ms }
 ));
 const root = { name: "model", children: data.modules, nodes: [] };
-const state = { trail: [root], metric: nodes.some(node => node.share) ? "share" : "parameters" };
+const timed = "latency" in data;
+const METRICS = [...(timed ? [["by-time", "ms"]] : []), ["by-macs", "share"], ["by-parameters", "parameters"]];
+const state = { trail: [root], metric: timed ? "ms" : nodes.some(node => node.share) ? "share" : "parameters" };
 
 const byId = id => document.getElementById(id);
 const grouped = count => count.toLocaleString("en-US");
 const percent = share => (!share ? "" : share < 0.001 ? "<0.1%" : (share * 100).toFixed(1) + "%");
+const msText = ms => (ms ? ms.toLocaleString("en-US", { maximumSignificantDigits: 3 }) + " ms" : "");
 
 function element(tag, text, className) {
   const made = document.createElement(tag);
@@ -33,7 +36,7 @@ function enter(trail) {
 }
 
 function start() {
-  for (const [id, metric] of [["by-macs", "share"], ["by-parameters", "parameters"]]) {
+  for (const [id, metric] of METRICS) {
     byId(id).onclick = () => { state.metric = metric; drawTreemap(); };
   }
   startTable();

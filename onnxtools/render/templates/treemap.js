@@ -11,7 +11,7 @@ function partsOf(item) {
   const sum = key => rest.reduce((total, part) => total + part[key], 0);
   const children = item.children.length ? rest : [];
   return sized.concat({
-    name: grouped(rest.length) + " more", share: sum("share"), parameters: sum("parameters"),
+    name: grouped(rest.length) + " more", share: sum("share"), parameters: sum("parameters"), ms: sum("ms"),
     children, nodes: children.length ? [] : rest.map(node => node.index),
   });
 }
@@ -42,7 +42,7 @@ function tile(part, trail, [x, y, width, height], hue, isGroup) {
   const made = element("button", "", isGroup ? "tile group" : "tile");
   made.type = "button";
   made.style.cssText = "left:" + x + "px;top:" + y + "px;width:" + width + "px;height:" + height + "px;--hue:" + hue;
-  const amount = state.metric === "share" ? percent(part.share) : grouped(part.parameters);
+  const amount = { ms: msText(part.ms), share: percent(part.share), parameters: grouped(part.parameters) }[state.metric];
   if (width > 44 && height > 20) {
     made.append(element("b", part.children ? part.name : part.type));
     if (!part.children && height > 58) made.append(element("span", part.name.split("/").slice(-4).join("/")));
@@ -52,6 +52,7 @@ function tile(part, trail, [x, y, width, height], hue, isGroup) {
   }
   const macs = part.macs ? "MACs: " + part.macs + " " : "MACs: ";
   made.title = [part.name, macs + percent(part.share), "Parameters: " + grouped(part.parameters)].join("\n");
+  if (timed) made.title += "\nTime: " + msText(part.ms) + " " + percent(part.ms / data.latency);
   made.onclick = () => (part.children ? enter(trail.concat(part)) : showNode(part));
   return made;
 }
@@ -76,8 +77,7 @@ function drawParts(trail, box, hue, depth, palette) {
 
 function drawTreemap() {
   const map = byId("treemap");
-  byId("by-macs").setAttribute("aria-pressed", state.metric === "share");
-  byId("by-parameters").setAttribute("aria-pressed", state.metric !== "share");
+  for (const [id, metric] of METRICS) byId(id).setAttribute("aria-pressed", state.metric === metric);
   byId("trail").replaceChildren(...state.trail.map((module, depth) => {
     const step = element("button", module.name);
     step.disabled = depth === state.trail.length - 1;
@@ -87,6 +87,7 @@ function drawTreemap() {
   map.replaceChildren();
   drawParts(state.trail, [0, 0, map.clientWidth, map.clientHeight], null, 0, { used: 1 });
   if (!map.children.length) {
-    map.append(element("p", state.metric === "share" ? "No counted MACs here." : "No parameters here.", "faint"));
+    const missing = { ms: "time", share: "counted MACs", parameters: "parameters" }[state.metric];
+    map.append(element("p", "No " + missing + " here.", "faint"));
   }
 }

@@ -1,0 +1,53 @@
+"""Known causes of lost time, in sentences that say what to try."""
+
+from collections.abc import Iterator, Sequence
+
+from onnxtools.analysis.profiling.breakdown import Breakdown, Entry, total_share
+
+_WORTH_A_NOTE = 0.05
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_REORDERS = ("ReorderInput", "ReorderOutput")
+
+
+def iter_notes(entries: Sequence[Entry], breakdown: Breakdown, total_macs: int | None) -> Iterator[str]:
+    def running(*op_types: str) -> list[Entry]:
+        return [entry for entry in entries if entry.kernel.node.op_type in op_types]
+
+    quantizers = running(*_QUANTIZERS)
+    if total_share(quantizers) >= _WORTH_A_NOTE:
+        note = f"Quantizing and dequantizing take {_amount(quantizers)} that the runtime fused with nothing."
+        on_weights = total_share(entry for entry in quantizers if entry.on_weights)
+        if on_weights >= _WORTH_A_NOTE:
+            note += f" {on_weights:.0%} of the time goes to dequantizing the same weights in every run."
+        yield note
+
+    dequantized = {name for entry in running("DequantizeLinear") for name in entry.kernel.node.outputs}
+    in_float = [entry for entry in entries if entry.products and dequantized.intersection(entry.kernel.node.inputs[:2])]
+    macs = breakdown.macs({node for entry in in_float for node in entry.products})
+    if macs and total_macs and macs / total_macs >= _WORTH_A_NOTE:
+        yield (
+            f"{macs / total_macs:.0%} of the MACs are quantized but run in float, since the runtime made no integer "
+            "kernel of them. Try another activation type (on x86, uint8), or dynamic quantization."
+        )
+
+    convolutions = running("ConvInteger")
+    if total_share(convolutions) >= _WORTH_A_NOTE:
+        yield (
+            f"ConvInteger takes {_amount(convolutions)}. It is often slower than a float Conv. Try leaving Conv out "
+            "of dynamic quantization, or quantize it statically."
+        )
+
+    casts = [entry for entry in running("Cast") if entry.kind == "inserted"]
+    if total_share(casts) >= _WORTH_A_NOTE:
+        yield f"Inserted casts take {_amount(casts)}. The runtime adds them where it has no float16 kernel."
+
+    reorders = running(*_REORDERS)
+    if total_share(reorders) >= _WORTH_A_NOTE:
+        yield (
+            f"Changes of layout take {_amount(reorders)}. Convolutions run in a blocked layout, and the operators "
+            "between them do not."
+        )
+
+
+def _amount(entries: Sequence[Entry]) -> str:
+    return f"{total_share(entries):.0%} of the time, in {len(entries):,} kernel{'' if len(entries) == 1 else 's'}"

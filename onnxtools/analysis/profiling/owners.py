@@ -1,0 +1,253 @@
+"""Which of the model's nodes each kernel stands for.
+
+The optimizer fuses, renames, drops and inserts nodes, but most tensors between the kernels that it leaves keep their
+names. Each graph is lined up with the model's in three steps:
+
+1. A kernel that has the name of a node like it, or is named after a tensor, takes that node as its core.
+2. From the last kernel to the first, each walks back from the tensors that it must produce, its goals, to its core or
+   to the nearest free node like it. It never crosses a tensor that another kernel produces. The inputs of what it took
+   become the goals of the kernels before it, which carries the walk through stretches where every tensor is renamed.
+   A kernel that finds no core is a fusion of all that it reached, or, if it only moves data, was inserted.
+3. A fused kernel takes the free nodes that lead to it, such as the Transpose before a FusedMatMul.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from onnxtools.analysis.profiling.events import Kernel
+from onnxtools.analysis.profiling.results import Kind
+from onnxtools.analysis.profiling.sites import Site, Sites
+from onnxtools.model import Node
+from onnxtools.operators.catalog import find_operator
+from onnxtools.shapes.results import GraphShapes
+
+_INSERTABLE = frozenset(
+    {
+        *("ReorderInput", "ReorderOutput", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity"),
+        *("Cast", "QuantizeLinear", "DequantizeLinear", "MemcpyFromHost", "MemcpyToHost"),
+    }
+)
+# What the optimizer puts around the name of a node or a tensor that it replaces.
+_NODE_AFFIXES = re.compile(r"^fused |^_if_(then|else)_branch_|(/\w*Fusion\w*/?|/duplicated|_quant|_token_\d+)+$")
+_TENSOR_AFFIXES = re.compile(r"^InsertedPrecisionFreeCast_|/duplicated(_token_\d+)?$")
+_NAMED_AFTER_TENSOR = re.compile(r"(.+?)(?:_bn|_mul)?_nchwc(?:_token_\d+)?", re.DOTALL)
+
+
+@dataclass(slots=True, eq=False)
+class Owner:
+    kind: Kind = "unattributed"
+    core: Site | None = None
+    sites: list[Site] = field(default_factory=list)
+    """All that the kernel does the work of, the core among them."""
+
+
+def find_owners(root: Kernel, graph: GraphShapes) -> dict[Kernel, Owner]:
+    owners: dict[Kernel, Owner] = {}
+    _own_graph(list(root.children.values()), graph, None, owners)
+    return owners
+
+
+def may_multiply(kernel: Kernel) -> bool:
+    operator = find_operator(kernel.node)
+    return not kernel.children and (operator is None or operator.macs is not None)
+
+
+def _own_graph(kernels: Sequence[Kernel], graph: GraphShapes, call: Node | None, owners: dict[Kernel, Owner]) -> None:
+    owners |= _Alignment(kernels, graph, call).owners()
+    for parent in kernels:
+        owner = owners[parent]
+        nested = owner.core.shapes.nested if owner.core else None
+        branches: dict[str | None, list[Kernel]] = defaultdict(list)
+        for child in parent.children.values():
+            branches[child.attribute].append(child)
+        for attribute, children in branches.items():
+            if owner.core and nested and attribute and attribute in nested.graphs:
+                in_function = owner.core.owner is not owner.core.node
+                _own_graph(children, nested.graphs[attribute], owner.core.owner if in_function else None, owners)
+                continue
+            for child in children:
+                owners |= dict.fromkeys((child, *child.iter_kernels()), owner)
+
+
+class _Alignment:
+    def __init__(self, kernels: Sequence[Kernel], graph: GraphShapes, call: Node | None) -> None:
+        self._kernels = kernels
+        branching = [kernel.node for kernel in kernels if kernel.node.op_type == "If"]
+        self._sites = Sites(graph, {name for node in branching for name in (node.name, *node.outputs)}, call)
+        self._owners = {kernel: Owner() for kernel in kernels}
+        self._taken: set[Site] = set()
+        self._surviving: dict[str, str] = {}
+        """The model's name for each tensor of the runtime that has kept it."""
+        for kernel in kernels:
+            for name in kernel.node.outputs:
+                original = name if name in self._sites.producers else _TENSOR_AFFIXES.sub("", name)
+                if original in self._sites.producers:
+                    self._surviving[name] = original
+        self._borders = set(self._surviving.values())
+        self._goals: dict[str, dict[str, None]] = defaultdict(dict)
+        self._readers: dict[str, Owner] = {}
+
+    def owners(self) -> dict[Kernel, Owner]:
+        for kernel in self._kernels:
+            self._take_named(kernel, kernel.node.name)
+        for kernel in self._kernels:
+            if not self._owners[kernel].core:
+                self._take_hinted(kernel)
+        for kernel in reversed(self._kernels):
+            self._walk_back(kernel)
+        for kernel in self._kernels:
+            self._take_leftovers(kernel)
+        return self._owners
+
+    def _take(self, kernel: Kernel, path: Sequence[Site]) -> None:
+        """The path starts with the core."""
+        owner = self._owners[kernel]
+        if owner.core is None:
+            owner.kind, owner.core = "node", path[0]
+        owner.sites += [site for site in path if site not in owner.sites]
+        self._taken.update(path)
+
+    def _take_named(self, kernel: Kernel, name: str) -> None:
+        site = self._sites.named.get(name)
+        if site and self._is_free(site) and _is_like(kernel, site):
+            self._take(kernel, [site])
+
+    def _take_hinted(self, kernel: Kernel) -> None:
+        name = kernel.node.name[:1000]
+        hint = _NAMED_AFTER_TENSOR.fullmatch(name)
+        if hint and (producer := self._sites.producers.get(hint[1])):
+            self._take(kernel, self._path_to_core(kernel, [hint[1]]) or [producer])
+        elif kernel.node.op_type not in _INSERTABLE:
+            self._take_named(kernel, _NODE_AFFIXES.sub("", name))
+
+    def _walk_back(self, kernel: Kernel) -> None:
+        node, owner = kernel.node, self._owners[kernel]
+        goals: list[str] = []
+        for name in node.outputs:
+            goals += [self._surviving[name]] if name in self._surviving else self._goals.get(name, ())
+        if self._take_expanded(kernel, goals):
+            return
+        if path := self._path_to_core(kernel, goals):
+            self._take(kernel, path)
+        if owner.core is None and node.op_type in _INSERTABLE:
+            owner.kind = "inserted"
+        elif owner.core is None:
+            self._take_fusion(kernel, goals)
+        self._hand_down(kernel, goals)
+
+    def _take_expanded(self, kernel: Kernel, goals: Sequence[str]) -> bool:
+        """An operator that has no kernel, such as Mish, runs as the nodes of its definition, which all belong to it."""
+        node = kernel.node
+        for site in filter(None, map(self._sites.producers.get, goals)):
+            mark = f"_inlfunc_{site.node.op_type}_"
+            if not self._owners[kernel].core and any(mark in name for name in (*node.inputs, *node.outputs)):
+                self._take(kernel, [site])
+                for name in node.inputs:
+                    self._goals[name] |= dict.fromkeys(goals if mark in name else site.inputs)
+                return True
+        return False
+
+    def _take_fusion(self, kernel: Kernel, goals: Sequence[str]) -> None:
+        reached = [site for site, _ in self._iter_upstream(goals, lambda site: self._can_absorb(kernel, site))]
+        if reached:
+            reached.sort(key=lambda site: (site.adapter, -site.position))
+            self._take(kernel, reached)
+            if sum(not site.adapter for site in reached) > 1:
+                self._owners[kernel].kind = "fused"
+            return
+        # One of several kernels that replace a node.
+        reader = next(filter(None, map(self._readers.get, kernel.node.outputs)), None)
+        if reader and reader.core:
+            self._owners[kernel] = Owner(reader.kind, reader.core, [reader.core])
+
+    def _hand_down(self, kernel: Kernel, goals: Sequence[str]) -> None:
+        """Tell the producers of its renamed inputs which of the model's tensors those stand for."""
+        owner, operator = self._owners[kernel], find_operator(kernel.node)
+        made = {name for site in owner.sites for name in site.outputs}
+        needed = [name for site in owner.sites for name in site.inputs if name not in made]
+        by_slot = {}
+        if owner.core and _is_like(kernel, owner.core):
+            slots = operator.operands if operator and operator.operands else range(len(kernel.node.inputs))
+            if owner.core.node.op_type == kernel.node.op_type:
+                slots = range(len(kernel.node.inputs))
+            by_slot = dict(zip(slots, owner.core.inputs, strict=False))
+        others = [name for name in needed if name not in by_slot.values()] if owner.core else goals
+        for slot, name in enumerate(kernel.node.inputs):
+            if name and name not in self._surviving:
+                self._goals[name] |= dict.fromkeys([by_slot[slot]] if slot in by_slot else others)
+                if owner.core:
+                    self._readers[name] = owner
+
+    def _take_leftovers(self, kernel: Kernel) -> None:
+        owner = self._owners[kernel]
+        if owner.core is None or (owner.core.node.op_type == kernel.node.op_type and not owner.core.multiplies):
+            return
+        inputs = [name for site in owner.sites for name in site.inputs if name not in self._borders]
+        # A product that is left before a plain one is a duplicate, which the runtime has dropped.
+        plain = owner.core.node.op_type == kernel.node.op_type
+
+        def absorbs(site: Site) -> bool:
+            return self._can_absorb(kernel, site) and not (plain and site.multiplies)
+
+        self._take(kernel, [site for site, _ in self._iter_upstream(inputs, absorbs)])
+
+    def _path_to_core(self, kernel: Kernel, goals: Sequence[str]) -> list[Site]:
+        """From the kernel's core, or else the nearest node that could be its core, to a goal."""
+        owner = self._owners[kernel]
+        moves_data = kernel.node.op_type in _INSERTABLE
+        if moves_data and any(self._surviving.get(name) in goals for name in kernel.node.inputs):
+            return []
+
+        def is_core(site: Site) -> bool:
+            return site in owner.sites if owner.core else self._is_free(site) and _is_like(kernel, site)
+
+        def passes(site: Site) -> bool:
+            if is_core(site):
+                return True
+            return site.adapter if moves_data else self._can_absorb(kernel, site) and not site.multiplies
+
+        readers: dict[Site, Site | None] = {}
+        for site, reader in self._iter_upstream(goals, passes):
+            readers[site] = reader
+            if is_core(site):
+                path = [site]
+                while following := readers[path[-1]]:
+                    path.append(following)
+                return path
+        return []
+
+    def _iter_upstream(
+        self, tensors: Iterable[str], passes: Callable[[Site], bool]
+    ) -> Iterator[tuple[Site, Site | None]]:
+        """The nodes that lead to the tensors, the nearest first, each with the one that it was reached from."""
+        pending: list[tuple[str, Site | None]] = [(name, None) for name in tensors]
+        seen = set()
+        for name, reader in pending:
+            site = self._sites.producers.get(name)
+            if site and site not in seen and passes(site):
+                seen.add(site)
+                yield site, reader
+                pending += [(source, site) for source in site.inputs if source not in self._borders]
+
+    def _is_free(self, site: Site) -> bool:
+        """The runtime gives each reader of a DequantizeLinear a copy of its own."""
+        return site.adapter or site not in self._taken
+
+    def _can_absorb(self, kernel: Kernel, site: Site) -> bool:
+        return self._is_free(site) and not site.constant and (may_multiply(kernel) or not site.multiplies)
+
+
+def _is_like(kernel: Kernel, site: Site) -> bool:
+    """Whether the kernel is the node's operator, or a form of it such as QLinearAdd or SkipLayerNormalization."""
+    op_type, operator = kernel.node.op_type, find_operator(kernel.node)
+    if op_type == site.node.op_type:
+        return True
+    if site.multiplies:
+        return may_multiply(kernel) and op_type not in _INSERTABLE
+    if site.node.op_type in _INSERTABLE or (operator and operator.macs):
+        return False
+    return op_type.endswith(site.node.op_type)

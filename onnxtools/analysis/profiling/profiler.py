@@ -1,0 +1,196 @@
+"""`profile`: each model is traced with the profiler on, and then all are timed with it off."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnxtools.analysis.costs.results import Analysis
+from onnxtools.analysis.profiling.breakdown import Breakdown, Entry, total_share
+from onnxtools.analysis.profiling.comparison import compare
+from onnxtools.analysis.profiling.latency import Budget, Timing, spread, time_models
+from onnxtools.analysis.profiling.notes import iter_notes
+from onnxtools.analysis.profiling.owners import find_owners
+from onnxtools.analysis.profiling.real_costs import real_costs
+from onnxtools.analysis.profiling.results import ModelProfile, Profile
+from onnxtools.analysis.profiling.sizes import choose_feeds, own_settings, stated_shapes
+from onnxtools.analysis.profiling.tracing import open_tracer, profiler_overhead
+from onnxtools.arguments import checked
+from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.loader import ModelSource, as_model
+from onnxtools.formats.saving import require_weights
+from onnxtools.model import Model
+from onnxtools.operators.facts import Extent
+from onnxtools.progress import Progress
+from onnxtools.runtime.child import CPU, Options, installed
+from onnxtools.runtime.feeds import Feeds
+from onnxtools.runtime.results import InputSource
+from onnxtools.runtime.session import RUN_SECONDS
+from onnxtools.runtime.settings import Settings, read_settings
+from onnxtools.runtime.worker import Worker, WorkerError
+
+_MOST_RUNS, _MOST_THREADS = 10_000_000, 1024
+_ENOUGH_ATTRIBUTED = 0.95
+_UNSTEADY = 2
+"""The ratio of p90 to p10 from which a latency is not to be trusted."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Traced:
+    feeds: Feeds
+    analysis: Analysis
+    entries: list[Entry]
+    threads: int | None
+    warnings: list[str]
+
+
+@checked
+def profile(
+    model: ModelSource,
+    other: ModelSource | None = None,
+    *,
+    inputs: InputSource | None = None,
+    dims: Mapping[str, int] | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    runs: int | None = None,
+    seconds: float | None = None,
+    threads: int | None = None,
+    provider: str | None = None,
+    progress: Progress | None = None,
+) -> Profile:
+    """Measure a model's latency in onnxruntime and where the time goes. With `other`, also compare the two.
+
+    Each model is timed for `runs` runs or `seconds` seconds, whichever ends first; by default for 3 seconds. Raises
+    `OnnxToolsError` if a model doesn't load or run, and if `provider` is absent or doesn't start.
+    """
+    _check_limits(runs, seconds, threads)
+    models = [as_model(source) for source in (model, other) if source is not None]
+    for loaded in models:
+        require_weights(loaded)
+    settings = read_settings(models, inputs, dims=dims, input_shapes=input_shapes, progress=progress)
+    own = own_settings(models, settings)
+    stated = [stated_shapes(*pair) for pair in zip(models, own, strict=True)]
+    version, provider = _find_provider(provider or CPU)
+    providers = tuple(dict.fromkeys((provider, CPU)))
+    options = Options(providers, "all", threads=threads, rests=len(models) > 1)
+    budget = Budget.of(runs, seconds)
+
+    traced = [_trace(models[0], own[0], stated[-1] if other is not None else {}, {}, options, budget)]
+    if other is not None:
+        feeds = traced[0].feeds
+        traced.append(_trace(models[1], own[1], _shapes(feeds), feeds, options, budget))
+    timings = time_models(models, [side.feeds for side in traced], options, budget, settings.progress)
+
+    profiles, warnings = [], []
+    for side, timing in zip(traced, timings, strict=True):
+        measured = _model_profile(side, timing, provider)
+        profiles.append(measured)
+        own_warnings = (*side.analysis.model.warnings, *side.warnings, *_iter_doubts(measured, provider))
+        warnings += [f"{measured.path}: {warning}" for warning in own_warnings]
+    result = Profile(tuple(profiles), None, None, version, provider, tuple(dict.fromkeys(warnings)))
+    if other is None:
+        return result
+    a, b = profiles
+    if any(a.input_shapes.get(name, shape) != shape for name, shape in b.input_shapes.items()):
+        result = replace(result, warnings=(*result.warnings, "the two models ran on inputs of different shapes."))
+    return replace(result, speedup=a.latency_ms.median / b.latency_ms.median, comparison=compare(a, b, *timings))
+
+
+def _check_limits(runs: int | None, seconds: float | None, threads: int | None) -> None:
+    for name, count, most in (("runs", runs, _MOST_RUNS), ("threads", threads, _MOST_THREADS)):
+        if count is not None and not 1 <= count <= most:
+            raise OnnxToolsError(f"{name} is {count}. Give a whole number from 1 to {most:,}.")
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise OnnxToolsError(f"seconds is {seconds:g}. Give a finite number above 0.")
+
+
+def _find_provider(name: str) -> tuple[str, str]:
+    """The runtime's version, and the full name of a provider, for which "cuda" will do."""
+    try:
+        with Worker(RUN_SECONDS) as worker:
+            version, providers = worker.call(installed)
+    except WorkerError as error:
+        raise OnnxToolsError(str(error)) from error
+    for provider in providers:
+        if provider.lower() in (name.lower(), f"{name.lower()}executionprovider"):
+            return version, provider
+    raise OnnxToolsError(f"onnxruntime {version} has no provider {name!r}. Installed are {', '.join(providers)}.")
+
+
+def _shapes(feeds: Feeds) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in feeds.items()}
+
+
+def _trace(
+    model: Model,
+    settings: Settings,
+    other_shapes: Mapping[str, Sequence[Extent]],
+    other_feeds: Feeds,
+    options: Options,
+    budget: Budget,
+) -> _Traced:
+    settings.progress(f"Tracing {model.path}", 0, None)
+    with open_tracer(model, options) as tracer:
+        choice = choose_feeds(tracer.session, settings, other_shapes, other_feeds)
+        trace = tracer.trace(choice.feeds, budget.part(0.3))
+    shapes, analysis = real_costs(model, choice.feeds, options)
+
+    overhead = profiler_overhead(options.threads)
+    # The profiler counts whole microseconds, and may give 0 for every kernel of a tiny model.
+    micros = {kernel: trace.micros(kernel, overhead) or 0.01 for kernel in trace.kernels}
+    whole = sum(micros.values())
+    owners = find_owners(trace.root, shapes.graph)
+    entries = [
+        Entry.of(kernel, owners[kernel], micros[kernel] / whole, trace.calls(kernel).total())
+        for kernel in trace.kernels
+    ]
+
+    warnings = [choice.warning] if choice.warning else []
+    if tracer.unsaved:
+        warnings.append(f"kernels are matched by name alone, since the runtime can't save its graph: {tracer.unsaved}.")
+    if not trace.runs:
+        warnings.append("one run makes more events than the runtime's profiler holds, so only the latency is known.")
+    if trace.varies:
+        warnings.append("its shapes or branches change from run to run on the same inputs. The MACs are of one run.")
+    threads = options.threads or trace.threads
+    return _Traced(choice.feeds, analysis, entries if trace.runs else [], threads, warnings)
+
+
+def _model_profile(traced: _Traced, timing: Timing, provider: str) -> ModelProfile:
+    analysis, entries = traced.analysis, traced.entries
+    latency = spread(timing.run_ms)
+    breakdown = Breakdown(entries, analysis, latency.median)
+    return ModelProfile(
+        path=analysis.model.path,
+        input_shapes=_shapes(traced.feeds),
+        latency_ms=latency,
+        runs=len(timing.run_ms),
+        first_run_ms=1000 * timing.warm_up[0],
+        session_ms=1000 * timing.session_seconds,
+        peak_memory_bytes=timing.peak_memory,
+        threads=traced.threads,
+        macs=analysis.totals.macs,
+        attributed=1 - total_share(entry for entry in entries if entry.kind == "unattributed"),
+        modules=breakdown.modules(),
+        operators=breakdown.operators(),
+        nodes=breakdown.nodes(),
+        providers=breakdown.providers(provider),
+        notes=tuple(iter_notes(entries, breakdown, analysis.totals.macs)),
+        analysis=analysis,
+        node_ms=breakdown.node_ms(),
+    )
+
+
+def _iter_doubts(measured: ModelProfile, provider: str) -> Iterator[str]:
+    asked = measured.providers[0]
+    if provider != CPU and measured.nodes and not asked.time_share:
+        yield f"{provider} took none of its nodes, so all of it ran on the CPU."
+    elif provider != CPU:
+        yield f"a kernel of {provider} may return before its device is done, so trust the latency more than the shares."
+    if measured.attributed < _ENOUGH_ATTRIBUTED:
+        yield f"only {measured.attributed:.0%} of the time could be traced to its nodes."
+    for entry in measured.analysis.uncounted[:1]:
+        yield f"some MACs could not be counted. {entry.reason}."
+    if measured.latency_ms.p90 > _UNSTEADY * measured.latency_ms.p10:
+        yield "its latency is unsteady: p90 is over twice p10. Time it on an idle machine, or with fewer --threads."

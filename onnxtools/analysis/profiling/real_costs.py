@@ -1,0 +1,129 @@
+"""The costs of a model as it ran.
+
+The shape pass counts most models from the shapes of their inputs. What it can't know is what the values decide: a
+length, a branch, the trips of a loop. Those nodes are counted in a run without optimizations, where every node is a
+kernel and each call of it states its shapes, by the same rules that `analyze` uses.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from onnxtools.analysis.costs.analysis import Measurement
+from onnxtools.analysis.costs.counting import MacCounter
+from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost
+from onnxtools.analysis.profiling.events import Kernel, Operands, Trace
+from onnxtools.analysis.profiling.owners import find_owners, may_multiply
+from onnxtools.analysis.profiling.tracing import open_tracer
+from onnxtools.model import Model, Node
+from onnxtools.operators.facts import Fact
+from onnxtools.runtime.child import Options
+from onnxtools.runtime.feeds import Feeds
+from onnxtools.shapes.inference import infer
+from onnxtools.shapes.results import GraphShapes, ModelShapes, NodeShapes
+
+C = TypeVar("C", bound=Cost)
+
+
+def real_costs(model: Model, feeds: Feeds, options: Options) -> tuple[ModelShapes, Analysis]:
+    shapes = infer(model, input_shapes={name: array.shape for name, array in feeds.items()})
+    analysis = Measurement(shapes).analysis()
+    doubtful = {cost.node for cost in analysis.nodes if cost.macs is None}
+    doubtful.update(_iter_undecided(shapes.graph))
+    if not doubtful:
+        return shapes, analysis
+    with open_tracer(model, replace(options, optimization="none")) as tracer:
+        tracer.session.hold(feeds)
+        tracer.session.time_runs(1)
+        trace = tracer.finish(1)
+    counted = _count_calls(trace, tracer.saved, shapes.graph)
+    macs = [cost.macs for cost in analysis.nodes]
+    for position, cost in enumerate(analysis.nodes):
+        if cost.node in doubtful:
+            macs[position] = None if counted is None else counted.get(cost.node, 0)
+    return shapes, _with_macs(analysis, macs)
+
+
+def _iter_undecided(graph: GraphShapes) -> Iterator[Node]:
+    """The nodes in and around an If whose branch the shape pass doesn't know, of which it counts the larger."""
+    for shapes in graph.nodes:
+        inner = [each for held in shapes.nested.graphs.values() for each in held.iter_graphs()] if shapes.nested else []
+        within = [shapes, *(node for held in inner for node in held.nodes)]
+        if any(node.node.operator == "If" and node.nested and node.nested.taken is None for node in within):
+            yield from (node.node for node in within)
+
+
+def _count_calls(trace: Trace, saved: Model | None, graph: GraphShapes) -> dict[Node, int | None] | None:
+    """The MACs of each node that ran. None if some belong to no known node."""
+    if saved is None or not trace.runs:
+        return None
+    counted: dict[Node, int | None] = {}
+    for kernel, owner in find_owners(trace.root, graph).items():
+        macs = _kernel_macs(kernel, trace, saved)
+        if owner.core:
+            before = counted.get(owner.core.owner, 0)
+            counted[owner.core.owner] = None if macs is None or before is None else before + macs
+        elif macs != 0:
+            return None
+    return counted
+
+
+def _kernel_macs(kernel: Kernel, trace: Trace, saved: Model) -> int | None:
+    node = kernel.node
+    if not may_multiply(kernel) or any(node.iter_subgraphs()):
+        return 0
+    total = 0
+    for (inputs, outputs), calls in trace.calls(kernel).items():
+        facts = _facts(node.inputs, inputs), _facts(node.outputs, outputs)
+        shapes = NodeShapes(node, *facts, saved.opsets.get(node.domain, 1))
+        (count,) = MacCounter().count(GraphShapes(saved.graph, (shapes,), {}, (), ()))
+        if count.reason or not isinstance(count.macs, int):
+            return None
+        total += count.macs * calls
+    return total
+
+
+def _facts(names: Sequence[str], operands: Operands) -> tuple[Fact | None, ...]:
+    """If some operand is not listed, none can be told from another."""
+    if sum(map(bool, names)) != len(operands):
+        return tuple(Fact() if name else None for name in names)
+    shapes = (shape for _, shape in operands)
+    return tuple(Fact(shape=next(shapes)) if name else None for name in names)
+
+
+def node_indices(module: ModuleCost) -> list[int]:
+    """Its positions in `Analysis.nodes`, with those of its children."""
+    return [*module.node_indices, *(index for child in module.children for index in node_indices(child))]
+
+
+def _with_macs(analysis: Analysis, macs: Sequence[int | None]) -> Analysis:
+    whole = sum(filter(None, macs))
+
+    def recount(cost: C, indices: Sequence[int]) -> C:
+        known = sum(macs[index] or 0 for index in indices)
+        cost = replace(cost, macs=known, macs_formula=None, macs_at_least=None, share=known / whole if whole else None)
+        if any(macs[index] is None for index in indices):
+            return replace(cost, macs=None, macs_at_least=known)
+        return cost
+
+    def recount_module(module: ModuleCost) -> ModuleCost:
+        return replace(recount(module, node_indices(module)), children=tuple(map(recount_module, module.children)))
+
+    nodes: list[NodeCost] = []
+    by_operator: Mapping[str, list[int]] = defaultdict(list)
+    for index, cost in enumerate(analysis.nodes):
+        nodes.append(recount(cost, [index]))
+        by_operator[cost.node.operator].append(index)
+    unknown = {cost.node for cost in nodes if cost.macs is None}
+    operators = [recount(operator, by_operator[operator.name]) for operator in analysis.operators]
+    return replace(
+        analysis,
+        totals=replace(recount(analysis.totals, range(len(macs))), macs_counted=whole),
+        operators=tuple(sorted(operators, key=lambda operator: -(operator.share or 0))),
+        modules=tuple(map(recount_module, analysis.modules)),
+        nodes=tuple(nodes),
+        uncounted=tuple(entry for entry in analysis.uncounted if entry.node in unknown),
+    )

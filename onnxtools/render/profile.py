@@ -1,0 +1,279 @@
+"""The tables of `profile`, which fit 100 columns."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from onnxtools.analysis.costs.modules import OTHER
+from onnxtools.analysis.profiling.results import (
+    ModelProfile,
+    ModuleTime,
+    NodeTime,
+    Profile,
+    SpeedComparison,
+    Time,
+    TimeChange,
+)
+from onnxtools.graph.names import node_name
+from onnxtools.render.costs import compact, repeated, share_text
+from onnxtools.render.tables import Style, table_lines
+from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten
+from onnxtools.runtime.child import CPU
+
+_WIDTH = 100
+_TIME_HEADER = ("ms", "Share", "MACs", "GMAC/s")
+_SMALLEST_MODULE = 0.01
+_LISTED_INPUTS = 8
+
+
+def profile_lines(profile: Profile, style: Style, top: int, depth: int) -> list[str]:
+    sections: list[Iterable[str]] = [_overview_lines(profile, style)]
+    if profile.comparison:
+        sections += _comparison_sections(profile, profile.comparison, style, top)
+    else:
+        (model,) = profile.models
+        sections += [_module_lines(model, style, depth), _operator_lines(model, style, top)]
+    for label, model in _labelled(profile):
+        if not profile.comparison or model is max(profile.models, key=lambda side: side.latency_ms.median):
+            sections.append(_node_lines(model, label, style, top))
+        if profile.provider != CPU:
+            sections.append(_provider_lines(model, label, style, top))
+    sections.append(_note_lines(profile, style))
+    lines = []
+    for section in map(list, sections):
+        if section:
+            lines += ["", *section]
+    return lines[1:]
+
+
+def ms_text(ms: float) -> str:
+    """Three digits, or whole milliseconds from 100 on. Nothing is finer than a tenth of a microsecond."""
+    for decimals, least in enumerate((99.95, 9.995, 0.9995, 0.01)):
+        if abs(ms) >= least:
+            return f"{ms:,.{decimals}f}"
+    return f"{ms:.4f}" if ms else "0"
+
+
+def _labelled(profile: Profile) -> list[tuple[str, ModelProfile]]:
+    """Each model, with what a heading adds to tell it from the other."""
+    return list(zip((" of A", " of B") if profile.comparison else ("",), profile.models, strict=True))
+
+
+def _middle(name: str, width: int) -> str:
+    """A node's name starts with its module and ends with what tells it from its neighbours."""
+    if len(name) <= width:
+        return name
+    head = (width - 3) * 2 // 5
+    return f"{name[:head]}...{name[head + 3 - width :]}"
+
+
+def _fitted(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> list[str]:
+    """A table whose widest column of text gives way, until it fits."""
+    widths = [min(max(len(row[column]) for row in (header, *rows) if row), _WIDTH) for column in range(len(align))]
+    texts = [column for column, side in enumerate(align) if side == "<"]
+    while True:
+        cut = [[_middle(cell, width) for cell, width in zip(row, widths, strict=True)] for row in rows]
+        lines = list(table_lines(header, cut, align))
+        excess = max(map(len, lines)) - _WIDTH
+        if excess <= 0 or max(widths[column] for column in texts) <= 12:
+            return lines
+        for _ in range(excess):
+            widths[max(texts, key=widths.__getitem__)] -= 1
+
+
+def _wrapped(text: str, first: str = "  ") -> list[str]:
+    return textwrap.wrap(text, _WIDTH, initial_indent=first, subsequent_indent=" " * len(first), break_on_hyphens=False)
+
+
+def _rate_text(rate: float | None) -> str:
+    if rate is None:
+        return ""
+    return f"{rate:,.1f}" if rate >= 0.1 else "<0.1"
+
+
+def _macs_text(macs: int | None) -> str:
+    return "unknown" if macs is None else compact(macs)
+
+
+def _time_cells(row: Time) -> tuple[str, ...]:
+    macs = "" if row.macs == 0 else _macs_text(row.macs)
+    return ms_text(row.ms), share_text(row.time_share), macs, _rate_text(row.gmacs_per_second)
+
+
+def _rest_cells(rows: Sequence[Time]) -> tuple[str, ...]:
+    return ms_text(sum(row.ms for row in rows)), share_text(sum(row.time_share for row in rows)), "", ""
+
+
+def overview(model: ModelProfile) -> dict[str, str]:
+    latency = model.latency_ms
+    macs = _macs_text(model.macs)
+    if model.macs:
+        macs += f", at {_rate_text(model.macs / latency.median / 1e6)} GMAC/s"
+    return {
+        "latency": f"{ms_text(latency.median)} ms, median of {plural(model.runs, 'run')}",
+        "p10 to p90": f"{ms_text(latency.p10)} to {ms_text(latency.p90)} ms",
+        "first run": f"{ms_text(model.first_run_ms)} ms",
+        "create session": f"{ms_text(model.session_ms)} ms",
+        "peak memory": "unknown" if model.peak_memory_bytes is None else byte_size(model.peak_memory_bytes),
+        "MACs": macs,
+        "attributed": f"{model.attributed:.1%} of the time",
+    }
+
+
+def _overview_lines(profile: Profile, style: Style) -> Iterator[str]:
+    first = profile.models[0]
+    threads = plural(first.threads, "thread") if first.threads else "the default threads"
+    yield style.bold("Latency")
+    columns = [{"model": escape(model.path), **overview(model)} for model in profile.models]
+    rows = [(label, *(column[label] for column in columns)) for label in columns[0]]
+    yield from _fitted(("", "A", "B"), rows, "<<<") if profile.comparison else _fitted((), rows, "<<")
+    indent = max(map(len, columns[0]))
+    yield f"  {'runtime':{indent}}  onnxruntime {escape(profile.onnxruntime)}, {escape(profile.provider)}, {threads}"
+    same = all(model.input_shapes == first.input_shapes for model in profile.models)
+    for label, model in [("", first)] if same else _labelled(profile):
+        # No line breaks within a shape.
+        shapes = [f"{_middle(escape(name), 40)} {shape_text(shape)}" for name, shape in model.input_shapes.items()]
+        text = ", ".join(shape.replace(" ", "\0") for shape in shapes[:_LISTED_INPUTS]) or "none"
+        if len(shapes) > _LISTED_INPUTS:
+            text += f" and {len(shapes) - _LISTED_INPUTS:,} more"
+        yield from (line.replace("\0", " ") for line in _wrapped(text, f"  {'inputs' + label:{indent}}  "))
+
+
+def _module_lines(model: ModelProfile, style: Style, depth: int) -> Iterator[str]:
+    if not any(cost.module for cost in model.analysis.nodes) or not model.nodes:
+        return
+    yield style.bold("Time by module")
+    yield from _fitted(("Module", *_TIME_HEADER), list(_module_rows(model.modules, depth, None)), "<>>>>")
+
+
+def _module_rows(modules: Sequence[ModuleTime], depth: int, indent: str | None) -> Iterator[tuple[str, ...]]:
+    """`indent` is None at the top, which has no lines drawn. A module that holds nearly all time takes no level."""
+    timed = [module for module in modules if module.time_share]
+    shown = [module for module in timed if module.time_share >= _SMALLEST_MODULE]
+    small = [module for module in timed if module.time_share < _SMALLEST_MODULE]
+    if indent is not None and all(module.name == OTHER for module in shown):
+        return
+    if len(small) == 1:
+        shown, small = timed, []
+    for module in shown:
+        branch, trunk = "", ""
+        if indent is not None:
+            last = module is shown[-1] and not small
+            branch, trunk = (f"{indent}└─ ", f"{indent}   ") if last else (f"{indent}├─ ", f"{indent}│  ")
+        yield branch + escape(repeated(module.name, module.repeats)), *_time_cells(module)
+        if depth > 1:
+            yield from _module_rows(module.children, depth - 1, trunk)
+    if small:
+        yield ("" if indent is None else f"{indent}└─ ") + f"({len(small):,} more)", *_rest_cells(small)
+
+
+def _kernels_text(kernels: Mapping[str, int]) -> str:
+    return escape(", ".join(f"{count:,} {op_type}" for op_type, count in kernels.items()))
+
+
+def _operator_lines(model: ModelProfile, style: Style, top: int) -> Iterator[str]:
+    rows, rest = [], []
+    for position, row in enumerate(model.operators):
+        if position < top or row.kind == "unattributed":
+            name = row.name if row.kind == "node" else f"{row.name} ({row.kind})"
+            rows.append((escape(name), *_time_cells(row), shorten(_kernels_text(row.kernels), 50)))
+        else:
+            rest.append(row)
+    if rest:
+        rows.append((f"({len(rest):,} more)", *_rest_cells(rest), ""))
+    if rows:
+        yield style.bold("Time by operator")
+        yield from _fitted(("Operator", *_TIME_HEADER, "Ran as"), rows, "<>>>><")
+
+
+def _ran_as(row: NodeTime) -> str:
+    if row.node is None:
+        return f"{row.operator} ({row.kind})"
+    text = row.kernels[0] if len(row.kernels) == 1 else row.operator
+    return f"{text} +{len(row.fused):,}" if row.fused else text
+
+
+def _node_lines(model: ModelProfile, label: str, style: Style, top: int) -> Iterator[str]:
+    shown = model.nodes[:top]
+    if not shown:
+        return
+    yield style.bold(f"Slowest nodes{label}")
+    rows = [(escape(row.name), escape(_ran_as(row)), *_time_cells(row)) for row in shown]
+    yield from _fitted(("Node", "Ran as", *_TIME_HEADER), rows, "<<>>>>")
+    if any(row.fused for row in shown):
+        yield "  +N: so many more nodes were fused into the same kernel."
+
+
+def _provider_lines(model: ModelProfile, label: str, style: Style, top: int) -> Iterator[str]:
+    rows = []
+    for row in model.providers:
+        mac_share = "" if row.mac_share is None else share_text(row.mac_share) or "0%"
+        time_cells = ms_text(row.ms), share_text(row.time_share)
+        rows.append((escape(row.name), f"{len(row.nodes):,}", *time_cells, _macs_text(row.macs), mac_share))
+    yield style.bold(f"Providers{label}")
+    yield from _fitted(("Provider", "Known nodes", "ms", "Share", "MACs", "Share of MACs"), rows, "<>>>>>")
+    on_cpu = next((row.nodes for row in model.providers if row.name == CPU), ())
+    if not on_cpu:
+        return
+    operators = Counter(node.op_type for node in on_cpu)
+    yield from _wrapped(f"Fell back to the CPU: {_kernels_text(dict(operators.most_common()))}.")
+    macs = {cost.node: cost.macs for cost in model.analysis.nodes}
+    largest = sorted(on_cpu, key=lambda node: -(macs[node] or 0))[:top]
+    listed = [(escape(node_name(node, "%")), escape(node.op_type), _macs_text(macs[node])) for node in largest]
+    yield from _fitted(("Node on the CPU", "Operator", "MACs"), listed, "<<>")
+    if len(on_cpu) > top:
+        yield f"  and {len(on_cpu) - top:,} more; --json lists them"
+
+
+def verdict(speedup: float, comparison: SpeedComparison) -> str:
+    ratio, rounds = comparison.ratio, plural(comparison.rounds, "alternating round")
+    if speedup >= 1:
+        factor, low, high, claim = speedup, ratio.p10, ratio.p90, "is {:.2f} times as fast as A"
+    else:
+        factor, low, high, claim = 1 / speedup, 1 / ratio.p90, 1 / ratio.p10, "takes {:.2f} times as long as A"
+    text = f"B {claim.format(factor)} (p10 to p90 over {rounds}: {low:.2f} to {high:.2f})."
+    return text if comparison.clear else f"No clear difference. {text}"
+
+
+def _comparison_sections(profile: Profile, comparison: SpeedComparison, style: Style, top: int) -> list[list[str]]:
+    assert profile.speedup is not None
+    sections = [[style.bold(line) for line in _wrapped(verdict(profile.speedup, comparison), "")]]
+    header = ("A ms", "B ms", "B - A")
+    if comparison.operators:
+        rows = [(*_change_cells(change), *_kernel_cells(change)) for change in comparison.operators[:top]]
+        rows += [(*cells, "", "") for cells in _rest_of_changes(comparison.operators[top:])]
+        table = _fitted(("Operator", *header, "A ran", "B ran"), rows, "<>>><<")
+        sections.append([style.bold("Difference by operator"), *table])
+    if all(any(cost.module for cost in model.analysis.nodes) for model in profile.models):
+        rows = [*map(_change_cells, comparison.modules[:top]), *_rest_of_changes(comparison.modules[top:])]
+        sections.append([style.bold("Difference by module"), *_fitted(("Module", *header), rows, "<>>>")])
+    return sections
+
+
+def _change_cells(change: TimeChange) -> tuple[str, ...]:
+    more = change.b_ms - change.a_ms
+    return escape(change.name), ms_text(change.a_ms), ms_text(change.b_ms), ("+" if more > 0 else "") + ms_text(more)
+
+
+def _kernel_cells(change: TimeChange) -> tuple[str, ...]:
+    """Only the number where an operator ran as itself."""
+    cells = []
+    for kernels in (change.a_kernels, change.b_kernels):
+        plain = list(kernels) == [change.name.partition(" (")[0]]
+        cells.append(f"{sum(kernels.values()):,}" if plain else _kernels_text(kernels) or "none")
+    return tuple(cells)
+
+
+def _rest_of_changes(changes: Sequence[TimeChange]) -> list[tuple[str, ...]]:
+    if not changes:
+        return []
+    a_ms, b_ms = sum(change.a_ms for change in changes), sum(change.b_ms for change in changes)
+    return [_change_cells(TimeChange(f"({len(changes):,} more)", a_ms, b_ms, {}, {}))]
+
+
+def _note_lines(profile: Profile, style: Style) -> Iterator[str]:
+    for label, model in _labelled(profile):
+        if model.notes:
+            yield style.bold(f"Notes{label.replace('of', 'on')}")
+        for note in model.notes:
+            yield from _wrapped(note, "  - ")
