@@ -115,9 +115,9 @@ class Call:
         """Where the node keeps that input of its plain form: a weight is input 1 of MatMul, and 3 of QLinearMatMul."""
         return self.operands[operand] if self.operands else operand
 
-    def lose(self, reason: str) -> None:
+    def lose(self, reason: str, *, by_values: bool = False) -> None:
         """Say why part of the result is unknown. The first reason stands."""
-        self.cause = self.cause or Cause(self.node, reason)
+        self.cause = self.cause or Cause(self.node, reason, by_values)
 
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None
@@ -151,7 +151,7 @@ class Call:
         if fact.value is not None and None not in fact.value:
             return fact.value
         self.cause = self.cause or fact.value_cause or fact.cause
-        self.lose(f"its result depends on the values in {self.node.inputs[index]!r}")
+        self.lose(f"its result depends on the values in {self.node.inputs[index]!r}", by_values=True)
         if fact.value is not None:
             return fact.value
         count = fact.size

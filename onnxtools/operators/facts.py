@@ -39,6 +39,8 @@ class Cause:
 
     node: Node | None
     reason: str
+    by_values: bool = False
+    """Whether it is decided by values that only a run of the model gives."""
 
     def __str__(self) -> str:
         return self.reason if self.node is None else f"{node_label(self.node)}: {self.reason}"

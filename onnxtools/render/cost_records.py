@@ -36,6 +36,7 @@ def analysis_json(analysis: Analysis) -> dict[str, Any]:
         },
         "dims": dict(analysis.dims),
         "sample_dims": dict(analysis.sample_dims),
+        "value_dims": list(map(asdict, analysis.value_dims)),
         "totals": totals,
         "inputs": list(map(_value, analysis.inputs)),
         "outputs": list(map(_value, analysis.outputs)),
@@ -62,7 +63,12 @@ def _cost(cost: Cost) -> dict[str, Any]:
 
 
 def _beyond_a_number(cost: Cost) -> dict[str, Any]:
-    return {"macs_formula": cost.macs_formula, "macs_at_least": cost.macs_at_least, "share": cost.share}
+    return {
+        "macs_formula": cost.macs_formula,
+        "macs_at_least": cost.macs_at_least,
+        "macs_full_formula": cost.macs_full_formula,
+        "share": cost.share,
+    }
 
 
 def _module(module: ModuleCost) -> dict[str, Any]:

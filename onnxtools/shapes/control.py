@@ -34,6 +34,9 @@ class Subgraphs(Protocol):
     @property
     def may_add_dims(self) -> bool: ...
 
+    def stacked_length(self, call: Call, output: int) -> Extent:
+        """The value dim for the first axis of that output, if the pass names such lengths."""
+
 
 @dataclass(frozen=True, slots=True)
 class Flow:
@@ -53,8 +56,9 @@ def branch(call: Call, subgraphs: Subgraphs) -> Flow:
         return Flow(taken.outputs, Nested(walked, taken=possible[0]), taken.conflicts)
     first, second = walked.values()
     # A condition that was lost to an unknown shape or weight has the earlier cause.
-    lost = call.fact(0).value_cause or Cause(call.node, "its branches give different shapes, and either may run")
     margin = call.fact(0).margin
+    either = Cause(call.node, "its branches give different shapes, and either may run", by_values=margin is None)
+    lost = call.fact(0).value_cause or either
     then_runs = None if margin is None else conditions.indicator(margin)
     merge = join if then_runs is None else functools.partial(conditions.chosen, then_runs)
     outputs = [explained(merge(a, b), lost) for a, b in zip(first.outputs, second.outputs, strict=False)]
@@ -86,16 +90,20 @@ def loop(call: Call, subgraphs: Subgraphs) -> Flow:
             scanned = [_stacked(functools.reduce(join, stack), 0, len(unrolled)) for stack in stacks]
             nested = Nested({"body": walked}, trips=len(unrolled), unrolled=unrolled)
             return Flow([*last.outputs[carried], *scanned], nested, last.conflicts)
-    final, any_trip = _final(call, trips, initial, walked.outputs[carried], state), None
+    final = _final(call, trips, initial, walked.outputs[carried], state)
+    proof, any_trip = None, None
     if trips != 0 and (trips is None or _has_unknowns(walked)) and subgraphs.may_repeat and subgraphs.may_add_dims:
         proof = induction.prove(trip, initial, state, f"trip_{id(body)}")
         if proof and trips is None:
             trips = _while_trips(call, proof[0], limit)
-        if proof and trips is not None:
-            any_trip = proof[0]
-            final = [each.after(trips) if each.lines else fact for each, fact in zip(proof[1], final, strict=True)]
     if trips is None:
-        call.lose("its trip count depends on a condition that is computed as it runs")
+        call.lose("its trip count depends on a condition that is computed as it runs", by_values=True)
+        # An output that is stacked over the trips shows how many there were.
+        stacked = [index for index in range(len(initial), len(call.node.outputs)) if call.node.outputs[index]]
+        trips = subgraphs.stacked_length(call, stacked[0]) if stacked else None
+    if proof and trips is not None:
+        any_trip = proof[0]
+        final = [each.after(trips) if each.lines else fact for each, fact in zip(proof[1], final, strict=True)]
     scanned = [_stacked(fact, 0, trips) for fact in walked.outputs[carried.stop :]]
     flow = _repeated(call, walked, trips, [*final, *scanned])
     return replace(flow, nested=replace(flow.nested, any_trip=any_trip))

@@ -4,12 +4,23 @@ import ast
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from onnxtools.model import Dim, Model, Value
 from onnxtools.operators import limits
 from onnxtools.operators.facts import Cause, Extent, Fact, shape_text, stored_fact
 from onnxtools.shapes.results import ShapeError
-from onnxtools.symbolic.formulas import Formula, Size, identifier, maximum, minimum, names, substitute, symbol
+from onnxtools.symbolic.formulas import (
+    Formula,
+    Size,
+    identifier,
+    maximum,
+    minimum,
+    names,
+    solve_linear,
+    substitute,
+    symbol,
+)
 
 _OPERATORS: dict[type[ast.operator], Callable[[Size, Size], Size]] = {
     ast.Add: operator.add,
@@ -24,7 +35,15 @@ _LISTED = 20
 class Inputs:
     """Raises `ShapeError` for a dim or a shape that doesn't fit the inputs."""
 
-    def __init__(self, model: Model, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int | str]]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        dims: Mapping[str, int],
+        shapes: Mapping[str, Sequence[int | str]],
+        *,
+        deferring: bool = False,
+    ) -> None:
+        """With `deferring`, the caller runs `check_other_dims` once it knows the value dims."""
         self._path = model.path
         self._values = {value.name: value for value in model.graph.inputs}
         self._sizes = _declared_sizes(self._values.values())
@@ -33,18 +52,27 @@ class Inputs:
         self._bound: dict[str, Size] = {}
         self.asserted: dict[str, int] = {}
         """Dims that were given by their whole spelling, but that no formula holds: "past + seq", or an output's."""
+        self.other_dims: dict[str, int] = {}
+        """The dims that were given, but that no input has."""
         self._shapes = {name: self._checked_shape(name, shape) for name, shape in shapes.items()}
         self.warnings: list[str] = []
         self.overridden = False
         """Whether a shape departs from what the model declares, which makes its stored shapes stale."""
         for name, size in dims.items():
             self._bind_dim(name, size)
+        if not deferring:
+            self.check_other_dims((), ())
         self._bind_shapes(frozenset(self._bound))
         self.facts = {name: self._input_fact(value) for name, value in self._values.items()}
 
     @property
     def dims(self) -> dict[str, int]:
         return {name: size for name, size in self._bound.items() if isinstance(size, int)}
+
+    @property
+    def dim_names(self) -> Collection[str]:
+        """The named dims of the inputs, bound or not."""
+        return self._names.keys()
 
     @property
     def free_dims(self) -> tuple[str, ...]:
@@ -75,12 +103,25 @@ class Inputs:
             self._bound[spelled] = operator.index(size)
         elif name in self._sizes:
             self.asserted[name] = operator.index(size)
-        elif any(value.type and name in (value.type.shape or ()) for value in self._stored_values):
-            self.asserted[name] = operator.index(size)
-            self.warnings.append(f"dim {name!r} is on no input, so it is used only where a size can't be derived.")
         else:
-            remedy = f"Its dims are {_listing(self._names)}." if self._names else "It has none: use --input-shape."
-            raise ShapeError(f"{self._path}: no input has a dim named {name!r}. {remedy}")
+            self.other_dims[name] = operator.index(size)
+            if name in self._stored_dims:
+                self.asserted[name] = operator.index(size)
+
+    @cached_property
+    def _stored_dims(self) -> set[Dim]:
+        return {dim for value in self._stored_values if value.type for dim in value.type.shape or ()}
+
+    def check_other_dims(self, taken: Collection[str], value_dims: Sequence[str]) -> None:
+        """Refuse a name that is neither stored in the file nor `taken` by a value dim."""
+        for name in self.other_dims:
+            if name in taken:
+                continue
+            if name not in self.asserted:
+                known = [*self._names, *value_dims]
+                remedy = f"Its dims are {_listing(known)}." if known else "It has none: use --input-shape."
+                raise ShapeError(f"{self._path}: no input has a dim named {name!r}. {remedy}")
+            self.warnings.append(f"dim {name!r} is on no input, so it is used only where a size can't be derived.")
 
     def _checked_shape(self, name: str, shape: Sequence[int | str]) -> tuple[Size, ...]:
         if name not in self._values:
@@ -137,14 +178,8 @@ class Inputs:
 
     def _solve(self, declared: Extent, given: Size) -> None:
         """Bind the one dim that is left in an axis such as "past + seq"."""
-        if not isinstance(declared, Formula) or not isinstance(given, int) or len(names(declared)) != 1:
-            return
-        (name,) = names(declared)
-        factor = (declared - declared.constant) // symbol(name)
-        if name not in self._bound and isinstance(factor, int) and factor:
-            size, rest = divmod(given - declared.constant, factor)
-            if size >= 0 and not rest:
-                self._bound[name] = size
+        if isinstance(declared, Formula) and isinstance(given, int) and (solved := solve_linear(declared, given)):
+            self._bound.setdefault(*solved)
 
     def _input_fact(self, value: Value) -> Fact:
         fact = stored_fact(value.type, self.extent)

@@ -37,12 +37,17 @@ def checked(call: Call, fact: Fact) -> Fact:
         call.lose("its output's type is nested too deeply")
         fact = Fact(kind="unknown")
     if fact.cause is None and not is_complete(fact):
-        inherited = next((each.cause for each in call.inputs if each and each.cause), None)
-        return replace(fact, cause=inherited or call.cause or Cause(call.node, "its output's shape can't be derived"))
+        return replace(fact, cause=first_cause(call))
     if fact.value_cause is None and (fact.value is None or None in fact.value):
         cause = _value_cause(call, fact)
         return fact if cause is None else replace(fact, value_cause=cause)
     return fact
+
+
+def first_cause(call: Call) -> Cause:
+    """Why the shape of an output is not wholly known."""
+    inherited = next((fact.cause for fact in call.inputs if fact and fact.cause), None)
+    return inherited or call.cause or Cause(call.node, "its output's shape can't be derived")
 
 
 def can_evaluate(call: Call) -> bool:

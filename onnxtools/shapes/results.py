@@ -26,6 +26,16 @@ class Conflict:
         return f"{node_label(self.node)}: {self.reason}"
 
 
+@dataclass(frozen=True, slots=True)
+class ValueDim:
+    """A length that the values of the inputs decide: that of axis `axis` of the tensor `value`. It may be 0."""
+
+    name: str
+    value: str
+    axis: int
+    reason: str
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class AnyTrip:
     """A Loop's body with the number of the trip, counted from 1, as one more free dim."""
@@ -99,6 +109,12 @@ class ModelShapes:
     free_dims: tuple[str, ...]
     """The named dims of the inputs that are still free."""
     warnings: tuple[str, ...] = ()
+    depends_on_values: bool = False
+    """Whether a node met a length that values decide."""
+    value_dims: tuple[ValueDim, ...] = ()
+    """From `infer_with_value_dims` only. Those that are bound are in `dims` too."""
+    full_graph: GraphShapes | None = None
+    """If some of those are not bound: the graph with their names in its formulas, where `graph` has unknown axes."""
 
     @property
     def conflicts(self) -> tuple[Conflict, ...]:

@@ -14,7 +14,7 @@ from onnxtools.operators.call import Call, Mismatch, Unknown
 from onnxtools.operators.catalog import find_operator
 from onnxtools.operators.constants import tensor_fact
 from onnxtools.operators.elements import Order
-from onnxtools.operators.facts import UNKNOWN, Cause, Fact, explained, stored_fact
+from onnxtools.operators.facts import UNKNOWN, Cause, Extent, Fact, explained, stored_fact
 from onnxtools.operators.folding import foldable_count
 from onnxtools.operators.registry import Operator
 from onnxtools.shapes import functions, output_checks
@@ -27,6 +27,7 @@ from onnxtools.shapes.stored import StoredTypes, without_shapes
 
 if TYPE_CHECKING:
     from onnxtools.shapes.onnx_rules import OnnxRules
+    from onnxtools.shapes.value_dims import ValueDims
 
 Rewrite = Callable[[Graph, Node, Facts], Facts]
 
@@ -38,9 +39,12 @@ _MALFORMED = (ArithmeticError, IndexError, ValueError)
 
 
 class Walker:
-    def __init__(self, model: Model, inputs: Inputs, rewrite: Rewrite | None, *, evaluating: bool) -> None:
+    def __init__(
+        self, model: Model, inputs: Inputs, rewrite: Rewrite | None, lengths: ValueDims | None, *, evaluating: bool
+    ) -> None:
         """`evaluating` lets onnx's reference operators compute the values that our rules don't."""
         self._model, self._inputs, self.rewrite, self._evaluating = model, inputs, rewrite, evaluating
+        self._lengths = lengths
         self.index = graph_index(model)
         self._stored = StoredTypes(inputs)
         self._expansions = functions.Expansions(self.index)
@@ -52,8 +56,16 @@ class Walker:
         self.visits = 0
         self.repeats = 0
         self.wants_evaluation = False
+        self.depends_on_values = False
+
+    @property
+    def lengths(self) -> ValueDims | None:
+        """What names the lengths that values decide, for a node of the main graph."""
+        return self._lengths if self._depth == 1 else None
 
     def run(self) -> GraphShapes:
+        if self._lengths:
+            self._lengths.start_pass()
         return self.walk(Frame(self._model.graph, self._model.opsets, facts=dict(self._inputs.facts)))
 
     def walk(self, frame: Frame) -> GraphShapes:
@@ -112,6 +124,8 @@ class Walker:
                 conflicts.extend(flow.conflicts)
             else:
                 found, known = self._without_rule(frame, call)
+            if self.lengths:
+                found = self.lengths.fill(call, found)
             if self._inputs.asserted:
                 named = zip(node.outputs, found, strict=False)
                 found = [self._stored.with_asserted(frame.graph, name, fact) for name, fact in named]
@@ -123,6 +137,8 @@ class Walker:
             nested = self._unfollowed(frame, call)
         if call.cause or nested:
             self.wants_evaluation = self.wants_evaluation or _missed_a_fold(call)
+            causes = [call.cause, *(fact.cause for fact in outputs if fact)]
+            self.depends_on_values |= any(cause and cause.by_values for cause in causes)
         elif rule and key and (self._depth == 1 or not (self.order.floors or self.order.unclamped)):
             # What the order learns in a subgraph may hold there only.
             outputs = self._memo.put(key, call.inputs, outputs)
@@ -202,6 +218,10 @@ class _Inner:
     def may_add_dims(self) -> bool:
         """A rewrite would take a dim of ours for one of the model's."""
         return self._walker.rewrite is None
+
+    def stacked_length(self, call: Call, output: int) -> Extent:
+        lengths = self._walker.lengths
+        return lengths.extent(call, output, 0, call.cause) if lengths and call.cause else None
 
     def walk(self, graph: Graph, inputs: Sequence[Fact], *, again: bool = False) -> GraphShapes:
         walker, frame = self._walker, self._scope.inner(graph)

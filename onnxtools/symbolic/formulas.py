@@ -1,8 +1,8 @@
 """Integer formulas in the free dims: polynomials over names, quotients, maxima and minima.
 
 A formula is kept in a normal form, so equal polynomials compare equal, and whatever has no name left in it is a plain
-`int`. A name stands for an integer of 1 or more, but the length of a cache may also be 0. sympy can do all this, but
-importing it takes longer than the whole pass over a typical model.
+`int`. A name stands for an integer of 1 or more, but the length of a cache and a `ZeroOrMore` may also be 0. sympy
+can do all this, but importing it takes longer than the whole pass over a typical model.
 """
 
 from __future__ import annotations
@@ -24,6 +24,12 @@ Bounds = tuple[float, float]
 _MAY_BE_EMPTY = re.compile("past|cache|kv|prev|mem|hist", re.IGNORECASE)
 
 
+class ZeroOrMore(str):
+    """The name of a dim that may be 0."""
+
+    __slots__ = ()
+
+
 class Atom(Factor):
     """A factor that polynomial arithmetic can't look into."""
 
@@ -34,11 +40,15 @@ class Atom(Factor):
     ) -> None:
         self.kind, self.operands, self.name = kind, operands, name
         self.names: frozenset[str] = frozenset([name]) if kind == "name" else frozenset().union(*map(names, operands))
+        self._counts = frozenset(name for name in self.names if isinstance(name, ZeroOrMore))
         self.bounds: Bounds = _atom_bounds(kind, operands, name)
         self.text = identifier(name) if kind == "name" else operation_text(kind, operands)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Atom) and self.text == other.text and self.names == other.names
+        if not isinstance(other, Atom):
+            return False
+        # Proofs are cached by equality, and another model may use the same name for a dim that can't be 0.
+        return self.text == other.text and self.names == other.names and self._counts == other._counts
 
     def __hash__(self) -> int:
         return hash(self.text)
@@ -70,7 +80,7 @@ class Formula:
     def label(self) -> str:
         """A lone dim's name as the model spells it, or else the expression."""
         atom = self.atom
-        return atom.name if atom and atom.kind == "name" else str(self)
+        return str(atom.name) if atom and atom.kind == "name" else str(self)
 
     @property
     def constant(self) -> int:
@@ -181,6 +191,27 @@ def substitute(size: Size, dims: Mapping[str, Size]) -> Size:
     return result
 
 
+def weighted_sum(weights: Mapping[Size, int]) -> Size:
+    """The sum of each size times its weight, in time that is linear in the terms."""
+    terms: Terms[Atom] = {}
+    for size, weight in weights.items():
+        for monomial, coefficient in _terms(size).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient * weight
+    return _size(terms)
+
+
+def solve_linear(formula: Formula, result: int) -> tuple[str, int] | None:
+    """The one dim of a formula such as `600*n + 1`, and the size of 0 or more at which it gives that result."""
+    if len(names(formula)) != 1:
+        return None
+    (name,) = names(formula)
+    factor = (formula - formula.constant) // symbol(name)
+    if not isinstance(factor, int) or not factor:
+        return None
+    size, rest = divmod(result - formula.constant, factor)
+    return None if size < 0 or rest else (name, size)
+
+
 def series(size: Size, name: str, count: Size) -> Size | None:
     """The sum as the dim `name` runs from 1 to `count`. None unless the size is a polynomial in that dim."""
     powers = [(atom, power) for monomial in _terms(size) for atom, power in monomial if name in atom.names]
@@ -236,7 +267,7 @@ def _bound_product(a: float, b: float) -> float:
 
 def _atom_bounds(kind: str, operands: tuple[Size, ...], name: str) -> Bounds:
     if kind == "name":
-        return (0 if _MAY_BE_EMPTY.search(name) else 1), math.inf
+        return (0 if isinstance(name, ZeroOrMore) or _MAY_BE_EMPTY.search(name) else 1), math.inf
     lows, highs = zip(*map(bounds, operands), strict=True)
     if kind != "//":
         pick = max if kind == "max" else min

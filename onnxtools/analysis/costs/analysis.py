@@ -16,7 +16,7 @@ from onnxtools.arguments import checked
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Dim, Model
 from onnxtools.operators.facts import Fact, Shape, total
-from onnxtools.shapes.inference import infer
+from onnxtools.shapes.inference import infer_with_value_dims
 from onnxtools.shapes.results import ModelShapes
 
 
@@ -29,8 +29,8 @@ def analyze(
 ) -> Analysis:
     """Count MACs, parameters and memory, without running the model and without its weights.
 
-    `dims` binds named dims and `input_shapes` sets inputs. Raises `OnnxToolsError` for a name that the model lacks, and
-    for sizes that its graph can't take.
+    `dims` binds named dims and value dims, and `input_shapes` sets inputs. Raises `OnnxToolsError` for a name that the
+    model lacks, and for sizes that its graph can't take.
     """
     return Measurement(infer_or_refuse(as_model(model), dims, input_shapes)).analysis()
 
@@ -39,7 +39,7 @@ def infer_or_refuse(
     model: Model, dims: Mapping[str, int] | None, input_shapes: Mapping[str, Sequence[int | str]] | None
 ) -> ModelShapes:
     """A graph that can't run as it stands is still counted, but not one that can't take the sizes that were given."""
-    shapes = infer(model, dims=dims, input_shapes=input_shapes)
+    shapes = infer_with_value_dims(model, dims, input_shapes)
     if dims or input_shapes:
         shapes.raise_conflict()
     return shapes
@@ -55,10 +55,16 @@ class Measurement:
         self._counts: list[Count] = self._counter.count(shapes.graph)
         self._nodes = [count.shapes.node for count in self._counts]
         self._weights: Ownership = assign_weights(shapes.model, self._nodes)
-        self._ledger = Ledger(self._counts, self._weights, self._sample)
+        self._ledger = Ledger(self._counts, self._full_counts(), self._weights, self._sample)
         self._memory = Memory(shapes.index, self._sample)
         self._timeline = self._memory.timeline(shapes.graph)
         self._shown_shapes: dict[Shape | None, tuple[Dim, ...] | None] = {None: None}
+
+    def _full_counts(self) -> list[Count]:
+        if self._shapes.full_graph is None:
+            return self._counts
+        by_node = {count.shapes.node: count for count in MacCounter().count(self._shapes.full_graph)}
+        return [by_node.get(count.shapes.node, count) for count in self._counts]
 
     def analysis(self) -> Analysis:
         model, graph = self._shapes.model, self._shapes.graph
@@ -77,6 +83,7 @@ class Measurement:
             dims=dict(self._shapes.dims),
             sample_dims=dict(self._sample.dims),
             warnings=tuple(dict.fromkeys(self.warnings())),
+            value_dims=self._shapes.value_dims,
         )
 
     def warnings(self) -> Iterator[str]:
@@ -91,12 +98,14 @@ class Measurement:
         whole, memory, peak = self._ledger.whole, self._memory, max(self._timeline)
         parameters = whole.parameters + self._weights.unused
         _, macs, formula, at_least, share = self._ledger.fields(parameters, whole.macs, whole.complete)
+        full_formula = str(whole.macs) if whole.complete else self._ledger.full_formula(range(len(self._counts)))
         return Totals(
             parameters,
             macs,
             str(macs) if macs is not None and self._shapes.free_dims else formula,
             at_least,
             share,
+            macs_full_formula=full_formula,
             macs_counted=sum(each.macs for each in self._counts if isinstance(each.macs, int)),
             weight_bytes=self._weights.nbytes,
             peak_activation_bytes=None if memory.unsized or memory.sampled else peak,
@@ -112,13 +121,16 @@ class Measurement:
         groups: dict[str, list[int]] = {}
         for index, node in enumerate(self._nodes):
             groups.setdefault(node.operator, []).append(index)
-        costs = [OperatorCost(*self._ledger.group_fields(each), name, len(each)) for name, each in groups.items()]
+        costs = []
+        for name, indices in groups.items():
+            fields, formula = self._ledger.group_fields(indices), self._ledger.full_formula(indices)
+            costs.append(OperatorCost(*fields, name, len(indices), macs_full_formula=formula))
         costs.sort(key=lambda cost: (-(cost.share or 0), cost.macs == 0, -cost.parameters, -cost.count, cost.name))
         return tuple(costs)
 
     def _node_costs(self, paths: Sequence[ModulePath]) -> Iterator[NodeCost]:
         live = {each.node: size for each, size in zip(self._shapes.graph.nodes, self._timeline[1:], strict=True)}
-        for count, parameters, path in zip(self._counts, self._weights.by_node, paths, strict=True):
+        for index, (count, parameters, path) in enumerate(zip(self._counts, self._weights.by_node, paths, strict=True)):
             shapes = count.shapes
             nbytes = total([self._memory.nbytes(fact) for fact in shapes.outputs if fact])
             yield NodeCost(
@@ -129,6 +141,7 @@ class Measurement:
                 tuple(map(self._shown_shape, shapes.outputs)),
                 None if nbytes is None else self._ledger.amount(nbytes),
                 live.get(shapes.node),
+                macs_full_formula=self._ledger.full_formula((index,)) if count.reason else None,
             )
 
     def _shown_shape(self, fact: Fact | None) -> tuple[Dim, ...] | None:

@@ -11,7 +11,7 @@ from onnxtools.operators.catalog import find_operator
 from onnxtools.operators.elements import Order
 from onnxtools.operators.facts import Cause
 from onnxtools.shapes.results import GraphShapes, Nested, NodeShapes
-from onnxtools.symbolic.formulas import Size, maximum, series
+from onnxtools.symbolic.formulas import Size, maximum, series, weighted_sum
 
 
 @dataclass(slots=True, eq=False)
@@ -26,7 +26,7 @@ class Count:
 
 def add_up(sizes: Iterable[Size]) -> Size:
     # Layers repeat, and adding a formula costs far more than counting it.
-    return sum(size * times for size, times in Counter(sizes).items())
+    return weighted_sum(Counter(sizes))
 
 
 class MacCounter:

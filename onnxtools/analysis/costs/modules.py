@@ -41,7 +41,12 @@ class _Tree:
         self._paths, self._ledger = paths, ledger
 
     def leaf(self, name: str, indices: list[int]) -> ModuleCost:
-        return ModuleCost(*self._ledger.group_fields(indices), name, 1, (), tuple(indices))
+        return self._cost(indices, name, 1, ())
+
+    def _cost(self, indices: list[int], name: str, repeats: int, children: tuple[ModuleCost, ...]) -> ModuleCost:
+        fields, formula = self._ledger.group_fields(indices), self._ledger.full_formula(indices)
+        own = () if children else tuple(indices)
+        return ModuleCost(*fields, name, repeats, children, own, macs_full_formula=formula)
 
     def children(self, indices: list[int], depth: int) -> tuple[ModuleCost, ...]:
         own: list[int] = []
@@ -61,9 +66,7 @@ class _Tree:
 
     def _module(self, run: list[_Sibling], depth: int) -> ModuleCost:
         indices = sorted(index for each in run for index in each.indices)
-        children = self.children(indices, depth + 1)
-        fields = self._ledger.group_fields(indices)
-        return ModuleCost(*fields, _folded_name(run), len(run), children, () if children else tuple(indices))
+        return self._cost(indices, _folded_name(run), len(run), self.children(indices, depth + 1))
 
 
 def _position(run: list[_Sibling]) -> int:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnxtools.model import Dim, Model, Node, ValueType
 from onnxtools.reprs import short_repr
+from onnxtools.shapes.results import ValueDim
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +23,16 @@ class Cost:
     """Set if some could not be counted: the rest, as a number or a formula."""
     share: float | None
     """The part of the model's counted MACs, from 0 to 1, at `Analysis.sample_dims`. None if the model has none."""
+    macs_full_formula: str | None = field(default=None, kw_only=True)
+    """Beside `macs_at_least`: all the MACs, in the free dims and the value dims, if those account for the rest."""
 
 
 @dataclass(frozen=True, slots=True)
 class Totals(Cost):
-    """The whole model. While any dim is free, even MACs that don't depend on it are also given as a formula."""
+    """The whole model. While any dim is free, even MACs that don't depend on it are also given as a formula.
+
+    `macs_full_formula` is set whenever everything can be counted, with value dims or without.
+    """
 
     macs_counted: int
     """The sum over the nodes whose MACs are a known number."""
@@ -106,5 +112,7 @@ class Analysis:
     sample_dims: Mapping[str, int]
     """The dims that are free, each with the size at which shares and live bytes are worked out."""
     warnings: tuple[str, ...]
+    value_dims: tuple[ValueDim, ...] = ()
+    """The lengths that values decide, in the order of their nodes. Those that are bound are in `dims` too."""
 
     __repr__ = short_repr

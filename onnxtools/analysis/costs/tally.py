@@ -24,8 +24,9 @@ class Tally:
 class Ledger:
     """Each node's parameters and MACs, by position."""
 
-    def __init__(self, counts: Sequence[Count], weights: Ownership, sample: Sample) -> None:
-        self._counts, self._weights, self._sample = counts, weights, sample
+    def __init__(self, counts: Sequence[Count], full: Sequence[Count], weights: Ownership, sample: Sample) -> None:
+        """`full` has the counts with a name for each value dim that is not bound."""
+        self._counts, self._full, self._weights, self._sample = counts, full, weights, sample
         self._texts: dict[Size, str] = {}
         self.whole = self.tally(range(len(counts)))
         self._whole_number = sample.number(self.whole.macs)
@@ -62,3 +63,12 @@ class Ledger:
     def group_fields(self, indices: Sequence[int]) -> CostFields:
         tally = self.tally(indices)
         return self.fields(tally.parameters, tally.macs, tally.complete)
+
+    def full_formula(self, indices: Sequence[int]) -> str | None:
+        """The MACs of nodes of which some are uncounted, if value dims account for all of those."""
+        if self._full is self._counts or not any(self._counts[index].reason for index in indices):
+            return None
+        counts = [self._full[index] for index in indices]
+        if any(count.reason for count in counts):
+            return None
+        return str(self.amount(add_up(count.macs for count in counts)))

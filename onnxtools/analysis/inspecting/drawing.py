@@ -10,7 +10,7 @@ from onnxtools.analysis.inspecting.neighbourhood import neighbourhood
 from onnxtools.analysis.inspecting.outline import outline
 from onnxtools.analysis.inspecting.pictures import Picture, Scene
 from onnxtools.model import Model
-from onnxtools.shapes.inference import infer
+from onnxtools.shapes.inference import infer_with_value_dims
 
 
 def draw(
@@ -22,7 +22,7 @@ def draw(
     input_shapes: Mapping[str, Sequence[int]],
 ) -> tuple[Picture, dict[str, tuple[str, ...]]]:
     """The neighbourhood of the names, or without any the whole model; and the nearest names to each that is missing."""
-    shapes = infer(model, dims=dims, input_shapes=input_shapes)
+    shapes = infer_with_value_dims(model, dims, input_shapes)
     scene = Scene(shapes)
     found, missing = NameFinder(shapes.index).find_all(names)
     picture = neighbourhood(scene, found, radius) if names else outline(scene)

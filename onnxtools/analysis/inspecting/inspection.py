@@ -15,7 +15,7 @@ from onnxtools.graph.links import Scope, Vertex, Wire
 from onnxtools.graph.names import node_name
 from onnxtools.model import Graph, Model, Node, Tensor, Value, ValueType
 from onnxtools.reprs import short_repr
-from onnxtools.shapes.inference import infer
+from onnxtools.shapes.inference import infer, infer_with_value_dims
 from onnxtools.shapes.results import ModelShapes
 
 
@@ -74,7 +74,9 @@ def inspect(
 
     Of the large tensors, only those that match are read, in chunks, for their statistics.
     """
-    shapes = infer(as_model(model), dims=dims, input_shapes=input_shapes)
+    loaded = as_model(model)
+    # A value dim shows only if `dims` binds it, and naming them takes another pass.
+    shapes = infer_with_value_dims(loaded, dims, input_shapes) if dims else infer(loaded, input_shapes=input_shapes)
     graphs = typed_graphs(shapes)
     wanted = [names] if isinstance(names, str) else list(names)
     found, missing = NameFinder(shapes.index).find_all(wanted) if wanted else ([], {})

@@ -147,13 +147,13 @@ def _true_count(call: Call, fact: Fact) -> Extent:
         return sum(map(bool, fact.value))
     if fact.ramp and fact.ramp[1] == 0 and isinstance(fact.ramp[0], int):
         return fact.size if fact.ramp[0] else 0
-    call.lose(_BY_VALUES)
+    call.lose(_BY_VALUES, by_values=True)
     return None
 
 
 @define("Unique", types=(0, INT64))
 def unique(call: Call) -> Outputs:
-    call.lose(_BY_VALUES)
+    call.lose(_BY_VALUES, by_values=True)
     if "axis" not in call.node.attributes:
         return [(None,), (None,), (call.fact(0).size,), (None,)]
     shape, axis = call.shape(0), call.integer("axis")
@@ -162,5 +162,5 @@ def unique(call: Call) -> Outputs:
 
 @define("NonMaxSuppression", types=INT64)
 def non_max_suppression(call: Call) -> Outputs:
-    call.lose(_BY_VALUES)
+    call.lose(_BY_VALUES, by_values=True)
     return None, 3

@@ -44,7 +44,9 @@ def _by_scales(call: Call, old: Shape) -> Shape:
 def _scaled(call: Call, extent: Extent, scale: Element) -> Extent:
     # ONNX Runtime multiplies in float32, where 10 * 0.7 is 7 although 0.7 is stored as a little less.
     scaled = el.as_size(el.floor(call.order, el.fit(el.multiply(call.order, extent, scale), FLOAT)))
-    if scaled is None and isinstance(extent, Formula) and (fraction := _intended_fraction(scale)):
+    fraction = _intended_fraction(scale) if scaled is None else None
+    # With a larger denominator, a product that is not whole comes too near to one that is.
+    if fraction and isinstance(extent, Formula) and (fraction.denominator <= 100 or extent % fraction.denominator == 0):
         return extent * fraction.numerator // fraction.denominator
     if scaled is None and scale is not None:
         call.lose("it rounds a free dim times a fraction; bind the dim with --dim")
@@ -55,7 +57,7 @@ def _intended_fraction(scale: Element) -> Fraction | None:
     """The fraction that a scale stands for, if a float32 product with either rounds down alike."""
     if not isinstance(scale, float) or not 0 < scale < 1024:
         return None
-    fraction = Fraction(scale).limit_denominator(100)
+    fraction = Fraction(scale).limit_denominator(1024)
     # A product that should be whole may come out a little above, or so little below that it is rounded back.
     return fraction if -fraction / 2**25 < Fraction(scale) - fraction <= fraction / 2**24 else None
 
