@@ -27,3 +27,9 @@ class LoadError(OnnxToolsError):
 
 class WeightsError(OnnxToolsError):
     """A tensor's bytes are needed, but they are missing, short or of a type that can't be decoded."""
+
+    def __init__(self, message: str = "", *more: object, remedy: str = "") -> None:
+        """With a `remedy`, the message is the cause alone. `cause` and `remedy` keep the two apart."""
+        super().__init__(f"{message}. {remedy}" if remedy else message, *more)
+        self.cause = hide_passwords(str(message)).removesuffix(".")
+        self.remedy = remedy

@@ -10,16 +10,28 @@ from onnxtools.model import ExternalFile, Tensor
 from onnxtools.sources.source import FileSource, Source
 
 
-def problem(file: ExternalFile) -> str | None:
-    """What is wrong with a weight file, and the remedy."""
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """What is wrong with a weight file. As a string, it is both sentences."""
+
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.remedy}"
+
+
+def problem(file: ExternalFile) -> Problem | None:
+    name = f"weight file {file.location!r}"
     match file.status:
         case "missing":
-            return f"weight file {file.location!r} is missing. Put it there, relative to the model's folder."
+            return Problem(f"{name} is missing", "Put it there, relative to the model's folder.")
         case "refused":
-            return f"weight file {file.location!r} is refused: it must be inside the model's folder."
+            remedy = "Move it there, and correct `location` in the model."
+            return Problem(f"{name} is refused: it must be inside the model's folder", remedy)
         case "short":
-            remedy = "It is a Git LFS pointer: run `git lfs pull`" if _is_lfs_pointer(file) else "Download it again"
-            return f"weight file {file.location!r} is short: the model needs {file.nbytes:,} bytes. {remedy}."
+            remedy = "It is a Git LFS pointer: run `git lfs pull`." if _is_lfs_pointer(file) else "Download it again."
+            return Problem(f"{name} is short: the model needs {file.nbytes:,} bytes", remedy)
     return None
 
 
@@ -55,7 +67,9 @@ class External:
     def read(self, tensor: Tensor) -> Iterator[bytes]:
         source = self.file.source
         if source is None or self.offset + (self.nbytes or 0) > source.size:
-            raise WeightsError(f"can't read tensor {tensor.name!r}: {problem(self.file.record())}")
+            found = problem(self.file.record())
+            assert found, "the file's record covers every tensor in it"
+            raise WeightsError(f"can't read tensor {tensor.name!r}: {found.cause}", remedy=found.remedy)
         return source.read_at(self.offset, source.size - self.offset if self.nbytes is None else self.nbytes)
 
 

@@ -12,6 +12,7 @@ from onnxtools.graph.names import given_names
 from onnxtools.model import Graph, Model, node_label
 
 _MOST_FILES = 3
+_RUNTIME = "onnxruntime"
 _OPSET_COLUMNS = {"": "opset_version_ai_onnx", "ai.onnx.ml": "opset_version_ai_onnx_ml"}
 
 
@@ -19,7 +20,7 @@ def iter_load_warnings(model: Model) -> Iterator[str]:
     newer = list(_newer(model))
     yield from newer
     problems = [problem for problem in map(external.problem, model.external_files) if problem]
-    yield from problems[:_MOST_FILES]
+    yield from map(str, problems[:_MOST_FILES])
     if len(problems) > _MOST_FILES:
         yield f"{len(problems) - _MOST_FILES:,} more weight files are missing, short or refused."
     unknown = sorted({tensor.dtype.number for tensor in model.iter_tensors() if tensor.dtype.kind == "unknown"})
@@ -52,11 +53,19 @@ def _first_opsets() -> dict[str, dict[str, int]]:
     return table
 
 
+def is_runtime_operator(domain: str, op_type: str, opset: int) -> bool:
+    """Whether it is one that ONNX Runtime adds to the default domain, in an opset in which ONNX lacks it."""
+    table = _first_opsets()
+    return not domain and op_type in table[_RUNTIME] and table[""].get(op_type, math.inf) > opset
+
+
 def _undefined_operators(model: Model) -> Iterator[str]:
     local = {(function.domain, function.name) for function in model.functions}
     opsets, table = model.opsets, _first_opsets()
     for domain, op_type in sorted({(node.domain, node.op_type) for node in model.graph.iter_nodes()} - local):
-        if domain in table and domain in opsets and table[domain].get(op_type, math.inf) > opsets[domain]:
+        if domain not in _OPSET_COLUMNS or domain not in opsets or is_runtime_operator(domain, op_type, opsets[domain]):
+            continue
+        if table[domain].get(op_type, math.inf) > opsets[domain]:
             yield f"{domain or 'ai.onnx'} opset {opsets[domain]} has no operator {op_type!r}"
 
 

@@ -59,6 +59,15 @@ def has_operator(domain: str, op_type: str) -> bool:
     return f"{domain}:{op_type}" in _table()["operators"]
 
 
+def first_opsets(domain: str) -> dict[str, int]:
+    """The operators of a domain, each with the first opset in which any release defines it."""
+    found = {}
+    for key, entry in _table()["operators"].items():
+        if key.startswith(f"{domain}:") and "schemas" in entry:
+            found[key.partition(":")[2]] = min(since for _, _, since, *_ in entry["schemas"])
+    return found
+
+
 @lru_cache(maxsize=16384)
 def schema(release: str, domain: str, op_type: str, opset: int) -> Schema | None:
     """The version of an operator that an opset selects, or None if the release has none or calls it deprecated."""

@@ -37,10 +37,13 @@ def runtime_releases() -> tuple[RuntimeRelease, ...]:
 
 
 def oldest_runtime(ir_version: int, opset: int, ml_opset: int = 0, ort_format: int = 0) -> RuntimeRelease | None:
-    """The first release whose limits admit these versions. It may still lack a kernel that a model needs."""
+    """The first release whose limits admit these versions. It may still lack a kernel that a model needs.
+
+    The runtime doesn't look at the IR version of a file in ORT format.
+    """
     for each in runtime_releases():
         if (
-            each.max_ir >= ir_version
+            (ort_format or each.max_ir >= ir_version)
             and each.max_opset >= opset
             and each.max_ml_opset >= ml_opset
             and (each.ort_format or 0) >= ort_format

@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx
 import pytest
 
+from onnxtools.edit.converting import convert
 from onnxtools.example.creation import create
 from onnxtools.versions.lookup import map_version
 from onnxtools.versions.onnx_releases import Release, bundled_releases, match, release_map, stored_path
@@ -133,3 +134,11 @@ def test_a_look_up_imports_nothing_heavy():
     code = "import sys, onnxtools.cli; onnxtools.cli.main(['map-version', '7', '13']); print(*sys.modules)"
     words = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "1.8.0" in words and not {"onnx", "numpy", "sympy", "rich", "requests"} & set(words)
+
+
+def test_an_ort_file_has_no_ir_limit(tmp_path, save):
+    source = save('<ir_version: 10, opset_import: ["": 17]> g (float[1] x) => (float[1] y) { y = Relu(x) }')
+    path = convert(source, tmp_path / "m.ort").path
+    found = map_version(path)
+    assert found.ir_version >= 10 and found.min_onnxruntime == "1.16"
+    assert map_version(source).min_onnxruntime == "1.18"

@@ -17,12 +17,14 @@ from onnxtools.versions import kernels
 from onnxtools.versions.runtime_releases import RuntimeRelease, runtime_releases
 
 _MOST_TYPES = 8
+# As pip, npm and NuGet print a version: 1.20.1, 1.20.0rc1, 1.20.0.dev2024, 1.20.0-dev.2024-5f3a, 1.20.0+cu121.
+_RELEASE = re.compile(r"v?(\d+\.\d+)(\.\d+)*([._-]?(a|b|rc|alpha|beta|pre|post|dev)([\d._-][\w.-]*)?)?(\+[\w.-]+)?")
 
 
 def find_release(name: str) -> RuntimeRelease:
-    """A patch number is dropped: the tables hold the newest patch of each minor release."""
+    """What follows the minor number is dropped: the tables hold the newest patch of each minor release."""
     releases = runtime_releases()
-    spelled = re.fullmatch(r"v?(\d+\.\d+)(\.\d+)?", name.strip())
+    spelled = _RELEASE.fullmatch(name.strip().lower())
     for each in releases:
         if spelled and each.release == spelled[1]:
             return each

@@ -87,7 +87,7 @@ class Stamps:
     def _lower_ir(self, release: RuntimeRelease) -> str:
         if self._model.ir_version > _NEWEST_KNOWN_IR:
             return f"export with IR version {release.max_ir}"
-        needed, feature = self._newest_feature
+        needed, feature = self.newest_feature
         if needed <= release.max_ir:
             return (
                 f"set ir_version to {release.max_ir}: the model uses nothing of a newer IR, so it can be stamped lower"
@@ -95,7 +95,7 @@ class Stamps:
         return f"export without {feature}, which came with IR version {needed}"
 
     @cached_property
-    def _newest_feature(self) -> tuple[int, str]:
+    def newest_feature(self) -> tuple[int, str]:
         """Metadata and annotations don't count: a runtime that is older than they are skips them."""
         return max(self._features(), default=(3, ""))
 

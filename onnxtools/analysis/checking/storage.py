@@ -17,10 +17,7 @@ DAMAGED_FIX = "Download or export the model again."
 def iter_faults(model: Model) -> Iterator[Fault]:
     for file in model.external_files:
         if problem := external.problem(file):
-            cause, _, remedy = problem.rpartition(". ")
-            if not cause:
-                cause, remedy = problem.rstrip("."), "Move it there, and correct `location` in the model."
-            yield fault("weight-file", cause, f"file {file.location!r}", remedy, file.status)
+            yield fault("weight-file", problem.cause, f"file {file.location!r}", problem.remedy, file.status)
     for graph, scope in graph_index(model).scopes.items():
         # A runtime drops unused initializers before it reads them, unless they are the defaults of inputs.
         inputs = {value.name for value in graph.declared_inputs}

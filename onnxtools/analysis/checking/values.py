@@ -62,7 +62,7 @@ def iter_faults(model: Model, progress: Progress | None, damaged: set[str]) -> I
                 message, fix = "values not checked: their weight file can't be read", "Mend the weight file."
                 yield fault("not-checked", message, location, fix, "weights")
             elif location not in damaged:
-                yield fault("damaged-tensor", str(error).partition(". ")[0].rstrip("."), location, DAMAGED_FIX)
+                yield fault("damaged-tensor", error.cause, location, error.remedy or DAMAGED_FIX)
 
 
 def _iter_floats(graph: Graph) -> Iterator[tuple[str, Tensor]]:

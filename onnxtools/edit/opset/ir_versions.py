@@ -32,7 +32,7 @@ def newest_feature(model: Model, label: str) -> tuple[int, str]:
         raise OnnxToolsError(
             f"{label}: its IR version, {model.ir_version}, is newer than onnx {onnx.__version__} knows. Upgrade onnx."
         )
-    return Stamps(model, list_uses(model, list_bodies(infer(model))))._newest_feature
+    return Stamps(model, list_uses(model, list_bodies(infer(model)))).newest_feature
 
 
 def set_ir_version(draft: Draft, version: int, label: str) -> None:

@@ -6,6 +6,7 @@ import onnx
 import onnxruntime
 import pytest
 
+from onnxtools.analysis.checking.fit import find_release
 from onnxtools.analysis.checking.verdict import check
 from onnxtools.errors import OnnxToolsError
 from onnxtools.versions import kernels
@@ -188,3 +189,10 @@ def test_the_verdict_is_that_of_the_installed_runtime(save, graph):
     result = check(path, runtime=release)
     assert result.loads == loads
     assert any(each.severity == "error" for each in result.findings) != loads
+
+
+@pytest.mark.parametrize(
+    "name", ["v1.20", " V1.20.1 ", "1.20.0+cu121", "1.20.0.dev2024", "1.20.0rc1", "1.20rc1", "1.20.0-dev.2024-5f3a"]
+)
+def test_spellings_of_a_release(name):
+    assert find_release(name).release == "1.20"
