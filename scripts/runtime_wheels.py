@@ -39,13 +39,17 @@ def registry(release: str, folder: Path) -> dict[str, Any]:
     return answer
 
 
-def session_errors(release: str, folder: Path, models: Sequence[Path]) -> dict[Path, str | None]:
-    """The error of creating a session for each model, or None. Answers are kept in the folder for the next run."""
-    cache = folder / f"sessions-{release}.json"
+def session_errors(release: str, folder: Path, models: Sequence[Path], *, run: bool = False) -> dict[Path, str | None]:
+    """The error of creating a session for each model, and with `run` of its first run, or None.
+
+    Answers are kept in the folder for the next time.
+    """
+    question = "runs" if run else "sessions"
+    cache = folder / f"{question}-{release}.json"
     known = json.loads(cache.read_text(encoding="utf-8")) if cache.exists() else {}
     keys = {model: f"{model.absolute()}:{model.stat().st_mtime_ns}" for model in models}
     while waiting := [model for model in models if keys[model] not in known]:
-        done = _probe(release, folder, "sessions", "".join(f"{model}\n" for model in waiting))
+        done = _probe(release, folder, question, "".join(f"{model}\n" for model in waiting))
         answers = [json.loads(line) for line in done.stdout.splitlines()]
         if done.returncode > 0:
             raise SystemExit(f"onnxruntime {release} did not start:\n{done.stderr}")
