@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from onnxtools.dtypes import DType
 from onnxtools.model import Dim, Node, ValueType, node_label
 from onnxtools.operators.limits import SHAPE_TERMS
-from onnxtools.symbolic.formulas import Formula, Size
+from onnxtools.symbolic.formulas import Formula, Size, names, substitute
 
 Extent = Size | None
 """The length of an axis: a number, a formula in the free dims, or None where it is unknown."""
 
 Shape = tuple[Extent, ...]
+
+Span = tuple[Size, Size]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,8 @@ class Fact:
     """For one boolean that free dims decide: a size that is 1 or more exactly where it is true."""
     length: Extent = None
     """The number of items of a sequence that has no `items`, because that number is a formula or is large."""
+    span: Span | None = None
+    """The least and the greatest element of an integer tensor that has neither `value` nor `ramp`."""
 
     @property
     def count(self) -> Extent:
@@ -201,6 +205,44 @@ def is_complete(fact: Fact) -> bool:
 def explained(fact: Fact, cause: Cause) -> Fact:
     """The fact with that cause, if it needs one and has none."""
     return fact if fact.cause or is_complete(fact) else replace(fact, cause=cause)
+
+
+def innermost(fact: Fact) -> Fact:
+    while fact.element:
+        fact = fact.element
+    return fact
+
+
+def dims_of(fact: Fact) -> set[str]:
+    """The free dims in a tensor's shape and elements."""
+    parts = [*(fact.shape or ()), *(fact.value or ()), *(fact.ramp or ()), *(fact.span or ())]
+    return {name for part in parts if isinstance(part, Formula) for name in names(part)}
+
+
+def with_sizes(fact: Fact, sizes: Mapping[str, int]) -> Fact:
+    """The fact with numbers for free dims. Raises `ZeroDivisionError` if a formula then divides by 0."""
+
+    def extent(size: Extent) -> Extent:
+        return substitute(size, sizes) if isinstance(size, Formula) else size
+
+    def element(item: Element) -> Element:
+        if isinstance(item, Formula):
+            return substitute(item, sizes)
+        return None if isinstance(item, Ratio) else item
+
+    def pair(ends: Span | None) -> Span | None:
+        return ends and (substitute(ends[0], sizes), substitute(ends[1], sizes))
+
+    return replace(
+        fact,
+        shape=fact.shape and tuple(map(extent, fact.shape)),
+        value=fact.value and tuple(map(element, fact.value)),
+        element=fact.element and with_sizes(fact.element, sizes),
+        items=fact.items and tuple(with_sizes(item, sizes) for item in fact.items),
+        ramp=pair(fact.ramp),
+        span=pair(fact.span),
+        length=extent(fact.length),
+    )
 
 
 def is_constant(fact: Fact) -> bool:

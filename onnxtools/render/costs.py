@@ -200,8 +200,11 @@ def uncounted_lines(analysis: Analysis, style: Style) -> Iterator[str]:
 
 
 def free_dims_lines(analysis: Analysis) -> Iterator[str]:
-    """Suggests the dims that the MACs depend on, since a size for another, such as a head's, may not fit the graph."""
+    """Suggests the dims that the MACs depend on, or if there are none, those that memory does."""
     totals, free = analysis.totals, analysis.sample_dims
+    if free and not analysis._sample_fits:
+        yield f"Some dims are free. Shares and ranks are for {dims_text(free)}."
+        return
     words = set(re.findall(r"\w+", str(totals.macs_formula or totals.macs_at_least)))
     needed = [name for name in free if identifier(name) in words]
     if free:

@@ -83,4 +83,6 @@ def infer_from(
         walker.order.floors = first.order.floors
         graph = walker.run()
     warnings = tuple(inputs.warnings)
-    return ModelShapes(model, walker.index, graph, inputs.dims, inputs.free_dims, warnings, walker.depends_on_values)
+    return ModelShapes(
+        model, walker.index, inputs, graph, inputs.dims, inputs.free_dims, warnings, walker.depends_on_values
+    )

@@ -1,15 +1,18 @@
 """The facts of a model's inputs, from their declared types and the dims and shapes that the caller gives."""
 
+from __future__ import annotations
+
 import ast
+import copy
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Dim, Model, Value
 from onnxtools.operators import limits
-from onnxtools.operators.facts import Cause, Extent, Fact, shape_text, stored_fact
-from onnxtools.shapes.results import ShapeError
+from onnxtools.operators.facts import Cause, Extent, Fact, innermost, shape_text, stored_fact, with_sizes
 from onnxtools.symbolic.formulas import (
     Formula,
     Size,
@@ -30,6 +33,10 @@ _OPERATORS: dict[type[ast.operator], Callable[[Size, Size], Size]] = {
     ast.Mod: operator.mod,
 }
 _LISTED = 20
+
+
+class ShapeError(OnnxToolsError):
+    """The dims or input shapes that were asked for don't fit the model."""
 
 
 class Inputs:
@@ -76,9 +83,27 @@ class Inputs:
 
     @property
     def free_dims(self) -> tuple[str, ...]:
-        extents = (extent for fact in self.facts.values() for extent in _innermost(fact).shape or ())
+        extents = (extent for fact in self.facts.values() for extent in innermost(fact).shape or ())
         formulas = [extent for extent in extents if isinstance(extent, Formula)]
         return tuple(dict.fromkeys(name for formula in formulas for name in sorted(names(formula))))
+
+    def with_named_axes(self) -> Inputs:
+        """A copy in which each axis without a size or a name is the free dim "INPUT[AXIS]"."""
+        other = copy.copy(self)
+        other.facts = dict(self.facts)
+        for name, fact in self.facts.items():
+            if fact.shape and not fact.resolved:
+                axes = enumerate(fact.shape)
+                shape = tuple(symbol(f"{name}[{axis}]") if extent is None else extent for axis, extent in axes)
+                other.facts[name] = replace(fact, shape=shape, cause=None)
+        return other
+
+    def with_sizes(self, sizes: Mapping[str, int]) -> Inputs:
+        """A copy in which those free dims are bound."""
+        other = copy.copy(self)
+        other._bound = {name: substitute(size, sizes) for name, size in self._bound.items()} | dict(sizes)
+        other.facts = {name: with_sizes(fact, sizes) for name, fact in self.facts.items()}
+        return other
 
     def extent(self, dim: Dim) -> Extent:
         """A stored dim in terms of the inputs' dims. None if it names any other."""
@@ -193,12 +218,6 @@ class Inputs:
             return replace(fact, cause=Cause(None, f"the size of {fact.kind} input {value.name!r} is not declared"))
         lack = "no declared shape" if fact.shape is None else "an axis without a size or a name"
         return replace(fact, cause=Cause(None, f"input {value.name!r} has {lack}; set it with --input-shape"))
-
-
-def _innermost(fact: Fact) -> Fact:
-    while fact.element:
-        fact = fact.element
-    return fact
 
 
 def _declared_sizes(values: Iterable[Value]) -> dict[str, Size]:

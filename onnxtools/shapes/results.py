@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from onnxtools.errors import OnnxToolsError
 from onnxtools.graph.index import GraphIndex
 from onnxtools.model import Graph, Model, Node, node_label
 from onnxtools.operators.facts import Cause, Extent, Fact
-
-
-class ShapeError(OnnxToolsError):
-    """The dims or input shapes that were asked for don't fit the model."""
+from onnxtools.shapes.inputs import Inputs
+from onnxtools.shapes.inputs import ShapeError as ShapeError
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +100,7 @@ class GraphShapes:
 class ModelShapes:
     model: Model
     index: GraphIndex
+    inputs: Inputs
     graph: GraphShapes
     dims: Mapping[str, int]
     """The named dims that are bound, whether by name or through an input's shape."""

@@ -34,7 +34,7 @@ Rewrite = Callable[[Graph, Node, Facts], Facts]
 _NEWEST = 1 << 30
 """The opset of a domain that the model doesn't import."""
 
-_MALFORMED = (ArithmeticError, IndexError, ValueError)
+MALFORMED = (ArithmeticError, IndexError, ValueError)
 """What a rule raises when a damaged node has too few axes or attributes of the wrong length."""
 
 
@@ -131,7 +131,7 @@ class Walker:
                 found = [self._stored.with_asserted(frame.graph, name, fact) for name, fact in named]
                 key = None
             outputs = _by_position(call, found)
-        except (Mismatch, Unknown, *_MALFORMED) as error:
+        except (Mismatch, Unknown, *MALFORMED) as error:
             outputs, key = _by_position(call, _given_up(call, rule, error, conflicts)), None
         if nested is None and node.attributes and any(node.iter_subgraphs()):
             nested = self._unfollowed(frame, call)

@@ -191,6 +191,34 @@ def substitute(size: Size, dims: Mapping[str, Size]) -> Size:
     return result
 
 
+def evaluate(size: Size, dims: Mapping[str, int]) -> int | None:
+    """The number that a size stands for. None if `dims` lacks one of its dims, or if it divides by 0."""
+    try:
+        return _number(size, dims)
+    except (KeyError, ZeroDivisionError):
+        return None
+
+
+def _number(size: Size, dims: Mapping[str, int]) -> int:
+    if isinstance(size, int):
+        return size
+    result = 0
+    for monomial, term in size.terms.items():
+        for atom, power in monomial:
+            term *= _atom_number(atom, dims) ** power
+        result += term
+    return result
+
+
+def _atom_number(atom: Atom, dims: Mapping[str, int]) -> int:
+    if atom.kind == "name":
+        return dims[atom.name]
+    operands = [_number(operand, dims) for operand in atom.operands]
+    if atom.kind == "//":
+        return operands[0] // operands[1]
+    return max(operands) if atom.kind == "max" else min(operands)
+
+
 def weighted_sum(weights: Mapping[Size, int]) -> Size:
     """The sum of each size times its weight, in time that is linear in the terms."""
     terms: Terms[Atom] = {}

@@ -84,11 +84,13 @@ class Measurement:
             sample_dims=dict(self._sample.dims),
             warnings=tuple(dict.fromkeys(self.warnings())),
             value_dims=self._shapes.value_dims,
+            _sample_fits=self._sample.fits,
         )
 
     def warnings(self) -> Iterator[str]:
         yield from self._shapes.model.warnings
         yield from self._shapes.warnings
+        yield from self._sample.warnings
         for conflict in self._shapes.conflicts[:1]:
             yield f"the graph can't run as it stands. {conflict}."
         for operator in self._counter.assumed_free:

@@ -55,11 +55,12 @@ class Memory:
 
     def _number(self, fact: Fact) -> int:
         size = self.nbytes(fact)
-        if size is None:
+        number = None if size is None else self._sample.number(size)
+        if number is None:
             self.unsized += 1
             return 0
         self.sampled |= not isinstance(size, int)
-        return self._sample.number(size)
+        return number
 
     def _inner_peak(self, nested: Nested) -> int:
         if nested.trips == 0:

@@ -114,5 +114,7 @@ class Analysis:
     warnings: tuple[str, ...]
     value_dims: tuple[ValueDim, ...] = ()
     """The lengths that values decide, in the order of their nodes. Those that are bound are in `dims` too."""
+    _sample_fits: bool = field(default=True, repr=False)
+    """False for a graph that fails at any size, for which no sizes are advised."""
 
     __repr__ = short_repr

@@ -53,7 +53,9 @@ class Ledger:
 
     def fields(self, parameters: int, macs: Size, complete: bool) -> CostFields:
         amount = self.amount(macs)
-        share = min(self._sample.number(macs), self._whole_number) / self._whole_number if self._whole_number else None
+        share = None
+        if self._whole_number:
+            share = min(self._sample.number(macs) or 0, self._whole_number) / self._whole_number
         if not complete:
             return parameters, None, None, amount, share
         if isinstance(amount, str):

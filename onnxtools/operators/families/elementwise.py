@@ -12,6 +12,7 @@ from onnxtools.operators.conditions import combined_margin
 from onnxtools.operators.facts import Element, Extent, Fact, Shape
 from onnxtools.operators.folding import expanded, foldable_count
 from onnxtools.operators.registry import BOOL, MICROSOFT, attribute_type, define
+from onnxtools.operators.spans import INDEX_TYPES, combined_span
 from onnxtools.symbolic.formulas import Size
 
 Binary = Callable[[el.Order, Element, Element], Element]
@@ -77,7 +78,7 @@ def unary(call: Call) -> Outputs:
     fact, function = call.fact(0), _UNARY[call.node.op_type]
     if fact.margin is not None:
         return replace(fact, margin=1 - fact.margin if call.node.op_type == "Not" else None)
-    if fact.value is None and fact.ramp is None and fact.kind == "tensor":
+    if fact.value is None and fact.ramp is None and fact.span is None and fact.kind == "tensor":
         return fact
     return _folded(fact.dtype, call.shape(0), [fact], lambda a: function(call.order, a))
 
@@ -94,6 +95,8 @@ def cast(call: Call) -> Outputs:
         first = el.as_size(el.fit(start, dtype))
         if first is not None and (step == 0 or _holds_ramp(dtype, fact.size, start, step)):
             return Fact(dtype, fact.shape, ramp=(first, step))
+    if fact.span and dtype and dtype.name in INDEX_TYPES:
+        return Fact(dtype, call.shape(0), span=fact.span)
     return _folded(dtype, call.shape(0), [fact], lambda a: a)
 
 
@@ -106,7 +109,12 @@ def _holds_ramp(dtype: DType, count: Extent, start: Size, step: Size) -> bool:
 @define(" ".join(_ARITHMETIC))
 def arithmetic(call: Call) -> Outputs:
     result = _combine(call, _ARITHMETIC[call.node.op_type], call.dtype(0))
-    return _shifted_ramp(call, result) if result.value is None and call.node.op_type in ("Add", "Sub") else result
+    if result.value is not None or call.node.op_type not in ("Add", "Sub", "Mul") or "axis" in call.node.attributes:
+        return result
+    if call.node.op_type != "Mul":
+        result = _shifted_ramp(call, result)
+    span = None if result.ramp else combined_span(call.node.op_type, call.fact(0), call.fact(1))
+    return result if span is None else replace(result, span=span)
 
 
 @define(" ".join(_LOGIC), types=BOOL)

@@ -11,8 +11,9 @@ from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
 from onnxtools.operators.conditions import indicator
 from onnxtools.operators.elements import Order, fit
 from onnxtools.operators.facts import Extent, Fact
-from onnxtools.operators.folding import moved
-from onnxtools.operators.registry import INT64, MICROSOFT, ONNX, define, keeps_shape
+from onnxtools.operators.folding import as_array, moved
+from onnxtools.operators.registry import BOOL, INT64, MICROSOFT, ONNX, define, keeps_shape
+from onnxtools.operators.spans import check_indices, span_of
 from onnxtools.symbolic.formulas import Size
 
 _ENDLESS = 10**9
@@ -25,9 +26,8 @@ def gather(call: Call) -> Outputs:
     data, indices = call.fact(0), call.fact(1)
     axis = axis_index(call.integer("axis", 0), len(call.shape(0)))
     shape, length = gathered(call.shape(0), axis, call.shape(1)), call.shape(0)[axis]
+    _check_table(data, indices, length)
     positions = [index for index in indices.value or () if isinstance(index, int)]
-    if isinstance(length, int) and (outside := [index for index in positions if not -length <= index < length]):
-        raise Mismatch(f"index {outside[0]} is out of range for an axis of {length}")
     if indices.value is None or len(positions) < len(indices.value):
         return shape
     if len(call.shape(0)) == 1 and data.value is not None:
@@ -38,8 +38,17 @@ def gather(call: Call) -> Outputs:
     return moved(shape, [data], lambda array: array.take(numpy.array(positions, int), axis))
 
 
+def _check_table(data: Fact, indices: Fact, length: Extent) -> None:
+    # A decoder's mask that is shorter than its tokens gets a warning that says so, and its MACs are still counted.
+    if data.dtype != BOOL or indices.value is not None:
+        check_indices(indices, length)
+
+
 @define("GatherElements")
 def gather_elements(call: Call) -> Outputs:
+    data, axis = call.fact(0), call.integer("axis", 0)
+    if data.shape and -len(data.shape) <= axis < len(data.shape):
+        _check_table(data, call.fact(1), data.shape[axis])
     return call.shape(1)
 
 
@@ -51,6 +60,8 @@ def gather_nd(call: Call) -> Outputs:
         raise Unknown("its rank depends on the last axis of its indices")
     if batch < 0 or batch + depth > len(data):
         raise Mismatch(f"it indexes {batch + depth} axes of a tensor of rank {len(data)}")
+    if depth == 1:
+        _check_table(call.fact(0), call.fact(1), data[batch])
     return (*indices[:-1], *data[batch + depth :])
 
 
@@ -82,6 +93,10 @@ def slice_(call: Call) -> Outputs:
     result = moved(cut, [data], lambda array: array[tuple(cuts)]) if constant else Fact(data.dtype, cut)
     if data.ramp and result.value is None and len(shape) == len(axes) == 1 and span and step is not None:
         return replace(result, ramp=(data.ramp[0] + data.ramp[1] * span[0], data.ramp[1] * step))
+    if constant and result.value is None and data.value and span_of(data) and (array := as_array(data)) is not None:
+        # Stored positions, cut to a length that is past the limit for computed values.
+        kept = array[tuple(cuts)].ravel().tolist()
+        return replace(result, span=span_of(Fact(data.dtype, (len(kept),), tuple(kept))))
     return result
 
 

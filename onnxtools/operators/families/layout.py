@@ -1,6 +1,7 @@
 """Operators that rearrange, join, cut or repeat a tensor."""
 
 import itertools
+from dataclasses import replace
 
 import numpy
 
@@ -19,13 +20,20 @@ from onnxtools.operators.call import Call, Mismatch, Output, Outputs, Unknown
 from onnxtools.operators.facts import Extent, Fact, Shape, product, shape_text, total
 from onnxtools.operators.folding import expanded, moved
 from onnxtools.operators.registry import MICROSOFT, ONNX, define
+from onnxtools.operators.spans import span_of
 from onnxtools.symbolic.formulas import Size, at_least, has_extreme
 
 
 def _regrouped(fact: Fact, shape: Shape) -> Fact:
     """The same elements under another shape."""
     value = fact.value if all(isinstance(extent, int) for extent in shape) else None
-    return Fact(fact.dtype, shape, value, ramp=fact.ramp, margin=fact.margin)
+    return Fact(fact.dtype, shape, value, ramp=fact.ramp, margin=fact.margin, span=fact.span)
+
+
+def _same_span(source: Fact, result: Fact) -> Fact:
+    """For a result that holds every element of the source and no other."""
+    span = span_of(source) if result.value is None else None
+    return result if span is None else replace(result, span=span)
 
 
 @define("Reshape")
@@ -118,7 +126,8 @@ def transpose(call: Call) -> Outputs:
     order = order or tuple(reversed(range(len(shape))))
     if sorted(order) != list(range(len(shape))):
         raise Mismatch(f"{list(order)} is not a permutation")
-    return moved(tuple(shape[axis] for axis in order), [call.fact(0)], lambda array: array.transpose(order))
+    result = moved(tuple(shape[axis] for axis in order), [call.fact(0)], lambda array: array.transpose(order))
+    return _same_span(call.fact(0), result)
 
 
 @define("Concat")
@@ -177,7 +186,7 @@ def pieces(fact: Fact, axis: int, parts: Shape) -> list[Output]:
 
 @define("Expand")
 def expand(call: Call) -> Outputs:
-    return expanded(call.fact(0), broadcast(call.shape(0), call.lengths(1)))
+    return _same_span(call.fact(0), expanded(call.fact(0), broadcast(call.shape(0), call.lengths(1))))
 
 
 @define("Tile")
@@ -189,8 +198,8 @@ def tile(call: Call) -> Outputs:
     shape = tuple(map(times, call.shape(0, rank=len(repeats)), repeats))
     numbers = [count for count in repeats if isinstance(count, int)]
     if len(numbers) < len(repeats) or 0 in shape:
-        return shape
-    return moved(shape, [call.fact(0)], lambda array: numpy.tile(array, numbers))
+        return _same_span(call.fact(0), Fact(call.dtype(0), shape))
+    return _same_span(call.fact(0), moved(shape, [call.fact(0)], lambda array: numpy.tile(array, numbers)))
 
 
 @define("Pad", ONNX, MICROSOFT)
