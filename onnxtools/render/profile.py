@@ -4,6 +4,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from rich.cells import cell_len
+
 from onnxtools.analysis.costs.modules import OTHER
 from onnxtools.analysis.profiling.results import (
     ModelProfile,
@@ -23,6 +25,7 @@ from onnxtools.runtime.child import CPU
 _WIDTH = 100
 _TIME_HEADER = ("ms", "Share", "MACs", "GMAC/s")
 _SMALLEST_MODULE = 0.01
+_LARGE_PART = 0.1
 _LISTED_INPUTS = 8
 
 
@@ -67,18 +70,28 @@ def _middle(name: str, width: int) -> str:
     return f"{name[:head]}...{name[head + 3 - width :]}"
 
 
+class _Listing(str):
+    """A cell of items with counts, which loses whole items when it is shortened."""
+
+
+def _shortened(cell: str, width: int) -> str:
+    if not isinstance(cell, _Listing) or len(cell) <= width:
+        return _middle(cell, width)
+    kept = cell[: width - 3].rpartition(", ")[0]
+    return f"{kept}, ..." if kept else shorten(cell.partition(", ")[0] + ", ...", width)
+
+
 def _fitted(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> list[str]:
     """A table whose widest column of text gives way, until it fits."""
     widths = [min(max(len(row[column]) for row in (header, *rows) if row), _WIDTH) for column in range(len(align))]
     texts = [column for column, side in enumerate(align) if side == "<"]
     while True:
-        cut = [[_middle(cell, width) for cell, width in zip(row, widths, strict=True)] for row in rows]
+        cut = [[_shortened(cell, width) for cell, width in zip(row, widths, strict=True)] for row in rows]
         lines = list(table_lines(header, cut, align))
-        excess = max(map(len, lines)) - _WIDTH
+        excess = max(map(cell_len, lines)) - _WIDTH
         if excess <= 0 or max(widths[column] for column in texts) <= 12:
             return lines
-        for _ in range(excess):
-            widths[max(texts, key=widths.__getitem__)] -= 1
+        widths[max(texts, key=widths.__getitem__)] -= 1
 
 
 def _wrapped(text: str, first: str = "  ") -> list[str]:
@@ -101,7 +114,9 @@ def _time_cells(row: Time) -> tuple[str, ...]:
 
 
 def _rest_cells(rows: Sequence[Time]) -> tuple[str, ...]:
-    return ms_text(sum(row.ms for row in rows)), share_text(sum(row.time_share for row in rows)), "", ""
+    counts = [row.macs for row in rows]
+    macs = None if None in counts else sum(filter(None, counts))
+    return _time_cells(Time("", sum(row.time_share for row in rows), sum(row.ms for row in rows), macs, None))
 
 
 def overview(model: ModelProfile) -> dict[str, str]:
@@ -147,7 +162,7 @@ def _module_lines(model: ModelProfile, style: Style, depth: int) -> Iterator[str
 
 
 def _module_rows(modules: Sequence[ModuleTime], depth: int, indent: str | None) -> Iterator[tuple[str, ...]]:
-    """`indent` is None at the top, which has no lines drawn. A module that holds nearly all time takes no level."""
+    """`indent` is None at the top, which has no lines drawn."""
     timed = [module for module in modules if module.time_share]
     shown = [module for module in timed if module.time_share >= _SMALLEST_MODULE]
     small = [module for module in timed if module.time_share < _SMALLEST_MODULE]
@@ -168,7 +183,7 @@ def _module_rows(modules: Sequence[ModuleTime], depth: int, indent: str | None) 
 
 
 def _kernels_text(kernels: Mapping[str, int]) -> str:
-    return escape(", ".join(f"{count:,} {op_type}" for op_type, count in kernels.items()))
+    return _Listing(escape(", ".join(f"{count:,} {op_type}" for op_type, count in kernels.items())))
 
 
 def _operator_lines(model: ModelProfile, style: Style, top: int) -> Iterator[str]:
@@ -176,7 +191,7 @@ def _operator_lines(model: ModelProfile, style: Style, top: int) -> Iterator[str
     for position, row in enumerate(model.operators):
         if position < top or row.kind == "unattributed":
             name = row.name if row.kind == "node" else f"{row.name} ({row.kind})"
-            rows.append((escape(name), *_time_cells(row), shorten(_kernels_text(row.kernels), 50)))
+            rows.append((escape(name), *_time_cells(row), _kernels_text(row.kernels)))
         else:
             rest.append(row)
     if rest:
@@ -232,7 +247,7 @@ def verdict(speedup: float, comparison: SpeedComparison) -> str:
     else:
         factor, low, high, claim = 1 / speedup, 1 / ratio.p90, 1 / ratio.p10, "takes {:.2f} times as long as A"
     text = f"B {claim.format(factor)} (p10 to p90 over {rounds}: {low:.2f} to {high:.2f})."
-    return text if comparison.clear else f"No clear difference. {text}"
+    return text if comparison.clear else f"No clear difference. {text} Small changes below are noise."
 
 
 def _comparison_sections(profile: Profile, comparison: SpeedComparison, style: Style, top: int) -> list[list[str]]:
@@ -240,14 +255,26 @@ def _comparison_sections(profile: Profile, comparison: SpeedComparison, style: S
     sections = [[style.bold(line) for line in _wrapped(verdict(profile.speedup, comparison), "")]]
     header = ("A ms", "B ms", "B - A")
     if comparison.operators:
-        rows = [(*_change_cells(change), *_kernel_cells(change)) for change in comparison.operators[:top]]
-        rows += [(*cells, "", "") for cells in _rest_of_changes(comparison.operators[top:])]
+        shown, rest = _chosen(comparison.operators, top)
+        rows = [(*_change_cells(change), *_kernel_cells(change)) for change in shown]
+        rows += [(*cells, "", "") for cells in _rest_of_changes(rest)]
         table = _fitted(("Operator", *header, "A ran", "B ran"), rows, "<>>><<")
         sections.append([style.bold("Difference by operator"), *table])
     if all(any(cost.module for cost in model.analysis.nodes) for model in profile.models):
-        rows = [*map(_change_cells, comparison.modules[:top]), *_rest_of_changes(comparison.modules[top:])]
+        shown, rest = _chosen(comparison.modules, top)
+        rows = [*map(_change_cells, shown), *_rest_of_changes(rest)]
         sections.append([style.bold("Difference by module"), *_fitted(("Module", *header), rows, "<>>>")])
     return sections
+
+
+def _chosen(changes: Sequence[TimeChange], top: int) -> tuple[list[TimeChange], list[TimeChange]]:
+    """The largest changes and the rest. A large part that did not change is shown too, since it may be the answer."""
+    large = _LARGE_PART * sum(change.a_ms + change.b_ms for change in changes)
+    shown = list(changes[:top])
+    rest: list[TimeChange] = []
+    for change in changes[top:]:
+        (shown if change.a_ms + change.b_ms >= large else rest).append(change)
+    return shown, rest
 
 
 def _change_cells(change: TimeChange) -> tuple[str, ...]:
@@ -276,4 +303,4 @@ def _note_lines(profile: Profile, style: Style) -> Iterator[str]:
         if model.notes:
             yield style.bold(f"Notes{label.replace('of', 'on')}")
         for note in model.notes:
-            yield from _wrapped(note, "  - ")
+            yield from _wrapped(escape(note), "  - ")

@@ -1,6 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+
+import onnxtools
 
 NAMES = "#nodes tbody td:nth-child(2)"
 MARKUP = ["<\\/script><!--<script>", "<b id=made>&amp;", '"><img src=x onerror=document.body.id=1>', "{{ 7*7 }}"]
@@ -88,3 +92,17 @@ def test_six_thousand_nodes(browser, report):
     browser.click("#filter")
     browser.type("n5999")
     assert browser.texts(NAMES) == ["n5999"]
+
+
+def test_a_profile_shows_time_beside_macs(browser, run, tmp_path):
+    onnxtools.create(tmp_path / "model.onnx", 21)
+    page = tmp_path / "time.html"
+    outcome = run("profile", tmp_path / "model.onnx", "--runs", 3, "--html", page, "--json")
+    (model,) = json.loads(outcome.out)["models"]
+    browser.open(page)
+    assert browser.texts("[aria-pressed=true]") == ["Time"]
+    assert browser.texts(NAMES)[0] == next(row["name"] for row in model["nodes"] if row["kind"] == "node")
+    assert browser.texts("#nodes tbody td:nth-child(6)")[0].endswith(" ms")
+    assert "Time by operator" in browser.texts("#timing pre")[0]
+    browser.click("#by-macs")
+    assert browser.texts("[aria-pressed=true]") == ["MACs"]

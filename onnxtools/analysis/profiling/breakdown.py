@@ -9,13 +9,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from onnxtools.analysis.costs.results import Analysis, ModuleCost
 from onnxtools.analysis.profiling.events import Kernel
 from onnxtools.analysis.profiling.owners import Owner, may_multiply
-from onnxtools.analysis.profiling.real_costs import node_indices
+from onnxtools.analysis.profiling.real_costs import node_indices, node_macs
 from onnxtools.analysis.profiling.results import Kind, ModuleTime, NodeTime, OperatorTime, ProviderTime
 from onnxtools.graph.names import node_name
 from onnxtools.model import Node
@@ -27,49 +26,22 @@ OUTSIDE_MODULES: Mapping[Kind, str] = {"inserted": "(inserted by the runtime)", 
 _TimeFields = tuple[float, float, int | None, float | None]
 
 
-@dataclass(frozen=True, slots=True)
 class Entry:
     """A kernel, with what it stands for."""
 
-    kernel: Kernel
-    kind: Kind
-    share: float
-    calls: int
-    lead: Node | None
-    nodes: tuple[Node, ...]
-    products: tuple[Node, ...]
-    """The nodes whose MACs it computes."""
-    on_weights: bool
-    """Whether it gives the same result in every run."""
-
-    @classmethod
-    def of(cls, kernel: Kernel, owner: Owner, share: float, calls: int) -> Entry:
-        sites = sorted(owner.sites, key=lambda site: site.position)
-        nodes = tuple(dict.fromkeys(site.owner for site in sites))
-        # The kernels of a branch that can't be told from the other all belong to the If.
-        working = [site for site in sites if site.multiplies or site.shapes.nested or not site.shapes.known]
-        products = tuple(dict.fromkeys(site.owner for site in working)) if may_multiply(kernel) else ()
-        core = owner.core
-        return cls(
-            kernel,
-            owner.kind,
-            share,
-            calls,
-            core.owner if core else None,
-            nodes,
-            products,
-            bool(core and core.constant),
-        )
-
-    @property
-    def operator(self) -> str:
-        if self.lead and self.kind == "node" and len(self.products) < 2:
-            return self.lead.operator
-        return self.kernel.node.op_type
-
-    @property
-    def shown_kind(self) -> Kind:
-        return "fused" if len(self.products) > 1 else self.kind
+    def __init__(self, kernel: Kernel, owner: Owner, share: float, calls: int) -> None:
+        self.kernel, self.share, self.calls = kernel, share, calls
+        core, sites = owner.core, sorted(owner.sites, key=lambda site: site.position)
+        self.lead = core.owner if core else None
+        self.nodes = tuple(dict.fromkeys(site.owner for site in sites))
+        self.on_weights = bool(core and core.constant)
+        """Whether it gives the same result in every run."""
+        self.product_sites = [site for site in sites if site.may_have_macs] if may_multiply(kernel) else []
+        self.products = tuple(dict.fromkeys(site.owner for site in self.product_sites))
+        """The nodes whose MACs it computes."""
+        self.kind: Kind = "fused" if len(self.product_sites) > 1 else owner.kind
+        self.operator = core.node.operator if core and self.kind == "node" else kernel.node.op_type
+        """In a function, that of the node in its body."""
 
 
 def _grouped(entries: Iterable[Entry], key: Callable[[Entry], K]) -> dict[K, list[Entry]]:
@@ -86,6 +58,14 @@ def total_share(entries: Iterable[Entry]) -> float:
 
 def _products(entries: Iterable[Entry]) -> set[Node]:
     return {node for entry in entries for node in entry.products}
+
+
+def _total(counts: Sequence[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))
+
+
+def _rate(macs: int | None, ms: float) -> float | None:
+    return macs / ms / 1e6 if macs and ms else None
 
 
 def _kernel_counts(entries: Iterable[Entry]) -> dict[str, int]:
@@ -109,14 +89,13 @@ class Breakdown:
         return {entry.lead: entry.share} if entry.lead else {}
 
     def macs(self, nodes: Iterable[Node]) -> int | None:
-        counts = [self._costs[node].macs for node in nodes]
-        return None if None in counts else sum(filter(None, counts))
+        return _total([self._costs[node].macs for node in nodes])
 
     def _fields(self, share: float, nodes: Iterable[Node]) -> _TimeFields:
         """Those of `Time`, after the name."""
         nodes, ms = list(nodes), share * self._latency_ms
         computed = self.macs(node for node in nodes if node in self._computed)
-        return share, ms, self.macs(nodes), computed / ms / 1e6 if computed and ms else None
+        return share, ms, self.macs(nodes), _rate(computed, ms)
 
     def node_ms(self) -> tuple[float, ...]:
         return tuple(self._shares[cost.node] * self._latency_ms for cost in self._analysis.nodes)
@@ -140,11 +119,31 @@ class Breakdown:
         return ModuleTime(module.name, *fields, module.repeats, tuple(map(self._module, module.children)))
 
     def operators(self) -> tuple[OperatorTime, ...]:
-        groups = _grouped(self._entries, lambda entry: (entry.operator, entry.shown_kind))
-        return tuple(
-            OperatorTime(name, *self._fields(total_share(group), _products(group)), kind, _kernel_counts(group))
-            for (name, kind), group in groups.items()
-        )
+        groups = _grouped(self._entries, lambda entry: (entry.operator, entry.kind))
+        # A product of constants has no kernel, but its MACs are in the model's total.
+        folded: dict[tuple[str, Kind], list[Node]] = defaultdict(list)
+        for node, cost in self._costs.items():
+            if cost.macs and node not in self._computed:
+                folded[node.operator, "node"].append(node)
+                groups.setdefault((node.operator, "node"), [])
+        rows = []
+        for (name, kind), group in groups.items():
+            share, computed = total_share(group), self._kernel_macs(group)
+            ms, macs = share * self._latency_ms, _total([computed, self.macs(folded[name, kind])])
+            rows.append(OperatorTime(name, share, ms, macs, _rate(computed, ms), kind, _kernel_counts(group)))
+        return tuple(rows)
+
+    def _kernel_macs(self, entries: Sequence[Entry]) -> int | None:
+        """A call's count is of its whole function, so the nodes of a body are counted here."""
+        counts = {}
+        for entry in entries:
+            for site in entry.product_sites:
+                if site.owner is site.node:
+                    counts[site] = self._costs[site.owner].macs
+                else:
+                    macs = node_macs(site.shapes)
+                    counts[site] = None if macs is None or site.shapes.nested else macs * entry.calls
+        return _total(list(counts.values()))
 
     def nodes(self) -> tuple[NodeTime, ...]:
         return tuple(map(self._node, _grouped(self._entries, lambda entry: entry.lead or entry.kernel).values()))
@@ -155,9 +154,9 @@ class Breakdown:
         return NodeTime(
             node_name(lead or slowest.kernel.node, "%"),
             *self._fields(total_share(entries), _products(entries)),
-            kind=slowest.shown_kind,
+            kind=slowest.kind,
             node=lead,
-            operator=slowest.operator,
+            operator=lead.operator if lead else slowest.operator,
             module=self._costs[lead].module if lead else (),
             fused=tuple(dict.fromkeys(node for entry in entries for node in entry.nodes if node is not lead)),
             kernels=tuple(_kernel_counts(entries)),
@@ -178,15 +177,18 @@ class Breakdown:
         for name, group in groups.items():
             share, count = total_share(group), macs[name]
             ms = share * self._latency_ms
-            rate = count / ms / 1e6 if count and ms else None
             mac_share = count / whole if whole and count is not None else None
             ran = {node for entry in group for node in entry.nodes}
             nodes = tuple(node for node in self._costs if node in ran)
-            rows.append(ProviderTime(name, share, ms, count, rate, mac_share, nodes))
+            rows.append(ProviderTime(name, share, ms, count, _rate(count, ms), mac_share, nodes))
         return tuple(rows)
 
     def _provider_macs(self, name: str, entries: Sequence[Entry]) -> int | None:
-        """Unknown if a kernel without an owner may have some, or if a function's are split between two providers."""
+        """Unknown if a kernel without an owner may have some, or if a function's or an If's may be split."""
+        if entries and len(entries) == len(self._entries):
+            return self._analysis.totals.macs
+        if any(site.shapes.nested for entry in entries for site in entry.product_sites):
+            return None
         if any(entry.kind == "unattributed" and may_multiply(entry.kernel) for entry in entries):
             return None
         products = _products(entries)

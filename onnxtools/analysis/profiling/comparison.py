@@ -55,7 +55,7 @@ def _operators(a: ModelProfile, b: ModelProfile) -> tuple[TimeChange, ...]:
 
 def _by_plain_form(profile: ModelProfile) -> dict[str, list[OperatorTime]]:
     """So that MatMulInteger stands beside MatMul."""
-    examples = {cost.node.operator: cost.node for cost in profile.analysis.nodes}
+    examples = {node.operator: node for graph in profile.analysis.model.iter_graphs() for node in graph.nodes}
     groups: dict[str, list[OperatorTime]] = defaultdict(list)
     for row in profile.operators:
         name = row.name if row.kind in ("node", "fused") else f"{row.name} ({row.kind})"

@@ -15,11 +15,16 @@ def iter_notes(entries: Sequence[Entry], breakdown: Breakdown, total_macs: int |
 
     quantizers = running(*_QUANTIZERS)
     if total_share(quantizers) >= _WORTH_A_NOTE:
-        note = f"Quantizing and dequantizing take {_amount(quantizers)} that the runtime fused with nothing."
-        on_weights = total_share(entry for entry in quantizers if entry.on_weights)
-        if on_weights >= _WORTH_A_NOTE:
-            note += f" {on_weights:.0%} of the time goes to dequantizing the same weights in every run."
-        yield note
+        yield f"Quantizing and dequantizing take {_amount(quantizers)} that the runtime fused with nothing."
+
+    on_weights = [entry for entry in running("DequantizeLinear") if entry.on_weights and entry.kernel.node.inputs]
+    if total_share(on_weights) >= _WORTH_A_NOTE:
+        slowest = max(on_weights, key=lambda entry: entry.share)
+        yield (
+            f"Of all time, {total_share(on_weights):.0%} goes to dequantizing the same weights in every run, and "
+            f"{slowest.share:.0%} to {slowest.kernel.node.inputs[0]!r} alone. Leave their readers in float, unless "
+            "those can run on integers."
+        )
 
     dequantized = {name for entry in running("DequantizeLinear") for name in entry.kernel.node.outputs}
     in_float = [entry for entry in entries if entry.products and dequantized.intersection(entry.kernel.node.inputs[:2])]
@@ -33,8 +38,8 @@ def iter_notes(entries: Sequence[Entry], breakdown: Breakdown, total_macs: int |
     convolutions = running("ConvInteger")
     if total_share(convolutions) >= _WORTH_A_NOTE:
         yield (
-            f"ConvInteger takes {_amount(convolutions)}. It is often slower than a float Conv. Try leaving Conv out "
-            "of dynamic quantization, or quantize it statically."
+            f"ConvInteger takes {_amount(convolutions)}. It is seldom faster than a float Conv. Quantize the "
+            "convolutions statically, or leave them in float."
         )
 
     casts = [entry for entry in running("Cast") if entry.kind == "inserted"]

@@ -13,6 +13,7 @@ names. Each graph is lined up with the model's in three steps:
 
 from __future__ import annotations
 
+import heapq
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,16 +26,15 @@ from onnxtools.model import Node
 from onnxtools.operators.catalog import find_operator
 from onnxtools.shapes.results import GraphShapes
 
-_INSERTABLE = frozenset(
-    {
-        *("ReorderInput", "ReorderOutput", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity"),
-        *("Cast", "QuantizeLinear", "DequantizeLinear", "MemcpyFromHost", "MemcpyToHost"),
-    }
+_ALWAYS_INSERTED = frozenset({"ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost"})
+_INSERTABLE = _ALWAYS_INSERTED.union(
+    ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Cast", "QuantizeLinear", "DequantizeLinear")
 )
 # What the optimizer puts around the name of a node or a tensor that it replaces.
 _NODE_AFFIXES = re.compile(r"^fused |^_if_(then|else)_branch_|(/\w*Fusion\w*/?|/duplicated|_quant|_token_\d+)+$")
 _TENSOR_AFFIXES = re.compile(r"^InsertedPrecisionFreeCast_|/duplicated(_token_\d+)?$")
-_NAMED_AFTER_TENSOR = re.compile(r"(.+?)(?:_bn|_mul)?_nchwc(?:_token_\d+)?", re.DOTALL)
+_NAMED_AFTER_TENSOR = re.compile(r"(.+?)(_bn|_mul)?_nchwc(?:_token_\d+)?", re.DOTALL)
+_AS_CONVOLUTIONS = {"_bn": "BatchNormalization", "_mul": "Mul"}
 
 
 @dataclass(slots=True, eq=False)
@@ -65,6 +65,8 @@ def _own_graph(kernels: Sequence[Kernel], graph: GraphShapes, call: Node | None,
         for child in parent.children.values():
             branches[child.attribute].append(child)
         for attribute, children in branches.items():
+            if nested and attribute is None:
+                attribute = next(iter(nested.graphs)) if len(nested.graphs) == 1 else nested.taken
             if owner.core and nested and attribute and attribute in nested.graphs:
                 in_function = owner.core.owner is not owner.core.node
                 _own_graph(children, nested.graphs[attribute], owner.core.owner if in_function else None, owners)
@@ -88,8 +90,13 @@ class _Alignment:
                 if original in self._sites.producers:
                     self._surviving[name] = original
         self._borders = set(self._surviving.values())
+        relaid = [kernel.node for kernel in kernels if kernel.node.op_type in ("Transpose", "ReorderOutput")]
+        self._relaid = {name for node in relaid for name in node.outputs}
+        """A kernel may read such a tensor in its other layout, through a DequantizeLinear that it has taken in."""
         self._goals: dict[str, dict[str, None]] = defaultdict(dict)
-        self._readers: dict[str, Owner] = {}
+        self._fusions: dict[str, Owner] = {}
+        """The fusion that reads each tensor."""
+        self._made = {name: kernel.node for kernel in kernels for name in kernel.node.outputs if name}
 
     def owners(self) -> dict[Kernel, Owner]:
         for kernel in self._kernels:
@@ -118,7 +125,7 @@ class _Alignment:
 
     def _take_hinted(self, kernel: Kernel) -> None:
         name = kernel.node.name[:1000]
-        hint = _NAMED_AFTER_TENSOR.fullmatch(name)
+        hint = _NAMED_AFTER_TENSOR.fullmatch(_TENSOR_AFFIXES.sub("", name))
         if hint and (producer := self._sites.producers.get(hint[1])):
             self._take(kernel, self._path_to_core(kernel, [hint[1]]) or [producer])
         elif kernel.node.op_type not in _INSERTABLE:
@@ -131,56 +138,79 @@ class _Alignment:
             goals += [self._surviving[name]] if name in self._surviving else self._goals.get(name, ())
         if self._take_expanded(kernel, goals):
             return
-        if path := self._path_to_core(kernel, goals):
+        permutes = owner.core is None and self._permutes_a_shape(kernel, goals)
+        if not permutes and (path := self._path_to_core(kernel, goals)):
             self._take(kernel, path)
-        if owner.core is None and node.op_type in _INSERTABLE:
+        # Without its tensors, a Cast of the runtime's can't be told from an unnamed one of the model's.
+        insertable = _INSERTABLE if node.outputs else _ALWAYS_INSERTED
+        if permutes or (owner.core is None and node.op_type in insertable):
             owner.kind = "inserted"
         elif owner.core is None:
             self._take_fusion(kernel, goals)
         self._hand_down(kernel, goals)
 
+    def _permutes_a_shape(self, kernel: Kernel, goals: Sequence[str]) -> bool:
+        """Where the runtime moves a Transpose past a Shape, it puts a Gather after it."""
+        producers = filter(None, map(self._sites.producers.get, goals))
+        return kernel.node.op_type == "Gather" and any(site.node.op_type == "Shape" for site in producers)
+
     def _take_expanded(self, kernel: Kernel, goals: Sequence[str]) -> bool:
         """An operator that has no kernel, such as Mish, runs as the nodes of its definition, which all belong to it."""
         node = kernel.node
+        if self._owners[kernel].core:
+            return False
         for site in filter(None, map(self._sites.producers.get, goals)):
-            mark = f"_inlfunc_{site.node.op_type}_"
-            if not self._owners[kernel].core and any(mark in name for name in (*node.inputs, *node.outputs)):
+            inner = {name for name in (*node.inputs, *node.outputs) if self._is_inner_value(name, site)}
+            if inner:
                 self._take(kernel, [site])
                 for name in node.inputs:
-                    self._goals[name] |= dict.fromkeys(goals if mark in name else site.inputs)
+                    self._goals[name] |= dict.fromkeys(goals if name in inner else site.inputs)
                 return True
         return False
 
+    def _is_inner_value(self, name: str, site: Site) -> bool:
+        """HardSwish's also goes into the blocked layout, where it loses its name."""
+        if site.node.op_type == "HardSwish" and name in self._made and self._made[name].op_type == "HardSigmoid":
+            return True
+        return f"_inlfunc_{site.node.op_type}_" in name
+
     def _take_fusion(self, kernel: Kernel, goals: Sequence[str]) -> None:
-        reached = [site for site, _ in self._iter_upstream(goals, lambda site: self._can_absorb(kernel, site))]
-        if reached:
-            reached.sort(key=lambda site: (site.adapter, -site.position))
-            self._take(kernel, reached)
-            if sum(not site.adapter for site in reached) > 1:
-                self._owners[kernel].kind = "fused"
-            return
-        # One of several kernels that replace a node.
-        reader = next(filter(None, map(self._readers.get, kernel.node.outputs)), None)
-        if reader and reader.core:
-            self._owners[kernel] = Owner(reader.kind, reader.core, [reader.core])
+        """Inputs that have kept their names bound it. Otherwise it ends once it needs no more inputs than it has."""
+        inputs = [name for name in kernel.node.inputs if name in self._made]
+        bounded = all(name in self._surviving for name in inputs)
+
+        def absorbs(site: Site) -> bool:
+            return self._can_absorb(kernel, site) and (bounded or not site.multiplies)
+
+        taken: list[Site] = []
+        needed: set[str] = set()
+        working = 0
+        for site, _ in self._iter_upstream(goals, absorbs):
+            taken.append(site)
+            working += not site.adapter
+            needed = needed.union(self._sites.variable(site.inputs)).difference(site.outputs)
+            if not bounded and working > 1 and len(needed) <= len(inputs):
+                break
+        if working:
+            self._take(kernel, sorted(taken, key=lambda site: site.adapter))
+            self._owners[kernel].kind = "fused" if working > 1 else "node"
+        if working > 1:
+            self._fusions.update((name, self._owners[kernel]) for name in inputs if name not in self._surviving)
+        elif not working and (reader := self._fusions.get(kernel.node.outputs[0] if kernel.node.outputs else "")):
+            # The first of two kernels that replace a pattern together.
+            self._owners[kernel] = Owner("fused", reader.core, reader.sites.copy())
 
     def _hand_down(self, kernel: Kernel, goals: Sequence[str]) -> None:
         """Tell the producers of its renamed inputs which of the model's tensors those stand for."""
-        owner, operator = self._owners[kernel], find_operator(kernel.node)
-        made = {name for site in owner.sites for name in site.outputs}
-        needed = [name for site in owner.sites for name in site.inputs if name not in made]
-        by_slot = {}
-        if owner.core and _is_like(kernel, owner.core):
-            slots = operator.operands if operator and operator.operands else range(len(kernel.node.inputs))
-            if owner.core.node.op_type == kernel.node.op_type:
-                slots = range(len(kernel.node.inputs))
-            by_slot = dict(zip(slots, owner.core.inputs, strict=False))
-        others = [name for name in needed if name not in by_slot.values()] if owner.core else goals
+        owner = self._owners[kernel]
+        by_slot = dict(zip(_slots(kernel, owner.core), owner.core.inputs, strict=False)) if owner.core else {}
+        known = {*by_slot.values(), *(name for site in owner.sites for name in site.outputs)}
+        others = [name for site in owner.sites for name in self._sites.variable(site.inputs) if name not in known]
         for slot, name in enumerate(kernel.node.inputs):
-            if name and name not in self._surviving:
-                self._goals[name] |= dict.fromkeys([by_slot[slot]] if slot in by_slot else others)
-                if owner.core:
-                    self._readers[name] = owner
+            if slot in by_slot:
+                self._goals[name][by_slot[slot]] = None
+            elif owner.kind != "unattributed":
+                self._goals[name] |= dict.fromkeys(others if owner.core else goals)
 
     def _take_leftovers(self, kernel: Kernel) -> None:
         owner = self._owners[kernel]
@@ -206,32 +236,49 @@ class _Alignment:
             return site in owner.sites if owner.core else self._is_free(site) and _is_like(kernel, site)
 
         def passes(site: Site) -> bool:
-            if is_core(site):
+            if is_core(site) or site.adapter:
                 return True
-            return site.adapter if moves_data else self._can_absorb(kernel, site) and not site.multiplies
+            return not moves_data and self._can_absorb(kernel, site) and not site.multiplies
 
+        # In a function, the tensor that a kernel is named after tells which of an Add's two convolutions it is.
+        hint = _NAMED_AFTER_TENSOR.fullmatch(kernel.node.name[:1000])
+        paths = []
         readers: dict[Site, Site | None] = {}
-        for site, reader in self._iter_upstream(goals, passes):
+        for site, reader in self._iter_upstream(goals, passes, to_core=True):
             readers[site] = reader
-            if is_core(site):
-                path = [site]
-                while following := readers[path[-1]]:
-                    path.append(following)
+            if not is_core(site):
+                continue
+            path = [site]
+            while following := readers[path[-1]]:
+                path.append(following)
+            if owner.core or not hint or any(step.gives(hint[1]) for step in path):
                 return path
-        return []
+            paths.append(path)
+            if len(paths) > 2:
+                break
+        return paths[0] if paths else []
 
     def _iter_upstream(
-        self, tensors: Iterable[str], passes: Callable[[Site], bool]
+        self, tensors: Iterable[str], passes: Callable[[Site], bool], *, to_core: bool = False
     ) -> Iterator[tuple[Site, Site | None]]:
-        """The nodes that lead to the tensors, the nearest first, each with the one that it was reached from."""
-        pending: list[tuple[str, Site | None]] = [(name, None) for name in tensors]
-        seen = set()
-        for name, reader in pending:
+        """The nodes that lead to the tensors, the last first, each with the one that it was reached from."""
+        readers: dict[Site, Site | None] = {}
+        pending: list[int] = []
+
+        def reach(name: str, reader: Site | None) -> None:
             site = self._sites.producers.get(name)
-            if site and site not in seen and passes(site):
-                seen.add(site)
-                yield site, reader
-                pending += [(source, site) for source in site.inputs if source not in self._borders]
+            if site and site not in readers and passes(site):
+                readers[site] = reader
+                heapq.heappush(pending, -site.position)
+
+        for name in tensors:
+            reach(name, None)
+        while pending:
+            site = self._sites.all[-heapq.heappop(pending)]
+            yield site, readers[site]
+            for name in site.inputs:
+                if name not in self._borders or (to_core and site.adapter and name in self._relaid):
+                    reach(name, site)
 
     def _is_free(self, site: Site) -> bool:
         """The runtime gives each reader of a DequantizeLinear a copy of its own."""
@@ -244,10 +291,21 @@ class _Alignment:
 def _is_like(kernel: Kernel, site: Site) -> bool:
     """Whether the kernel is the node's operator, or a form of it such as QLinearAdd or SkipLayerNormalization."""
     op_type, operator = kernel.node.op_type, find_operator(kernel.node)
-    if op_type == site.node.op_type:
+    hint = _NAMED_AFTER_TENSOR.fullmatch(kernel.node.name[:1000]) if op_type == "Conv" else None
+    if hint and hint[2] and not site.multiplies:
+        return site.node.op_type == _AS_CONVOLUTIONS[hint[2]]
+    if op_type == site.node.op_type or (op_type, site.node.op_type) == ("Upsample", "Resize"):
         return True
-    if site.multiplies:
-        return may_multiply(kernel) and op_type not in _INSERTABLE
-    if site.node.op_type in _INSERTABLE or (operator and operator.macs):
-        return False
-    return op_type.endswith(site.node.op_type)
+    if operator and operator.macs:
+        return site.multiplies
+    return site.node.op_type not in _INSERTABLE and op_type.endswith(site.node.op_type)
+
+
+def _slots(kernel: Kernel, core: Site) -> Sequence[int]:
+    """Where the kernel has the inputs of its core, as far as that is known."""
+    operator = find_operator(kernel.node)
+    if kernel.node.op_type == core.node.op_type:
+        return range(len(core.inputs))
+    if operator and operator.operands and operator.plain == core.node.op_type:
+        return operator.operands
+    return ()

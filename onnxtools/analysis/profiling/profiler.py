@@ -92,8 +92,7 @@ def profile(
     if other is None:
         return result
     a, b = profiles
-    if any(a.input_shapes.get(name, shape) != shape for name, shape in b.input_shapes.items()):
-        result = replace(result, warnings=(*result.warnings, "the two models ran on inputs of different shapes."))
+    result = replace(result, warnings=(*result.warnings, *_iter_unlike_work(a, b)))
     return replace(result, speedup=a.latency_ms.median / b.latency_ms.median, comparison=compare(a, b, *timings))
 
 
@@ -134,7 +133,7 @@ def _trace(
     with open_tracer(model, options) as tracer:
         choice = choose_feeds(tracer.session, settings, other_shapes, other_feeds)
         trace = tracer.trace(choice.feeds, budget.part(0.3))
-    shapes, analysis = real_costs(model, choice.feeds, options)
+    shapes, analysis = real_costs(model, choice.feeds, trace)
 
     overhead = profiler_overhead(options.threads)
     # The profiler counts whole microseconds, and may give 0 for every kernel of a tiny model.
@@ -142,8 +141,7 @@ def _trace(
     whole = sum(micros.values())
     owners = find_owners(trace.root, shapes.graph)
     entries = [
-        Entry.of(kernel, owners[kernel], micros[kernel] / whole, trace.calls(kernel).total())
-        for kernel in trace.kernels
+        Entry(kernel, owners[kernel], micros[kernel] / whole, trace.calls(kernel).total()) for kernel in trace.kernels
     ]
 
     warnings = [choice.warning] if choice.warning else []
@@ -151,6 +149,10 @@ def _trace(
         warnings.append(f"kernels are matched by name alone, since the runtime can't save its graph: {tracer.unsaved}.")
     if not trace.runs:
         warnings.append("one run makes more events than the runtime's profiler holds, so only the latency is known.")
+    if analysis.value_dims and len(settings.given) < len(choice.feeds):
+        warnings.append(
+            "its work depends on the values of its inputs, which were made up. Give real ones with --inputs."
+        )
     if trace.varies:
         warnings.append("its shapes or branches change from run to run on the same inputs. The MACs are of one run.")
     threads = options.threads or trace.threads
@@ -182,6 +184,16 @@ def _model_profile(traced: _Traced, timing: Timing, provider: str) -> ModelProfi
     )
 
 
+def _iter_unlike_work(a: ModelProfile, b: ModelProfile) -> Iterator[str]:
+    if sorted(a.input_shapes.values()) != sorted(b.input_shapes.values()):
+        yield "the two models ran on inputs of different shapes."
+    for dim in a.analysis.value_dims:
+        ours, theirs = a.analysis.dims.get(dim.name), b.analysis.dims.get(dim.name)
+        if ours is not None and theirs is not None and ours != theirs:
+            yield f"the two models did different work: the values made {dim.name} {ours:,} in A and {theirs:,} in B."
+            return
+
+
 def _iter_doubts(measured: ModelProfile, provider: str) -> Iterator[str]:
     asked = measured.providers[0]
     if provider != CPU and measured.nodes and not asked.time_share:
@@ -190,7 +202,8 @@ def _iter_doubts(measured: ModelProfile, provider: str) -> Iterator[str]:
         yield f"a kernel of {provider} may return before its device is done, so trust the latency more than the shares."
     if measured.attributed < _ENOUGH_ATTRIBUTED:
         yield f"only {measured.attributed:.0%} of the time could be traced to its nodes."
-    for entry in measured.analysis.uncounted[:1]:
-        yield f"some MACs could not be counted. {entry.reason}."
+    if measured.macs is None:
+        reasons = "".join(f" {entry.reason}." for entry in measured.analysis.uncounted[:1])
+        yield f"some MACs could not be counted.{reasons}"
     if measured.latency_ms.p90 > _UNSTEADY * measured.latency_ms.p10:
         yield "its latency is unsteady: p90 is over twice p10. Time it on an idle machine, or with fewer --threads."

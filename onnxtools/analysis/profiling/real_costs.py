@@ -1,8 +1,8 @@
 """The costs of a model as it ran.
 
-The shape pass counts most models from the shapes of their inputs. What it can't know is what the values decide: a
-length, a branch, the trips of a loop. Those nodes are counted in a run without optimizations, where every node is a
-kernel and each call of it states its shapes, by the same rules that `analyze` uses.
+The shape pass counts most models from the shapes of their inputs, and from the lengths that the trace shows for its
+value dims. That leaves what else the values decide, such as a branch or the trips of a loop. Those nodes are counted in
+a run without optimizations, where every node is a kernel and each call of it states its shapes, by `analyze`'s rules.
 """
 
 from __future__ import annotations
@@ -18,33 +18,42 @@ from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCos
 from onnxtools.analysis.profiling.events import Kernel, Operands, Trace
 from onnxtools.analysis.profiling.owners import find_owners, may_multiply
 from onnxtools.analysis.profiling.tracing import open_tracer
-from onnxtools.model import Model, Node
+from onnxtools.errors import OnnxToolsError
+from onnxtools.model import Graph, Model, Node
 from onnxtools.operators.facts import Fact
 from onnxtools.runtime.child import Options
 from onnxtools.runtime.feeds import Feeds
-from onnxtools.shapes.inference import infer
+from onnxtools.shapes.inference import infer_with_value_dims
 from onnxtools.shapes.results import GraphShapes, ModelShapes, NodeShapes
 
 C = TypeVar("C", bound=Cost)
 
+_NO_GRAPH = Graph("", (), (), (), (), ())
 
-def real_costs(model: Model, feeds: Feeds, options: Options) -> tuple[ModelShapes, Analysis]:
-    shapes = infer(model, input_shapes={name: array.shape for name, array in feeds.items()})
+
+def real_costs(model: Model, feeds: Feeds, traced: Trace) -> tuple[ModelShapes, Analysis]:
+    shapes = _real_shapes(model, feeds, traced)
     analysis = Measurement(shapes).analysis()
     doubtful = {cost.node for cost in analysis.nodes if cost.macs is None}
     doubtful.update(_iter_undecided(shapes.graph))
     if not doubtful:
         return shapes, analysis
-    with open_tracer(model, replace(options, optimization="none")) as tracer:
-        tracer.session.hold(feeds)
-        tracer.session.time_runs(1)
-        trace = tracer.finish(1)
-    counted = _count_calls(trace, tracer.saved, shapes.graph)
+    counted = _count_in_a_run(model, feeds, shapes.graph)
     macs = [cost.macs for cost in analysis.nodes]
     for position, cost in enumerate(analysis.nodes):
         if cost.node in doubtful:
             macs[position] = None if counted is None else counted.get(cost.node, 0)
     return shapes, _with_macs(analysis, macs)
+
+
+def _real_shapes(model: Model, feeds: Feeds, trace: Trace) -> ModelShapes:
+    input_shapes = {name: array.shape for name, array in feeds.items()}
+    shapes = infer_with_value_dims(model, None, input_shapes)
+    seen = trace.output_shapes()
+    lengths = {
+        dim.name: seen[dim.value][dim.axis] for dim in shapes.value_dims if dim.axis < len(seen.get(dim.value, ()))
+    }
+    return infer_with_value_dims(model, lengths, input_shapes) if lengths else shapes
 
 
 def _iter_undecided(graph: GraphShapes) -> Iterator[Node]:
@@ -56,8 +65,15 @@ def _iter_undecided(graph: GraphShapes) -> Iterator[Node]:
             yield from (node.node for node in within)
 
 
-def _count_calls(trace: Trace, saved: Model | None, graph: GraphShapes) -> dict[Node, int | None] | None:
-    """The MACs of each node that ran. None if some belong to no known node."""
+def _count_in_a_run(model: Model, feeds: Feeds, graph: GraphShapes) -> dict[Node, int | None] | None:
+    """The MACs of each node that ran. None if some belong to no known node, or if it doesn't run so on the CPU."""
+    try:
+        with open_tracer(model, Options(optimization="none")) as tracer:
+            tracer.session.hold(feeds)
+            tracer.session.time_runs(1)
+            trace, saved = tracer.finish(1), tracer.saved
+    except OnnxToolsError:
+        return None
     if saved is None or not trace.runs:
         return None
     counted: dict[Node, int | None] = {}
@@ -79,11 +95,17 @@ def _kernel_macs(kernel: Kernel, trace: Trace, saved: Model) -> int | None:
     for (inputs, outputs), calls in trace.calls(kernel).items():
         facts = _facts(node.inputs, inputs), _facts(node.outputs, outputs)
         shapes = NodeShapes(node, *facts, saved.opsets.get(node.domain, 1))
-        (count,) = MacCounter().count(GraphShapes(saved.graph, (shapes,), {}, (), ()))
-        if count.reason or not isinstance(count.macs, int):
+        macs = node_macs(shapes)
+        if macs is None:
             return None
-        total += count.macs * calls
+        total += macs * calls
     return total
+
+
+def node_macs(shapes: NodeShapes) -> int | None:
+    """Of one call of a node, without its subgraphs."""
+    count = MacCounter().count(GraphShapes(_NO_GRAPH, (shapes,), {}, (), ()))[0]
+    return count.macs if isinstance(count.macs, int) and not count.reason else None
 
 
 def _facts(names: Sequence[str], operands: Operands) -> tuple[Fact | None, ...]:
@@ -104,7 +126,8 @@ def _with_macs(analysis: Analysis, macs: Sequence[int | None]) -> Analysis:
 
     def recount(cost: C, indices: Sequence[int]) -> C:
         known = sum(macs[index] or 0 for index in indices)
-        cost = replace(cost, macs=known, macs_formula=None, macs_at_least=None, share=known / whole if whole else None)
+        cost = replace(cost, macs=known, macs_formula=None, macs_at_least=None, macs_full_formula=None)
+        cost = replace(cost, share=known / whole if whole else None)
         if any(macs[index] is None for index in indices):
             return replace(cost, macs=None, macs_at_least=known)
         return cost

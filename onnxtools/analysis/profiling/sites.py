@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from onnxtools.model import Node
@@ -32,6 +32,15 @@ class Site:
     def node(self) -> Node:
         return self.shapes.node
 
+    def gives(self, tensor: str) -> bool:
+        """The runtime puts a prefix for the call before the names of a function's values."""
+        return any(tensor == name or tensor.endswith("_" + name.partition("/")[2]) for name in self.outputs if name)
+
+    @property
+    def may_have_macs(self) -> bool:
+        """An If has those of a branch that can't be told from the other."""
+        return self.multiplies or self.shapes.nested is not None or not self.shapes.known
+
 
 class Sites:
     """`kept` has the names and outputs of the If nodes that the runtime still runs."""
@@ -43,6 +52,10 @@ class Sites:
         self._constants: set[str] = {""}
         self._add_graph(graph, str, call)
         self.named = {site.node.name: site for site in self.all if site.node.name and site.owner is site.node}
+
+    def variable(self, names: Iterable[str]) -> list[str]:
+        """Those that depend on the model's inputs."""
+        return [name for name in names if name not in self._constants]
 
     def _add_graph(self, graph: GraphShapes, rename: Callable[[str], str], call: Node | None) -> None:
         self._constants.update(rename(tensor.name) for tensor in graph.graph.initializers)

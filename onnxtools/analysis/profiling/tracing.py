@@ -40,7 +40,7 @@ class Tracer:
         return self.finish(runs)
 
     def finish(self, runs: int) -> Trace:
-        return Trace(self.session.iter_profile(), self.saved.graph if self.saved else None, runs)
+        return Trace(self.session.iter_profile(), self.saved.graph if self.saved else None, runs, self.session.model)
 
 
 @contextmanager
