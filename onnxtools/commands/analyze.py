@@ -149,7 +149,10 @@ def _sections(args: argparse.Namespace, analysis: Analysis) -> Iterator[list[str
     )
     wanted = [list(lines) for asked, lines in tables if asked]
     if wanted:
-        yield from (*wanted, list(costs.uncounted_lines(analysis, style)), list(costs.free_dims_lines(analysis)))
+        yield from wanted
+        yield list(costs.value_dim_lines(analysis, style))
+        yield list(costs.uncounted_lines(analysis, style))
+        yield list(costs.free_dims_lines(analysis))
 
 
 def _iter_files(args: argparse.Namespace, analysis: Analysis) -> Iterator[tuple[str, str, str]]:

@@ -7,10 +7,21 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from onnxtools.analysis.costs.modules import OTHER
-from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost, Uncounted, ValueCost
+from onnxtools.analysis.costs.results import (
+    Analysis,
+    Cost,
+    Coverage,
+    ModuleCost,
+    NodeCost,
+    Uncounted,
+    ValueCost,
+    awaited_dims,
+)
 from onnxtools.analysis.summary import named_opsets
 from onnxtools.graph.names import node_name
 from onnxtools.model import Node
+from onnxtools.render.shares import NOTES, is_partial, marked, share_cell
+from onnxtools.render.shares import share_text as share_text
 from onnxtools.render.tables import Style, table_lines
 from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten, type_name
 from onnxtools.symbolic.formulas import identifier
@@ -24,13 +35,13 @@ def macs_text(cost: Cost) -> str:
     """A number, a formula, or either after "at least"."""
     if cost.macs is not None:
         return f"{cost.macs:,}"
-    if cost.macs_formula is not None:
-        return escape(cost.macs_formula)
+    if formula := cost.macs_formula or cost.macs_full_formula:
+        return escape(formula)
     return f"at least {amount_text(cost.macs_at_least)}"
 
 
 def macs_cell(cost: Cost) -> str:
-    return "unknown" if cost.macs_at_least == 0 else macs_text(cost)
+    return "unknown" if cost.macs_at_least == 0 and not cost.macs_full_formula else macs_text(cost)
 
 
 def amount_text(amount: int | str | None) -> str:
@@ -48,12 +59,6 @@ def compact(count: int, *, round_down: bool = False) -> str:
     if power > 6:
         return f"{digits[0]}.{digits[1:3]}e{len(digits) - 1}"
     return f"{digits[: whole + 1]}.{digits[whole + 1 : 3]}".rstrip(".") + f" {' kMGTPE'[power]}"
-
-
-def share_text(share: float | None) -> str:
-    if not share:
-        return ""
-    return "<0.1%" if share < 0.001 else f"{share:.1%}"
 
 
 def dims_text(dims: Mapping[str, int]) -> str:
@@ -120,25 +125,40 @@ def io_rows(analysis: Analysis) -> list[tuple[str, ...]]:
     ]
 
 
-def _cost_cells(cost: Cost, style: Style) -> tuple[str, ...]:
+def _cost_cells(cost: Cost, coverage: Coverage, style: Style) -> tuple[str, ...]:
     macs = shorten(macs_cell(cost), _FORMULA_WIDTH)
-    return macs, f"{cost.parameters:,}", share_text(cost.share), style.bar(cost.share)
+    bar = style.bar(cost.share) if coverage == "all" else ""
+    return macs, f"{cost.parameters:,}", share_cell(cost, coverage), bar
+
+
+def _note_lines(coverage: Coverage) -> Iterator[str]:
+    return (f"  {line}" for line in NOTES[coverage])
 
 
 def operator_lines(analysis: Analysis, style: Style) -> Iterator[str]:
-    rows = [(escape(each.name), f"{each.count:,}", *_cost_cells(each, style)) for each in analysis.operators]
+    coverage = analysis.coverage
+    rows = []
+    # What was not counted may be the costliest.
+    for operator in sorted(analysis.operators, key=lambda cost: not is_partial(cost)):
+        name = marked(escape(operator.name), operator)
+        rows.append((name, f"{operator.count:,}", *_cost_cells(operator, coverage, style)))
     if unused := analysis.totals.parameters - sum(each.parameters for each in analysis.operators):
         rows.append(("(unused weights)", "", "0", f"{unused:,}", ""))
-    rows.append(("Total", f"{len(analysis.nodes):,}", *_cost_cells(analysis.totals, Style())))
+    rows.append(("Total", f"{len(analysis.nodes):,}", *_cost_cells(analysis.totals, coverage, Style())))
     yield style.bold("Model Operators Overview")
     yield from table_lines(("Op Name", "#", "MACs", "Params", "Share"), rows, "<>>>>")
+    yield from _note_lines(coverage)
 
 
 def module_lines(analysis: Analysis, style: Style, depth: int) -> Iterator[str]:
-    rows = [(name, *_cost_cells(each, style)) for name, each in _module_rows(analysis.modules, depth, None)]
-    rows.append(("Total", *_cost_cells(analysis.totals, Style())))
+    coverage = analysis.coverage
+    rows = []
+    for name, module in _module_rows(analysis.modules, depth, None):
+        rows.append((marked(name, module), *_cost_cells(module, coverage, style)))
+    rows.append(("Total", *_cost_cells(analysis.totals, coverage, Style())))
     yield style.bold("Model Modules Overview")
     yield from table_lines(("Module", "MACs", "Params", "Share"), rows, "<>>>")
+    yield from _note_lines(coverage)
     if not any(node.module for node in analysis.nodes):
         yield "  The model's names and metadata tell of no modules. --top N lists the costliest nodes."
 
@@ -165,17 +185,45 @@ def costliest(nodes: Sequence[NodeCost], count: int) -> list[NodeCost]:
 
 
 def top_lines(analysis: Analysis, style: Style, count: int) -> Iterator[str]:
-    rows = [
-        (
-            escape(node_name(each.node, "%")),
-            escape(each.node.op_type),
-            shape_text(each.output_shapes[0]) if each.output_shapes else "",
-            *_cost_cells(each, style),
-        )
-        for each in costliest(analysis.nodes, count)
-    ]
-    yield style.bold("Costliest Nodes")
-    yield from table_lines(("Name", "Type", "Output", "MACs", "Params", "Share"), rows, "<<<>>>")
+    """Counted and uncounted nodes can't be ranked together, so each kind has its own list."""
+    coverage = analysis.coverage
+    counted = costliest([node for node in analysis.nodes if not is_partial(node)], count)
+    if coverage == "all":
+        yield style.bold("Costliest Nodes")
+    else:
+        uncounted = [analysis.nodes[at] for at in analysis._uncounted_ranks[:count]]
+        yield style.bold("Largest of the Uncounted Nodes")
+        yield from _node_table(uncounted, coverage, style)
+        yield ""
+        yield style.bold("Costliest of the Counted Nodes")
+    yield from _node_table(counted, coverage, style)
+    yield from _note_lines(coverage)
+
+
+def _node_table(nodes: Sequence[NodeCost], coverage: Coverage, style: Style) -> Iterator[str]:
+    rows = []
+    for cost in nodes:
+        name = marked(escape(node_name(cost.node, "%")), cost)
+        output = shape_text(cost.output_shapes[0]) if cost.output_shapes else ""
+        rows.append((name, escape(cost.node.op_type), output, *_cost_cells(cost, coverage, style)))
+    return table_lines(("Name", "Type", "Output", "MACs", "Params", "Share"), rows, "<<<>>>")
+
+
+def value_dim_lines(analysis: Analysis, style: Style) -> Iterator[str]:
+    """Those that are not bound. If the MACs depend on some, the others are only counted."""
+    unbound = [dim for dim in analysis.value_dims if dim.name not in analysis.dims]
+    if not unbound:
+        return
+    needed = awaited_dims(analysis)
+    shown = (needed or unbound)[:_CAUSES]
+    yield style.bold("Value Dims: lengths that the values of the inputs decide")
+    for dim in shown:
+        yield f"  {escape(dim.name)} is the length of axis {dim.axis} of {escape(dim.value)}"
+        yield f"    {escape(dim.reason)}"
+    if len(unbound) > len(shown):
+        only_memory = ", on which only memory depends" if len(needed) <= len(shown) else ""
+        yield f"  and {len(unbound) - len(shown):,} more{only_memory}; --json lists them"
+    yield f"  Give one a size as in --dim {escape(shown[0].name)}=N. `onnxtools profile` measures them in a real run."
 
 
 def by_cause(uncounted: Sequence[Uncounted]) -> dict[str, list[Node]]:
@@ -186,10 +234,13 @@ def by_cause(uncounted: Sequence[Uncounted]) -> dict[str, list[Node]]:
 
 
 def uncounted_lines(analysis: Analysis, style: Style) -> Iterator[str]:
-    causes = by_cause(analysis.uncounted)
+    """Without the nodes that have a formula in the value dims."""
+    explained = {cost.node for cost in analysis.nodes if cost.macs_full_formula}
+    uncounted = [entry for entry in analysis.uncounted if entry.node not in explained]
+    causes = by_cause(uncounted)
     if not causes:
         return
-    yield style.bold(f"Not Counted: {plural(len(analysis.uncounted), 'node')}")
+    yield style.bold(f"Not Counted: {plural(len(uncounted), 'node')}")
     for reason, nodes in list(causes.items())[:_CAUSES]:
         yield f"  First cause: {escape(reason)}"
         yield from (f"    {escape(node_name(node, '%'))} ({escape(node.op_type)})" for node in nodes[:_EXAMPLES])
@@ -205,10 +256,10 @@ def free_dims_lines(analysis: Analysis) -> Iterator[str]:
     if free and not analysis._sample_fits:
         yield f"Some dims are free. Shares and ranks are for {dims_text(free)}."
         return
-    words = set(re.findall(r"\w+", str(totals.macs_formula or totals.macs_at_least)))
+    words = set(re.findall(r"\w+", str(totals.macs_full_formula or totals.macs_at_least)))
     needed = [name for name in free if identifier(name) in words]
     if free:
         flags = " ".join(f"--dim {shlex.quote(f'{name}={free[name]}')}" for name in needed or free)
         yield f"Some dims are free. To turn formulas into numbers, add sizes such as: {escape(flags)}"
     if needed:
-        yield "Shares and ranks are for those sizes."
+        yield f"{'Ranks' if analysis.coverage == 'unbound' else 'Shares and ranks'} are for those sizes."

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
+from onnxtools.analysis.costs.results import Coverage
 from onnxtools.analysis.inspecting.pictures import Box, Picture
 from onnxtools.graph.names import node_name
 from onnxtools.model import Tensor, Value
-from onnxtools.render.costs import compact, dims_text, module_name, repeated, share_text
+from onnxtools.render.costs import compact, dims_text, module_name, repeated
+from onnxtools.render.shares import MARK, NOTES, covered_share, is_partial
 from onnxtools.render.text import escape, plural, shape_text, shorten, shorten_start, type_name, type_text
 from onnxtools.render.values import tensor_text
 
@@ -17,13 +19,14 @@ _INK, _FAINT, _LINE, _FOCUS = "#1f2933", "#52606d", "#7b8794", "#d9480f"
 _FILLS = {"input": "#d3f9d8", "output": "#d0ebff", "weight": "#f3f0ff", "stub": "#ffffff"}
 # The fill of a box by its share of the MACs.
 _HEAT = ((0.25, "#ffc078"), (0.05, "#ffe0b2"), (1e-12, "#fff4e6"), (0.0, "#f1f3f5"))
+_UNCOUNTED = "#ffc9c9"
 
 
 def _tail(name: str) -> str:
     return shorten_start(escape(name), _WIDTH)
 
 
-def _lines(box: Box) -> list[str]:
+def _lines(box: Box, coverage: Coverage) -> list[str]:
     if box.value:
         return [_tail(repeated(box.value.name, box.repeats)), shorten(type_text(box.value.type), 2 * _WIDTH)]
     first = box.nodes[0]
@@ -31,7 +34,7 @@ def _lines(box: Box) -> list[str]:
         name = [_tail(first.name)] if first.name and not box.inside else []
         weights = [_weight(name, tensor) for name, tensor in box.weights.items() if not box.inside]
         title = repeated(shorten(escape(first.op_type), _WIDTH), box.repeats)
-        return [title, *name, *_few(weights), *_cost_lines(box)]
+        return [title, *name, *_few(weights), *_cost_lines(box, coverage)]
     title = _tail(module_name(box.module)) if box.module else plural(len(box.nodes), "node")
     if box.kind == "group" and not box.inside:
         title += f" from {_tail(node_name(first, '%'))}"
@@ -39,7 +42,7 @@ def _lines(box: Box) -> list[str]:
     fitting = max(sum(length <= _WIDTH for length in accumulate(len(name) + 2 for name in operators)), 1)
     if fitting < len(operators):
         operators[fitting:] = ["..."]
-    return [title, ", ".join(operators), *_cost_lines(box)]
+    return [title, ", ".join(operators), *_cost_lines(box, coverage)]
 
 
 def _weight(name: str, tensor: Tensor) -> str:
@@ -49,8 +52,13 @@ def _weight(name: str, tensor: Tensor) -> str:
     return f"{_tail(name)} {shorten(shape_text(tensor.shape), _WIDTH)}"
 
 
-def _caption(picture: Picture) -> str:
-    return shorten(f"Shares of MACs are for {dims_text(picture.sample_dims)}", 4 * _WIDTH)
+def _caption(picture: Picture) -> list[str]:
+    lines = list(NOTES[picture.coverage])
+    if picture.value_dims:
+        lines.append(shorten(f"Value dims: {escape(', '.join(picture.value_dims))}", 4 * _WIDTH))
+    if picture.sample_dims:
+        lines.append(shorten(f"Shares of MACs are for {dims_text(picture.sample_dims)}", 4 * _WIDTH))
+    return lines
 
 
 def _few(items: list[str]) -> list[str]:
@@ -61,15 +69,15 @@ def _share(box: Box) -> float:
     return sum(cost.share or 0 for cost in box.costs)
 
 
-def _cost_lines(box: Box) -> list[str]:
+def _cost_lines(box: Box, coverage: Coverage) -> list[str]:
     parts = []
-    share = share_text(_share(box))
-    if any(cost.macs_at_least is not None for cost in box.costs):
-        parts.append("MACs unknown")
+    share = covered_share(_share(box), coverage)
+    if any(map(is_partial, box.costs)):
+        parts.append(f"MACs unknown {MARK}")
     elif any(cost.macs is None for cost in box.costs):
-        parts.append(f"{share or '0%'} of MACs")
+        parts.append(f"{share} of MACs" if share else "MACs depend on dims")
     elif macs := sum(cost.macs or 0 for cost in box.costs):
-        parts.append(f"{compact(macs)} MACs ({share})")
+        parts.append(f"{compact(macs)} MACs ({share})" if share else f"{compact(macs)} MACs")
     if (parameters := sum(cost.parameters for cost in box.costs)) > 2 * _SHOWN_ELEMENTS:
         parts.append(f"{compact(parameters)} params")
     return [", ".join(parts)] if parts else []
@@ -84,8 +92,12 @@ def _arrow_lines(values: list[Value]) -> list[str]:
     return _few(list(dict.fromkeys(map(_shape, values))))
 
 
-def _fill(box: Box) -> str:
-    return _FILLS.get(box.kind) or next(colour for least, colour in _HEAT if _share(box) >= least)
+def _fill(box: Box, coverage: Coverage) -> str:
+    if any(map(is_partial, box.costs)):
+        return _UNCOUNTED
+    # Heat would draw the eye to what was counted, which may be the smaller part.
+    share = _share(box) if coverage == "all" else 0
+    return _FILLS.get(box.kind) or next(colour for least, colour in _HEAT if share >= least)
 
 
 def _nested(
@@ -115,7 +127,7 @@ def dot(picture: Picture) -> str:
     ids = {box: f"n{number}" for number, box in enumerate(picture.boxes)}
 
     def draw(box: Box) -> str:
-        title, *details = map(_dot_text, _lines(box))
+        title, *details = map(_dot_text, _lines(box, picture.coverage))
         rows = f"<tr><td><b>{title}</b></td></tr>" + "".join(
             f'<tr><td><font point-size="9" color="{_FAINT}">{line}</font></td></tr>' for line in details
         )
@@ -124,7 +136,7 @@ def dot(picture: Picture) -> str:
             style += ",dashed"
         focus = f', color="{_FOCUS}", penwidth=2.5' if box.focus else ""
         label = f'<table border="0" cellspacing="0" cellpadding="1">{rows}</table>'
-        return f'{ids[box]} [label=<{label}>, style="{style}", fillcolor="{_fill(box)}"{focus}];'
+        return f'{ids[box]} [label=<{label}>, style="{style}", fillcolor="{_fill(box, picture.coverage)}"{focus}];'
 
     def frame(first: Box, depth: int, title: str) -> tuple[str, str]:
         fill = "#ffffff" if depth % 2 else "#f8f9fa"
@@ -141,8 +153,9 @@ def dot(picture: Picture) -> str:
     for (source, target), values in picture.arrows.items():
         label = "<br/>".join(f" {_dot_text(line)}" for line in _arrow_lines(values))
         lines.append(f"{ids[source]} -> {ids[target]} [label=<{label}>];")
-    if picture.sample_dims:
-        lines.append(f"label=<{_dot_text(_caption(picture))}>;")
+    if caption := _caption(picture):
+        rows = "".join(f'{_dot_text(line)}<br align="left"/>' for line in caption)
+        lines.append(f"label=<{rows}>;")
     return "digraph model {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
@@ -157,7 +170,7 @@ def mermaid(picture: Picture) -> str:
 
     def draw(box: Box) -> str:
         left, right = ("([", "])") if box.value else {"node": ("(", ")")}.get(box.kind, ("[", "]"))
-        return f"{ids[box]}{left}{_mermaid_text(_lines(box))}{right}"
+        return f"{ids[box]}{left}{_mermaid_text(_lines(box, picture.coverage))}{right}"
 
     def frame(first: Box, depth: int, title: str) -> tuple[str, str]:
         return f"subgraph {ids[first]}_{depth} [{_mermaid_text([title])}]", "end"
@@ -167,7 +180,7 @@ def mermaid(picture: Picture) -> str:
         lines.append(f"{ids[source]} -->|{_mermaid_text(_arrow_lines(values))}| {ids[target]}")
     for box, name in ids.items():
         stroke = f"{_FOCUS},stroke-width:3px" if box.focus else _LINE
-        lines.append(f"style {name} fill:{_fill(box)},color:{_INK},stroke:{stroke}")
-    if picture.sample_dims:
-        lines += f"caption[{_mermaid_text([_caption(picture)])}]", "style caption fill:none,stroke:none"
+        lines.append(f"style {name} fill:{_fill(box, picture.coverage)},color:{_INK},stroke:{stroke}")
+    if caption := _caption(picture):
+        lines += f"caption[{_mermaid_text(caption)}]", "style caption fill:none,stroke:none"
     return "flowchart TD\n" + "".join(f"  {line}\n" for line in lines)

@@ -85,6 +85,7 @@ class Measurement:
             warnings=tuple(dict.fromkeys(self.warnings())),
             value_dims=self._shapes.value_dims,
             _sample_fits=self._sample.fits,
+            _uncounted_ranks=self._ledger.rank_uncounted(),
         )
 
     def warnings(self) -> Iterator[str]:

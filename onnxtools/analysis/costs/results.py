@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from onnxtools.model import Dim, Model, Node, ValueType
 from onnxtools.reprs import short_repr
 from onnxtools.shapes.results import ValueDim
+
+Coverage = Literal["all", "part", "unbound"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,5 +120,24 @@ class Analysis:
     """The lengths that values decide, in the order of their nodes. Those that are bound are in `dims` too."""
     _sample_fits: bool = field(default=True, repr=False)
     """False for a graph that fails at any size, for which no sizes are advised."""
+    _uncounted_ranks: tuple[int, ...] = field(default=(), repr=False)
+    """The positions in `nodes` of those that are uncounted, the likely costliest first."""
 
     __repr__ = short_repr
+
+    @property
+    def coverage(self) -> Coverage:
+        """What the shares cover: "all" of the MACs, or only the "part" that was counted.
+
+        It is "unbound" if some of the rest waits for the size of a value dim, and may be most of the whole.
+        """
+        if not self.uncounted:
+            return "all"
+        return "unbound" if any(self.nodes[at].macs_full_formula for at in self._uncounted_ranks) else "part"
+
+
+def awaited_dims(analysis: Analysis) -> list[ValueDim]:
+    """The value dims that are not bound and that MACs depend on."""
+    formulas = {analysis.nodes[at].macs_full_formula or "" for at in analysis._uncounted_ranks}
+    words = {word for formula in formulas for word in re.findall(r"\w+", formula)}
+    return [dim for dim in analysis.value_dims if dim.name in words]

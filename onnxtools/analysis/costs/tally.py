@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from onnxtools.analysis.costs.counting import Count, add_up
 from onnxtools.analysis.costs.ownership import Ownership
 from onnxtools.analysis.costs.sampling import Sample
-from onnxtools.symbolic.formulas import Size
+from onnxtools.symbolic.formulas import Size, evaluate, names
+
+_ANY_LENGTH = 128
 
 CostFields = tuple[int, int | None, str | None, int | str | None, float | None]
 """The fields of `Cost`, in order."""
@@ -65,6 +67,17 @@ class Ledger:
     def group_fields(self, indices: Sequence[int]) -> CostFields:
         tally = self.tally(indices)
         return self.fields(tally.parameters, tally.macs, tally.complete)
+
+    def rank_uncounted(self) -> tuple[int, ...]:
+        """By their MACs if all value dims had one size, and then by their parameters."""
+
+        def weight(index: int) -> tuple[int, int]:
+            macs = self._full[index].macs
+            sizes = {name: self._sample.dims.get(name, _ANY_LENGTH) for name in names(macs)}
+            return evaluate(macs, sizes) or 0, self._weights.by_node[index]
+
+        uncounted = [index for index, count in enumerate(self._counts) if count.reason]
+        return tuple(sorted(uncounted, key=weight, reverse=True))
 
     def full_formula(self, indices: Sequence[int]) -> str | None:
         """The MACs of nodes of which some are uncounted, if value dims account for all of those."""

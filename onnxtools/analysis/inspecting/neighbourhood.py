@@ -16,7 +16,7 @@ _MAX_VALUES = 200
 
 def neighbourhood(scene: Scene, found: Sequence[Found], radius: int) -> Picture:
     """The nodes up to `radius` steps upstream or downstream. A value is one step from its producer and consumers."""
-    picture = Picture(scene.sample_dims)
+    picture = scene.blank_picture()
     near = _near(found, radius)
     if len(near) > MAX_NODES:
         picture.warnings.append(

@@ -46,7 +46,8 @@ class _Outline:
             self._members[id(module)] = own + [node for each in module.children for node in self._members[id(each)]]
 
     def picture(self) -> Picture:
-        picture = Picture(self._scene.sample_dims, self._open_modules())
+        picture = self._scene.blank_picture()
+        picture.boxes = self._open_modules()
         if len(picture.boxes) > MAX_BOXES:
             picture.boxes = self._merge_runs(picture.boxes)
         boxes = {node: box for box in picture.boxes for node in box.nodes}
@@ -107,7 +108,8 @@ class _Outline:
         # Where all MACs are counted they say what matters, and an embedding table needn't be opened.
         if totals.macs_at_least is None and box.module.share is not None:
             return box.module.share
-        return max(box.module.share or 0, box.module.parameters / max(totals.parameters, 1))
+        share = 0 if self._scene.coverage == "unbound" else box.module.share or 0
+        return max(share, box.module.parameters / max(totals.parameters, 1))
 
     def _boxes(self, modules: Sequence[ModuleCost], inside: tuple[ModuleCost, ...]) -> Iterator[Box]:
         for module in modules:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxtools.analysis.costs.analysis import Measurement
-from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost
+from onnxtools.analysis.costs.results import Analysis, Cost, Coverage, ModuleCost, NodeCost, awaited_dims
 from onnxtools.analysis.inspecting.typed_graphs import typed_graphs, typed_value
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Node, Tensor, Value
@@ -36,6 +36,9 @@ class Box:
 class Picture:
     sample_dims: Mapping[str, int]
     """The sizes that the shares are for, if they depend on any."""
+    coverage: Coverage
+    value_dims: Sequence[str]
+    """Those that the MACs wait for."""
     boxes: list[Box] = field(default_factory=list)
     arrows: dict[tuple[Box, Box], list[Value]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -58,8 +61,12 @@ class Scene:
         self.costs: Mapping[Node, NodeCost] = {cost.node: cost for cost in self.analysis.nodes}
         totals = self.analysis.totals
         depends = isinstance(totals.macs_at_least, str) or (totals.macs is None and totals.macs_formula is not None)
-        self.sample_dims = self.analysis.sample_dims if depends else {}
+        self.coverage = self.analysis.coverage
+        self.sample_dims = self.analysis.sample_dims if depends and self.coverage != "unbound" else {}
         self._graphs = typed_graphs(shapes)
+
+    def blank_picture(self) -> Picture:
+        return Picture(self.sample_dims, self.coverage, [dim.name for dim in awaited_dims(self.analysis)])
 
     def value(self, wire: Wire) -> Value:
         return typed_value(wire, self._graphs)
