@@ -1,9 +1,11 @@
 """`onnxtools diff`."""
 
 import argparse
+import re
+from decimal import Decimal
 
 from onnxtools.commands import shape_options
-from onnxtools.commands.console import print_lines, progress, warn
+from onnxtools.commands.console import print_lines, progress, report_error, warn
 from onnxtools.commands.edit_options import add_verification_arguments
 from onnxtools.errors import OnnxToolsError
 from onnxtools.render import json_output
@@ -12,7 +14,9 @@ EXAMPLES = (
     "onnxtools diff model.onnx other.onnx",
     "onnxtools diff model.onnx other.onnx --dim N=1 --verbose",
     "onnxtools diff model.onnx model.ort --no-weights --run",
+    "onnxtools diff model.onnx other.onnx --fail-on interface,graph --max-growth 5%",
 )
+_LIMIT = re.compile(r"(?:(\w+)\s*=\s*)?\+?([0-9]{1,9}\.?[0-9]*|\.[0-9]+)\s*(%?)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +28,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shape_options.add_arguments(parser)
     parser.add_argument("--run", action="store_true", help="also compare the outputs in onnxruntime")
     add_verification_arguments(parser)
+    gates = parser.add_argument_group("gates", "With any of these, only a gate that fails gives exit 1.")
+    gates.add_argument(
+        "--fail-on",
+        metavar="KIND,...",
+        action="append",
+        help="the differences that fail: interface, graph, weights, outputs",
+    )
+    gates.add_argument(
+        "--max-growth",
+        metavar="PERCENT",
+        type=_limits,
+        action="extend",
+        help="how much size, parameters and macs may grow; or only some, as in size=10%%,macs=0%%",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -45,10 +63,31 @@ def run(args: argparse.Namespace) -> int:
             atol=args.atol,
             rtol=args.rtol,
             progress=update,
+            fail_on=args.fail_on or (),
+            max_growth=dict(args.max_growth or ()),
         )
     warn(result.warnings)
     if args.json:
         print(json_output.document(diff_json(result), result.warnings))
     else:
         print_lines(diff_lines(result, verbose=args.verbose))
-    return 0 if result.identical else 1
+    open_gates = [gate for gate in result.gates if gate.status == "not_evaluated"]
+    if open_gates and not any(gate.status == "failed" for gate in result.gates):
+        for gate in open_gates:
+            report_error(f"the gate on {gate.name} could not be evaluated: {gate.reason.rstrip('.')}.")
+        return 2
+    return 0 if result.passed else 1
+
+
+def _limits(text: str) -> list[tuple[str, float]]:
+    from onnxtools.analysis.comparing.gates import MEASURES
+
+    limits = []
+    for item in text.split(","):
+        found = _LIMIT.fullmatch(item.strip())
+        # Without its sign, 5 could be 5% or 500%.
+        if not found or (not found[3] and Decimal(found[2])):
+            raise argparse.ArgumentTypeError(f"{item!r} is not a percentage, as in 5% or size=2.5%")
+        names = [found[1].lower()] if found[1] else MEASURES
+        limits += [(name, float(Decimal(found[2]) / 100)) for name in names]
+    return limits

@@ -12,6 +12,7 @@ EXAMPLES = (
     "onnxtools dump model.onnx",
     "onnxtools dump --section operators,io model.onnx",
     "onnxtools dump --section nodes --op Conv model.onnx",
+    "onnxtools dump --hash model.onnx",
 )
 
 
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         help="print only the nodes of these operators, and the initializers that they read",
     )
+    parser.add_argument("--hash", action="store_true", help="add a hash of each tensor's content, which reads them all")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -44,10 +46,18 @@ def run(args: argparse.Namespace) -> int:
             console.note(f"{args.model} has no {' or '.join(args.op)} node. `--section operators` lists what it has.")
             status = 1
     operators, sections = Counter(node.operator for node in nodes), args.section or SECTIONS
-    if args.json:
-        print(document(dump_json(model, operators, sections), model.warnings))
-    elif status == 0:
-        console.print_lines(dump_lines(model, operators, sections))
+    hashes = None
+    if args.hash:
+        from onnxtools.render.hashes import Hashes
+
+        hashes = Hashes()
+    body = dump_json(model, operators, sections, hashes) if args.json else None
+    if body is None and status == 0:
+        console.print_lines(dump_lines(model, operators, sections, hashes))
+    unhashed = hashes.warnings if hashes else []
+    console.warn(unhashed, args.model)
+    if body is not None:
+        print(document(body, [*model.warnings, *unhashed]))
     return status
 
 

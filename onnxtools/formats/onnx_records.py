@@ -75,6 +75,19 @@ def read_model(source: Source, skeleton: bytes, warnings: tuple[str, ...] = ()) 
     )
 
 
+def has_annotations(model: Model) -> bool:
+    """Whether the file has training information, device configurations or quantization annotations."""
+    if not isinstance(model._origin, Origin):
+        return False
+    pending = [schema.parse("AnnotatedModel", model._origin.skeleton)]
+    while pending:
+        for _, value in pending.pop().ListFields():
+            if isinstance(value, bytes):
+                return True
+            pending.append(value)
+    return False
+
+
 def _refuse_incomplete(proto: Any) -> None:
     """A file that is cut between two fields still parses. Writers put `opset_import` right after the graph."""
     if not proto.HasField("graph"):

@@ -38,6 +38,14 @@ _MESSAGES = {
     "Model": "1 ir_version int64, 2 producer_name string, 3 producer_version string, 4 domain string, "
     "5 model_version int64, 6 doc_string string, 7 graph Graph, 8 opset_import Opset*, 14 metadata_props Entry*, "
     "25 functions Function*",
+    # The same messages with only the fields that the records leave out. A field that is not declared as repeated
+    # merges all its occurrences, so one node here stands for all the nodes of a graph, with no loop in Python.
+    "AnnotatedAttribute": "6 g AnnotatedGraph, 11 graphs AnnotatedGraph",
+    "AnnotatedNode": "5 attribute AnnotatedAttribute, 10 device_configurations bytes",
+    "AnnotatedGraph": "1 node AnnotatedNode, 14 quantization_annotation bytes",
+    "AnnotatedFunction": "7 node AnnotatedNode",
+    "AnnotatedModel": "7 graph AnnotatedGraph, 20 training_info bytes, 25 functions AnnotatedFunction, "
+    "26 configuration bytes",
 }
 
 

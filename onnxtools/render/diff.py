@@ -7,6 +7,7 @@ from typing import TypeVar
 from onnxtools.analysis.comparing.contents import is_setting
 from onnxtools.analysis.comparing.results import (
     Change,
+    Gate,
     ModelDiff,
     NodeChange,
     NodeRef,
@@ -24,7 +25,7 @@ from onnxtools.render.values import attribute_text, tensor_text
 
 _Item = TypeVar("_Item")
 _ROWS = 5
-_LINE_WIDTH, _NAME_WIDTH, _VALUE_WIDTH = 100, 56, 44
+_LINE_WIDTH, _NAME_WIDTH, _MODULE_WIDTH, _VALUE_WIDTH = 100, 56, 38, 44
 
 
 def diff_lines(result: ModelDiff, *, verbose: bool) -> Iterator[str]:
@@ -52,6 +53,7 @@ class _Report:
         if result.verification:
             yield from verification_lines(result.verification)
         yield _verdict(result) + (" --verbose lists everything." if self._left_out else "")
+        yield from _gate_lines(result.gates)
 
     def _first(self, items: Sequence[_Item], count: int = _ROWS) -> tuple[Sequence[_Item], list[str]]:
         """What to show of a list, and a note of the rest."""
@@ -162,11 +164,20 @@ class _Report:
             yield from (f"  ? {self._weight(each.a)}" for each in weights.unread)
 
     def _weight(self, weight: WeightRef) -> str:
-        return f"{self._name(weight.name)} {weight.type} {shape_text(weight.shape)}"
+        return f"{self._weight_name(weight)} {weight.type} {shape_text(weight.shape)}"
+
+    def _weight_name(self, weight: WeightRef) -> str:
+        """With its module, unless the name has that in it."""
+        if _letters(weight.module) in _letters(weight.name):
+            return self._name(weight.name)
+        if self._verbose:
+            return escape(f"{weight.module}: {weight.name}")
+        module = shorten_start(weight.module, _MODULE_WIDTH)
+        return escape(f"{module}: {shorten_start(weight.name, _NAME_WIDTH - len(module) - 2)}")
 
     def _weight_row(self, change: WeightChange) -> tuple[str, str, str]:
         a, b = change.a, change.b
-        text = f"{self._name(a.name)} {shape_text(a.shape)}"
+        text = f"{self._weight_name(a)} {shape_text(a.shape)}"
         if self._verbose:
             text = self._weight(a) + (f" -> {self._weight(b)}" if a != b else "")
         elif change.max_abs_error is None and a.shape != b.shape:
@@ -176,11 +187,24 @@ class _Report:
         return _error(change.relative_error), _error(change.max_abs_error), text
 
 
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name))
+
+
+def _gate_lines(gates: Sequence[Gate]) -> Iterator[str]:
+    if gates:
+        yield "gates:"
+        rows = [(gate.name, gate.status.replace("_", " "), escape(gate.reason)) for gate in gates]
+        yield from table_lines((), rows, "<<")
+
+
 def _error(error: float | None) -> str:
     return "-" if error is None else f"{error:.3g}"
 
 
 def _verdict(result: ModelDiff) -> str:
+    if not all(result.file_bytes):
+        return f"The model was {'removed' if result.file_bytes[0] else 'added'}."
     if not result.equivalent:
         return "The models differ."
     verdict = "The models are the same" if result.identical else "The models differ only in names, metadata or format"

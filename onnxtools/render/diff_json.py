@@ -1,5 +1,6 @@
 """The JSON of `diff`."""
 
+from dataclasses import asdict
 from typing import Any
 
 from onnxtools.analysis.comparing.results import Change, ModelDiff, NodeRef, Setting, WeightChange, WeightRef
@@ -44,6 +45,8 @@ def diff_json(result: ModelDiff) -> dict[str, Any]:
         "weights_removed": list(map(_weight, weights.removed if weights else ())),
         "weights_unread": list(map(_weight_change, weights.unread if weights else ())),
         "verification": result.verification and verification_json(result.verification),
+        "gates": list(map(asdict, result.gates)),
+        "passed": result.passed,
     }
 
 
@@ -62,12 +65,13 @@ def _node(node: NodeRef) -> dict[str, Any]:
 
 
 def _weight(weight: WeightRef) -> dict[str, Any]:
-    return {"name": weight.name, "type": weight.type, "shape": weight.shape}
+    return {"name": weight.name, "type": weight.type, "shape": weight.shape, "module": weight.module}
 
 
 def _weight_change(change: WeightChange) -> dict[str, Any]:
     return {
         "name": change.a.name,
+        "module": change.a.module,
         "max_abs_error": change.max_abs_error,
         "relative_error": change.relative_error,
         "a": _weight(change.a),

@@ -1,10 +1,16 @@
 """The records of a model as JSON objects."""
 
-from typing import Any
+from __future__ import annotations
 
-from onnxtools.model import Function, Graph, Node, Tensor, Value
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from onnxtools.model import Attribute, Function, Graph, Node, Tensor, Value
 from onnxtools.render.text import type_name
 from onnxtools.render.values import attribute_json
+
+if TYPE_CHECKING:
+    from onnxtools.render.hashes import Hashes
 
 
 def value_json(value: Value) -> dict[str, Any]:
@@ -17,8 +23,8 @@ def attributes_json(node: Node) -> dict[str, Any]:
     return {name: attribute_json(attribute) for name, attribute in node.attributes.items()}
 
 
-def tensor_json(tensor: Tensor) -> dict[str, Any]:
-    return {
+def tensor_json(tensor: Tensor, hashes: Hashes | None = None) -> dict[str, Any]:
+    record = {
         "name": tensor.name,
         "type": tensor.dtype.name,
         "shape": list(tensor.shape),
@@ -26,6 +32,14 @@ def tensor_json(tensor: Tensor) -> dict[str, Any]:
         "sparse": bool(tensor.sparse),
         "location": tensor.location,
     }
+    if hashes:
+        record["sha256"] = hashes.of_tensor(tensor)
+    return record
+
+
+def _attribute_hashes(attributes: Iterable[Attribute | None], hashes: Hashes) -> dict[str, list[str | None]]:
+    found = {attribute.name: hashes.of_attribute(attribute) for attribute in attributes if attribute}
+    return {name: digests for name, digests in found.items() if digests}
 
 
 def node_fields(node: Node) -> dict[str, Any]:
@@ -33,11 +47,13 @@ def node_fields(node: Node) -> dict[str, Any]:
     return {**names, "inputs": node.inputs, "outputs": node.outputs, "attrs": attributes_json(node)}
 
 
-def node_json(node: Node) -> dict[str, Any]:
+def node_json(node: Node, hashes: Hashes | None = None) -> dict[str, Any]:
     record = node_fields(node)
     record["subgraphs"] = []
     for name, attribute in node.attributes.items():
-        record["subgraphs"] += ({"attribute": name, **graph_json(graph)} for graph in attribute.graphs)
+        record["subgraphs"] += ({"attribute": name, **graph_json(graph, hashes)} for graph in attribute.graphs)
+    if hashes:
+        record["sha256"] = _attribute_hashes(node.attributes.values(), hashes)
     if node.ort:
         record["index"] = node.ort.index
         record["since_version"] = node.ort.since_version
@@ -45,21 +61,24 @@ def node_json(node: Node) -> dict[str, Any]:
     return record
 
 
-def graph_json(graph: Graph) -> dict[str, Any]:
+def graph_json(graph: Graph, hashes: Hashes | None = None) -> dict[str, Any]:
     return {
         "name": graph.name,
         "inputs": list(map(value_json, graph.declared_inputs)),
         "outputs": list(map(value_json, graph.outputs)),
-        "initializers": list(map(tensor_json, graph.initializers)),
+        "initializers": [tensor_json(tensor, hashes) for tensor in graph.initializers],
         "value_info": [value_json(value) for value in graph.value_info if value.name],
-        "nodes": list(map(node_json, graph.nodes)),
+        "nodes": [node_json(node, hashes) for node in graph.nodes],
     }
 
 
-def function_json(function: Function) -> dict[str, Any]:
-    return {
-        **graph_json(function.body),
+def function_json(function: Function, hashes: Hashes | None = None) -> dict[str, Any]:
+    record = {
+        **graph_json(function.body, hashes),
         "domain": function.domain,
         "overload": function.overload,
         "attrs": {name: default and attribute_json(default) for name, default in function.attributes.items()},
     }
+    if hashes:
+        record["sha256"] = _attribute_hashes(function.attributes.values(), hashes)
+    return record

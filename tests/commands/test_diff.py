@@ -96,3 +96,23 @@ def test_weights_of_an_unknown_size(run, pair, save):
     outcome = run("diff", pair[0], save(model))
     assert outcome.status == 1 and "+ future unknown(99) [2]" in outcome.out
     assert next(line for line in outcome.out.splitlines() if "weight bytes" in line).endswith("unknown")
+
+
+def test_renamed_inputs_and_outputs_are_run_as_pairs(run, save):
+    text = "g (float[3] {0}, float[3] {1}) => (float[3] {2}, float[3] {3}) {{ {2} = Sub({0}, {1}) {3} = {4}({1}) }}"
+    one = save(text.format(*"abyz", "Neg"), "a.onnx")
+    found = json.loads(run("diff", one, save(text.format(*"cbvw", "Neg")), "--run", "-j").out)
+    assert (found["verification"]["status"], found["equivalent"]) == ("passed", True)
+    found = json.loads(run("diff", one, save(text.format(*"cbvw", "Exp")), "--run", "-j").out)
+    assert [(each["name"], each["matches"]) for each in found["verification"]["outputs"]] == [("y", True), ("z", False)]
+
+
+def test_a_weight_is_named_with_its_module(run, save):
+    text = """g (float[1,2] x) => (float[1,2] y)
+        <float[2,2] w9 = {{1, 2, 3, {0}}}, float[2] "head.bias" = {{1, {0}}}> {{
+        c = Cast <to = 1> (w9) ["/block.0/fc/MatMul"] t = MatMul(x, c) ["/head/Add"] y = Add(t, "head.bias") }}"""
+    paths = save(text.format(4), "a.onnx"), save(text.format(5), "b.onnx")
+    report = run("diff", *paths).out
+    assert "  block.0/fc: w9 [2, 2]" in report and "  head.bias [2]" in report
+    weights = json.loads(run("diff", *paths, "-j").out)["weights"]
+    assert {each["name"]: each["module"] for each in weights} == {"w9": "block.0/fc", "head.bias": "head"}

@@ -1,4 +1,7 @@
+import hashlib
 import json
+import re
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -95,3 +98,31 @@ def test_json(run, save):
 def test_json_is_strict(run, save):
     model = helper.make_model(helper.make_graph([helper.make_node("Op", [], [], low=-np.inf)], "g", [], []))
     assert json.loads(run("dump", "--json", save(model)).out)["nodes"][0]["attrs"] == {"low": "-Infinity"}
+
+
+HASHED = """g (bool c) => (float[] y) <float[3] w = {{1, 2, {}}}> {{
+    k = Constant <value = float[1] {{{}}}> ()
+    l = Constant <value_floats = [{}]> ()
+    y = If <then_branch = t () => (float[] p) <float[2] v = {{1, {}}}> {{ p = Neg(v) }},
+            else_branch = e () => (float[] n) {{ n = Neg(w) }}> (c)
+}}"""
+
+
+@pytest.mark.parametrize("changed", range(4))
+def test_a_hash_shows_what_the_listing_leaves_out(run, save, changed):
+    values = ["3", "0.0", "0.0, " * 40 + "1.0", "2"]
+    before = save(HASHED.format(*values), "a.onnx")
+    values[changed] += "1" if changed != 1 else "000000001"
+    after = save(HASHED.format(*values), "b.onnx")
+    listings = [run("dump", "--hash", path).out.splitlines() for path in (before, after)]
+    ((old, new),) = [pair for pair in zip(*listings, strict=True) if pair[0] != pair[1]]
+    assert old.split("sha256:")[1] != new.split("sha256:")[1]
+    assert [re.sub(" sha256:[0-9a-f]{16}", "", line) for line in listings[0]] == run("dump", before).out.splitlines()
+
+
+def test_a_hash_is_that_of_the_elements(run, save):
+    path = save(HASHED.format(3, 5, 1.0, 2))
+    found = json.loads(run("dump", "--hash", "--json", path).out)
+    assert found["initializers"][0]["sha256"] == hashlib.sha256(struct.pack("<3f", 1, 2, 3)).hexdigest()
+    assert found["nodes"][0]["sha256"] == {"value": [hashlib.sha256(struct.pack("<f", 5)).hexdigest()]}
+    assert "sha256" not in run("dump", "--json", path).out

@@ -1,13 +1,16 @@
 """`diff`: what differs between two models."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from onnxtools.analysis.comparing import headers
+from onnxtools.analysis.comparing import gates, headers
 from onnxtools.analysis.comparing.contents import Contents
 from onnxtools.analysis.comparing.matching import Matching, match
 from onnxtools.analysis.comparing.nodes import NodeComparer
+from onnxtools.analysis.comparing.quantization import find_grid_parts
 from onnxtools.analysis.comparing.results import Change, ModelDiff, NodeComparison, WeightComparison
 from onnxtools.analysis.comparing.totals import both_totals
 from onnxtools.analysis.comparing.weights import WeightComparer
@@ -15,8 +18,9 @@ from onnxtools.analysis.summary import count_operators, total_file_bytes
 from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError, WeightsError
 from onnxtools.formats.loader import ModelSource, as_model
+from onnxtools.formats.onnx_records import has_annotations
 from onnxtools.graph.index import GraphIndex, graph_index
-from onnxtools.model import Model
+from onnxtools.model import Graph, Model
 from onnxtools.progress import Progress, no_progress
 from onnxtools.runtime.results import InputSource, Verification
 
@@ -34,14 +38,24 @@ def diff(
     atol: float | None = None,
     rtol: float | None = None,
     progress: Progress | None = None,
+    fail_on: Sequence[str] = (),
+    max_growth: float | Mapping[str, float] | None = None,
 ) -> ModelDiff:
-    """Compare two models. `run` also compares their outputs in onnxruntime, with `inputs`, `atol` and `rtol`."""
+    """Compare two models. `run` also compares their outputs in onnxruntime, with `inputs`, `atol` and `rtol`.
+
+    `fail_on` and `max_growth` set the result's `gates`. A growth of 5% is 0.05; a mapping gives limits for any of
+    "size", "parameters" and "macs". The null device as one of the two stands for a model that has nothing.
+    """
+    kinds, limits = gates.read_kinds(fail_on), gates.read_limits(max_growth)
+    run = run or "outputs" in kinds
+    if "weights" in kinds and not weights:
+        raise OnnxToolsError("--fail-on weights needs the weights. Leave --no-weights out.")
     if not run and not (inputs is None and atol is None and rtol is None):
         raise OnnxToolsError("--inputs, --atol and --rtol are for comparing outputs. Add --run.")
     update = progress or no_progress
-    models = as_model(a), as_model(b)
+    models = _open(a, b)
     update("counting costs", 0, None)
-    totals, warnings = both_totals(models, dims or {}, input_shapes or {})
+    totals, modules, warnings = both_totals(models, dims or {}, input_shapes or {})
     verification = None
     if run:
         verification = _run(
@@ -54,10 +68,16 @@ def diff(
     second = GraphIndex(models[1].graph, models[1].functions) if models[0] is models[1] else graph_index(models[1])
     matching = match(graph_index(models[0]), second, contents)
     node_comparer = NodeComparer(models, matching, contents)
-    weight_comparer = WeightComparer(matching, contents)
+    weight_comparer = WeightComparer(matching, contents, modules)
     nodes = node_comparer.compare()
     compared = weight_comparer.compare(update) if weights else None
-    interface = (*headers.interface_changes(*models, contents), *_boundaries(matching, node_comparer))
+    opsets, calls = tuple(headers.opset_changes(*models)), tuple(headers.call_changes(*models))
+    inner = (
+        *headers.function_changes(*models, contents),
+        *_boundaries(matching, node_comparer),
+        *_annotations(models, matching, contents),
+    )
+    interface = opsets + calls + inner
     labels = tuple(headers.label_changes(*models))
     renamed = (*node_comparer.iter_renames(), *weight_comparer.iter_renames())
     changed_inputs = headers.port_changes(models[0].graph.inputs, models[1].graph.inputs)
@@ -74,7 +94,7 @@ def diff(
         and not (verification and verification.status == "mismatch")
     )
     left, right = (count_operators(model) for model in models)
-    return ModelDiff(
+    result = ModelDiff(
         paths=(models[0].path, models[1].path),
         identical=equivalent and not (labels or renamed or ports),
         equivalent=equivalent,
@@ -91,13 +111,46 @@ def diff(
         verification=verification,
         warnings=tuple(dict.fromkeys([*warnings, *_unread(compared, contents)])),
     )
+    if not kinds and not limits:
+        return result
+    keeper = gates.Gatekeeper(
+        result,
+        call_changes=calls,
+        graph_changes=opsets + inner,
+        grid_parts=find_grid_parts(matching.a),
+        unread=list(contents.problems),
+    )
+    return replace(result, gates=tuple(keeper.judge(kinds, limits)))
+
+
+def _open(a: ModelSource, b: ModelSource) -> tuple[Model, Model]:
+    """git gives the null device in the place of a file that was added or removed."""
+    if _is_null(a):
+        model = as_model(b)
+        return _nothing(model), model
+    model = as_model(a)
+    return model, _nothing(model) if _is_null(b) else as_model(b)
+
+
+def _is_null(source: ModelSource) -> bool:
+    return isinstance(source, str | os.PathLike) and os.fspath(source) in (os.devnull, "/dev/null")
+
+
+def _nothing(like: Model) -> Model:
+    """With the other model's header, so that only the content is listed."""
+    empty = Graph(like.graph.name, (), (), (), (), ())
+    return replace(
+        like, path=os.devnull, file_size=0, graph=empty, functions=(), external_files=(), warnings=(), _origin=None
+    )
 
 
 def _run(models: tuple[Model, Model], **options: Any) -> Verification:
     from onnxtools.runtime.verification import verify
 
+    if not all(model.file_size for model in models):
+        return Verification("not_verified", "there is only one model")
     try:
-        return verify(*models, **options)
+        return verify(*models, renamed=headers.renamed_ports(*models), **options)
     except WeightsError as error:
         return Verification("not_verified", str(error).rstrip("."))
 
@@ -107,6 +160,13 @@ def _boundaries(matching: Matching, comparer: NodeComparer) -> Iterator[Change]:
     for one, other in matching.scopes.items():
         if one.owner is None:
             yield from comparer.boundary_changes(one, other)
+
+
+def _annotations(models: tuple[Model, Model], matching: Matching, contents: Contents) -> Iterator[Change]:
+    if any(map(has_annotations, models)):
+        from onnxtools.analysis.comparing.annotations import annotation_changes
+
+        yield from annotation_changes(models, matching, contents)
 
 
 def _same_content(nodes: NodeComparison, weights: WeightComparison | None) -> bool:

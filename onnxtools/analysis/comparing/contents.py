@@ -46,17 +46,19 @@ def same_content(a: Tensor, b: Tensor) -> bool:
     if a.sparse or b.sparse:
         return bool(a.sparse and b.sparse and all(map(same_content, a.sparse, b.sparse)))
     if a.dtype.bits is None:
-        return _digest(a) == _digest(b)
+        return content_hash(a) == content_hash(b)
     return all(one == other for one, other in aligned(a.iter_bytes(), b.iter_bytes()))
 
 
-def _digest(tensor: Tensor) -> bytes:
+def content_hash(tensor: Tensor) -> str:
+    """The SHA-256 of the elements as `raw_data` lays them out, however they are stored. Raises `WeightsError`."""
     digest = hashlib.sha256()
-    for piece in tensor.iter_bytes():
-        if tensor.dtype.kind == "string":
-            digest.update(len(piece).to_bytes(8, "little"))
-        digest.update(piece)
-    return digest.digest()
+    for part in tensor.sparse or (tensor,):
+        for piece in part.iter_bytes():
+            if part.dtype.kind == "string":
+                digest.update(len(piece).to_bytes(8, "little"))
+            digest.update(piece)
+    return digest.hexdigest()
 
 
 class Contents:
@@ -89,6 +91,14 @@ class Contents:
         except WeightsError as error:
             self.problems[str(error)] = None
             return True
+
+    def digest(self, tensor: Tensor) -> str:
+        """Empty for a tensor that is not read."""
+        try:
+            return content_hash(tensor) if self._weights or is_setting(tensor) else ""
+        except WeightsError as error:
+            self.problems[str(error)] = None
+            return ""
 
     def same_attribute(self, a: Attribute, b: Attribute) -> bool:
         """Subgraphs are only counted: their nodes are compared like any others."""

@@ -43,6 +43,14 @@ def iter_values(tensor: Tensor, quantization: Quantization | None) -> Iterator[A
     if quantization.input_scale:
         _require(quantization.input_scale.size == 1)
         scale = scale * _floats(quantization.input_scale)
+    if layout.factor != 1:
+        scale = scale * np.float32(layout.factor)
+    if layout.broadcasts and not layout.block_size:
+        shape = layout.shape or tensor.shape
+        _require(-len(shape) <= layout.axis < len(shape))
+        layout = layout._replace(block_size=max(shape[layout.axis], 1))
+    if layout.broadcasts and tensor.dtype.kind == "float" and not quantization.zero_point:
+        return _broadcast(tensor, layout, scale.reshape(quantization.scale.shape))
     if not layout.packing:
         zero_point = _floats(quantization.zero_point) if quantization.zero_point else np.zeros(1, "f")
         return _linear(tensor.iter_chunks(CHUNK), tensor.shape, layout, scale, zero_point)
@@ -81,6 +89,23 @@ def _linear(
         start += codes.size
         # Clipping makes a single scale or zero point serve every index.
         yield (codes.astype(np.float32) - zero_point.take(index, mode="clip")) * scale.take(index, mode="clip")
+
+
+def _broadcast(tensor: Tensor, layout: Codes, scale: Array) -> Iterator[Array]:
+    """Floats in blocks, whose scales have their rank, and on any axis either one element or all."""
+    shape = tensor.shape
+    _require(scale.ndim == len(shape) and -len(shape) <= layout.axis < len(shape))
+    _require(layout.block_size > 0 and tensor.size < 1 << 62)
+    spans = [1] * len(shape)
+    spans[layout.axis] = layout.block_size
+    for length, span, count in zip(shape, spans, scale.shape, strict=True):
+        _require(count in (1, -(-length // span)))
+    start = 0
+    for codes in tensor.iter_chunks(CHUNK):
+        places = np.unravel_index(np.arange(start, start + codes.size), shape)
+        blocks = [place // span % count for place, span, count in zip(places, spans, scale.shape, strict=True)]
+        start += codes.size
+        yield codes.astype(np.float32) * scale[tuple(blocks)]
 
 
 def _unpack(packed: Array, bits: int) -> Array:

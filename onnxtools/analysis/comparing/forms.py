@@ -6,6 +6,10 @@ from onnxtools.graph.links import Vertex, Wire
 from onnxtools.operators.catalog import find_operator
 from onnxtools.operators.registry import MICROSOFT
 
+_COMMUTATIVE = frozenset(
+    {"Add", "Mul", "Sum", "Mean", "Max", "Min", "Equal", "And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
+)
+
 
 def plain_form(vertex: Vertex) -> str:
     """ONNX Runtime's own operator counts as ONNX's of that name. Another domain may use the name for anything."""
@@ -20,6 +24,11 @@ def is_adapter(vertex: Vertex) -> bool:
     return bool(operator and operator.adapter)
 
 
+def commutes(vertex: Vertex) -> bool:
+    """Before opset 7, only the second operand is broadcast, and only if an attribute says so."""
+    return vertex.operator in _COMMUTATIVE and not vertex.node.attributes
+
+
 def transposes_weight(vertex: Vertex) -> bool:
     operator = find_operator(vertex.node)
     return bool(vertex.node.get("transB", operator and operator.transposed))
@@ -29,9 +38,3 @@ def operands(vertex: Vertex) -> Sequence[Wire | None]:
     """The inputs without scales and zero points."""
     operator = find_operator(vertex.node)
     return list(map(vertex.input, operator.operands)) if operator and operator.operands else vertex.inputs
-
-
-def input_pairs(a: Vertex, b: Vertex) -> list[tuple[Wire, Wire]]:
-    """The inputs of two nodes that play the same part."""
-    sides = (a.inputs, b.inputs) if a.operator == b.operator else (operands(a), operands(b))
-    return [(one, other) for one, other in zip(*sides, strict=False) if one and other]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from onnxtools.analysis.comparing.contents import Contents, attribute_key, is_setting
-from onnxtools.analysis.comparing.forms import input_pairs, is_adapter, operands, plain_form
+from onnxtools.analysis.comparing.forms import commutes, is_adapter, operands, plain_form
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Scope, Vertex, Wire
 from onnxtools.model import Value
@@ -22,6 +22,7 @@ _Key = Callable[[Vertex], Hashable]
 # What ONNX Runtime's quantizers add to the name of a node.
 _QUANTIZED = re.compile(r"(_MatMul)?_(quant|Q[248]|Bnb4)$")
 _SEARCH_DEPTH, _SEARCH_NODES = 4, 12
+_MOST_REORDERED = 16
 
 
 def join(
@@ -71,7 +72,7 @@ class Matching:
         self.ports: dict[Wire, Wire] = {}
         """The inputs of graphs, in both directions."""
         self._most = 2 * min(len(a.vertices), len(b.vertices))
-        self._contents = contents
+        self._contents, self._names = contents, names
         self._pending: deque[tuple[Wire, Wire]] = deque()
         self._stalled: deque[tuple[Wire, Wire]] = deque()
         self._spread_from: set[Wire] = set()
@@ -107,6 +108,43 @@ class Matching:
             return self.ports.get(one) is other
         return one.name == other.name and (one.constant is None) == (other.constant is None)
 
+    def input_pairs(self, a: Vertex, b: Vertex) -> list[tuple[Wire, Wire]]:
+        """The inputs of two nodes that play the same part."""
+        sides = (a.inputs, self.inputs_like(a, b)) if a.operator == b.operator else (operands(a), operands(b))
+        return [(one, other) for one, other in zip(*sides, strict=False) if one and other]
+
+    def inputs_like(self, a: Vertex, b: Vertex) -> Sequence[Wire | None]:
+        """The inputs of `b`. Where their order means nothing, they come in that of their counterparts in `a`."""
+        count = len(a.inputs)
+        if not commutes(a) or not commutes(b) or count != len(b.inputs) or count > _MOST_REORDERED:
+            return b.inputs
+        if (self._names and a.node.inputs == b.node.inputs) or None in a.inputs or None in b.inputs:
+            return b.inputs
+        likeness = {
+            (slot, place): (self._likeness(one, other), slot == place)
+            for slot, one in enumerate(filter(None, a.inputs))
+            for place, other in enumerate(filter(None, b.inputs))
+        }
+        places: dict[int, int] = {}
+        for slot, place in sorted(likeness, key=likeness.__getitem__, reverse=True):
+            if slot not in places and place not in places.values():
+                places[slot] = place
+        return [b.inputs[places[slot]] for slot in range(count)]
+
+    def _likeness(self, one: Wire, other: Wire) -> int:
+        """How sure it is that two operands are the same, from 0 to 4."""
+        if one.constant and other.constant:
+            sample = self._contents.sample(one.constant)
+            if sample is not None and sample == self._contents.sample(other.constant):
+                return 4
+            return 3 if one.name == other.name else 1
+        if self.corresponds(one, other):
+            return 4
+        a, b = one.producer, other.producer
+        if not a or not b or a in self.partner or b in self.partner or plain_form(a) != plain_form(b):
+            return 0
+        return 2 if self._context(a) == self._context(b) else 1
+
     def output_pairs(self, one: Scope, other: Scope) -> list[tuple[Wire, Wire]]:
         if one is self.a.main:
             return pair_ports(one.outputs, other.outputs)
@@ -119,7 +157,7 @@ class Matching:
         for a, b in self.iter_pairs():
             alike = plain_form(a) == plain_form(b)
             kept, crossed = kept + alike, crossed + (not alike)
-            wires += input_pairs(a, b)
+            wires += self.input_pairs(a, b)
         for one, other in wires:
             if one.constant and other.constant and not one.producer:
                 continue
@@ -137,12 +175,12 @@ class Matching:
         def identity(wire: Wire) -> Hashable:
             return (wire.constant and self._contents.sample(wire.constant)) or wire.name
 
-        wires = (pair for a, b in self.iter_pairs() for pair in input_pairs(a, b))
+        wires = (pair for a, b in self.iter_pairs() for pair in self.input_pairs(a, b))
         return sum(identity(one) == identity(other) for one, other in wires if one.constant and other.constant)
 
     def _pair(self, a: Vertex, b: Vertex) -> None:
         self.partner[a], self.partner[b] = b, a
-        self._pending += input_pairs(a, b)
+        self._pending += self.input_pairs(a, b)
         self._pending += [(one, other) for one, other in zip(a.outputs, b.outputs, strict=False) if one and other]
         if a.subgraphs:
             for one, other in join(a.subgraphs, b.subgraphs, lambda scope: scope.key):

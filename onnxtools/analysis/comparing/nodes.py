@@ -8,6 +8,7 @@ from itertools import zip_longest
 from onnxtools.analysis.comparing.contents import Contents, is_setting
 from onnxtools.analysis.comparing.matching import Matching
 from onnxtools.analysis.comparing.results import Change, NodeChange, NodeComparison, NodeRef, Rename
+from onnxtools.errors import WeightsError
 from onnxtools.graph.links import Scope, Vertex, Wire
 from onnxtools.model import Attribute, Model, Tensor
 
@@ -77,7 +78,7 @@ class NodeComparer:
             yield Change("overload", a.node.overload, b.node.overload)
         if a.node.attributes or b.node.attributes:
             yield from self._attribute_changes(a, b)
-        for slot, (one, other) in enumerate(zip_longest(a.inputs, b.inputs)):
+        for slot, (one, other) in enumerate(zip_longest(a.inputs, self._matching.inputs_like(a, b))):
             yield from self._wire_changes(f"input {slot}", one, other)
         for slot, (one, other) in enumerate(zip_longest(a.outputs, b.outputs)):
             if (one is None) != (other is None):
@@ -94,6 +95,8 @@ class NodeComparer:
             return
         for name in {**a.node.attributes, **b.node.attributes}:
             one, other = a.node.attributes.get(name), b.node.attributes.get(name)
+            if name == "allowzero" and _has_no_zero_target(a) and _has_no_zero_target(b):
+                continue
             # ONNX Runtime and some exporters write out the defaults that others leave implicit.
             old = one or _default(a.node.domain, a.node.op_type, self._opsets[0].get(a.node.domain, 1), name)
             new = other or _default(b.node.domain, b.node.op_type, self._opsets[1].get(b.node.domain, 1), name)
@@ -137,6 +140,17 @@ class NodeComparer:
         """Whether a name that a node lost went to a node that was put after it."""
         producer = scope.by_name[name].producer if name in scope.by_name else None
         return producer is not None and producer not in self._matching.partner
+
+
+def _has_no_zero_target(vertex: Vertex) -> bool:
+    """A computed target may hold a zero, as the length of an empty cache is."""
+    target = vertex.input(1) if vertex.operator == "Reshape" else None
+    if not target or not target.constant or not is_setting(target.constant) or target.constant.dtype.name != "int64":
+        return False
+    try:
+        return 0 not in memoryview(b"".join(target.constant.iter_bytes())).cast("q")
+    except WeightsError:
+        return False
 
 
 def _ref(vertex: Vertex) -> NodeRef:

@@ -44,6 +44,31 @@ def find_quantizations(index: GraphIndex) -> dict[Wire, Quantization]:
     return found
 
 
+def holds_packed_codes(wire: Wire) -> bool:
+    """Whether a node reads it as several codes to a byte, be they decodable or not."""
+    for vertex, slot in wire.uses:
+        operator = find_operator(vertex.node)
+        described = operator.quantized(vertex.node) if operator and operator.quantized else ()
+        if any(codes.slot == slot and codes.packing and codes.shape for codes in described):
+            return True
+    return False
+
+
+def find_grid_parts(index: GraphIndex) -> set[Tensor]:
+    """The scales and zero points of weights and of activations."""
+    parts = {part for quantization in find_quantizations(index).values() for part in quantization.parts}
+    for vertex in index.vertices:
+        if takes_codes(vertex) or vertex.node.op_type == "QuantizeLinear":
+            parts.update(wire.constant for wire in vertex.inputs[1:] if wire and wire.constant)
+    return parts
+
+
+def takes_codes(vertex: Vertex) -> bool:
+    """Whether each quantized operand is followed by its scale and its zero point."""
+    name = vertex.node.op_type
+    return name in ("DequantizeLinear", "QGemm") or name.startswith("QLinear")
+
+
 def _resolve(vertex: Vertex, codes: Codes) -> tuple[Wire, Quantization] | None:
     """None unless the codes and all their parts are stored."""
 

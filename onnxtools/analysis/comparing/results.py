@@ -1,7 +1,7 @@
 """What `diff` reports. Wherever there is a pair, it is the first model's value and then the second's."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxtools.analysis.costs.results import Totals
@@ -63,6 +63,8 @@ class WeightRef:
     """How it is stored, as in "float16" and "int8 per channel"."""
     shape: tuple[int, ...]
     """For a packed weight, the shape that it encodes."""
+    module: str = field(default="", compare=False)
+    """That of the first node that reads it, as in "encoder/layer.0/output/dense". Empty if the model names none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,16 @@ class WeightComparison:
 
 
 @dataclass(frozen=True, slots=True)
+class Gate:
+    """The verdict on one condition of `fail_on` or `max_growth`."""
+
+    name: str
+    """One of "interface", "graph", "weights", "outputs", "size", "parameters" and "macs"."""
+    status: Literal["passed", "failed", "not_evaluated"]
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class ModelDiff:
     paths: tuple[str, str]
     identical: bool
@@ -113,5 +125,11 @@ class ModelDiff:
     """None if they were skipped."""
     verification: Verification | None
     warnings: tuple[str, ...]
+    gates: tuple[Gate, ...] = ()
 
     __repr__ = short_repr
+
+    @property
+    def passed(self) -> bool:
+        """Whether the command exits with 0: every gate passed or, if there are none, the models are identical."""
+        return all(gate.status == "passed" for gate in self.gates) if self.gates else self.identical

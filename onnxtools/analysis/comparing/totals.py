@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from onnxtools.analysis.comparing.modules import Modules
 from onnxtools.analysis.costs.analysis import Measurement, infer_or_refuse
 from onnxtools.analysis.costs.results import Totals
 from onnxtools.errors import OnnxToolsError
@@ -14,8 +15,8 @@ InputShapes = Mapping[str, Sequence[int]]
 
 def both_totals(
     models: tuple[Model, Model], dims: Dims, shapes: InputShapes
-) -> tuple[tuple[Totals, Totals], list[str]]:
-    """With warnings. Raises `OnnxToolsError` only for a name or a size that neither model can take."""
+) -> tuple[tuple[Totals, Totals], tuple[Modules, Modules], list[str]]:
+    """With modules and warnings. Raises `OnnxToolsError` only for a name or a size that neither model can take."""
     warnings: list[str] = []
     own_dims: tuple[dict[str, int], ...] = {}, {}
     own_shapes: tuple[dict[str, Sequence[int]], ...] = {}, {}
@@ -27,6 +28,7 @@ def both_totals(
             own_shapes[side][name] = shape
 
     totals: list[Totals] = []
+    modules: list[Modules] = []
     refused = False
     for model, its_dims, its_shapes in zip(models, own_dims, own_shapes, strict=True):
         try:
@@ -39,8 +41,9 @@ def both_totals(
             inferred = infer_or_refuse(model, {}, {})
         costs = Measurement(inferred)
         totals.append(costs.totals())
+        modules.append(Modules(inferred.graph))
         warnings += [f"{model.path}: {warning}" for warning in costs.warnings()]
-    return (totals[0], totals[1]), warnings
+    return (totals[0], totals[1]), (modules[0], modules[1]), warnings
 
 
 def _takers(models: tuple[Model, Model], dims: Dims, shapes: InputShapes, warnings: list[str]) -> list[int]:

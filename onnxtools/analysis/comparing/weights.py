@@ -3,12 +3,18 @@
 import math
 import re
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxtools.analysis.comparing.contents import Contents, is_setting, same_content
-from onnxtools.analysis.comparing.forms import input_pairs, is_adapter, operands, plain_form, transposes_weight
+from onnxtools.analysis.comparing.forms import is_adapter, operands, plain_form, transposes_weight
 from onnxtools.analysis.comparing.matching import Matching, join
-from onnxtools.analysis.comparing.quantization import QUANTIZED_SUFFIX, Quantization, find_quantizations
+from onnxtools.analysis.comparing.modules import Modules
+from onnxtools.analysis.comparing.quantization import (
+    QUANTIZED_SUFFIX,
+    Quantization,
+    find_quantizations,
+    holds_packed_codes,
+)
 from onnxtools.analysis.comparing.results import Rename, WeightChange, WeightComparison, WeightRef
 from onnxtools.errors import WeightsError
 from onnxtools.graph.index import GraphIndex
@@ -26,6 +32,7 @@ class _Stored:
     wire: Wire
     tensor: Tensor
     quantization: Quantization | None
+    modules: Modules
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -44,7 +51,7 @@ class _Stored:
 
     @property
     def ref(self) -> WeightRef:
-        return WeightRef(self.wire.name, self.type, self.shape)
+        return WeightRef(self.wire.name, self.type, self.shape, self.modules.of_weight(self.wire))
 
     @property
     def is_listed(self) -> bool:
@@ -55,8 +62,9 @@ class _Stored:
 class WeightComparer:
     """Two weights are a pair if matched nodes use them in the same place; the rest pair by name, then by content."""
 
-    def __init__(self, matching: Matching, contents: Contents) -> None:
-        self._sides = _weights(matching.a), _weights(matching.b)
+    def __init__(self, matching: Matching, contents: Contents, modules: tuple[Modules, Modules]) -> None:
+        self._matching = matching
+        self._sides = _weights(matching.a, modules[0]), _weights(matching.b, modules[1])
         self._pairs: dict[tuple[_Stored, _Stored], bool] = {}
         """With whether one is stored as the other's transpose."""
         for a, b in matching.iter_pairs():
@@ -117,10 +125,21 @@ class WeightComparer:
         if plain_form(a) != plain_form(b):
             return
         flipped = a.operator != b.operator and transposes_weight(a) != transposes_weight(b)
-        for one, other in input_pairs(a, b):
+        for one, other in self._matching.input_pairs(a, b):
             self._pair_wires(one, other, flipped=flipped and one in operands(a)[1:2])
         if a.operator == "Constant" and (first := a.output()) and (second := b.output()):
             self._pair_wires(first, second, flipped=False)
+        self._share_beta(a, b, side=1)
+        self._share_beta(b, a, side=0)
+
+    def _share_beta(self, plain: Vertex, quantized: Vertex, side: int) -> None:
+        """QGemm has no beta: the scale of its bias is divided by that of the Gemm that it stands for."""
+        if plain.operator != "Gemm" or quantized.node.op_type != "QGemm":
+            return
+        alpha, beta, wire = quantized.node.get("alpha", 1.0), plain.node.get("beta"), quantized.input(6)
+        bias = self._sides[side].get(wire) if wire else None
+        if bias and bias.quantization and isinstance(alpha, float) and isinstance(beta, float) and beta:
+            bias.quantization = replace(bias.quantization, codes=bias.quantization.codes._replace(factor=alpha / beta))
 
     def _pair_wires(self, one: Wire, other: Wire, *, flipped: bool) -> None:
         origin, turned = _origin(one)
@@ -130,9 +149,11 @@ class WeightComparer:
                 self._pairs.setdefault((a, b), flipped ^ turned ^ also_turned)
 
 
-def _weights(index: GraphIndex) -> dict[Wire, _Stored]:
+def _weights(index: GraphIndex, modules: Modules) -> dict[Wire, _Stored]:
     quantizations = find_quantizations(index)
-    return {wire: _Stored(wire, wire.constant, quantizations.get(wire)) for wire in index.wires if wire.constant}
+    return {
+        wire: _Stored(wire, wire.constant, quantizations.get(wire), modules) for wire in index.wires if wire.constant
+    }
 
 
 def _parts(weights: list[_Stored]) -> set[Tensor]:
@@ -188,6 +209,8 @@ def _stored_alike(a: _Stored, b: _Stored) -> bool:
         return one is other and same_content(a.tensor, b.tensor)
     if (a.type, a.shape, one.codes.axis, len(one.parts)) != (b.type, b.shape, other.codes.axis, len(other.parts)):
         return False
+    if one.codes.factor != other.codes.factor:
+        return False
     return all(map(same_content, (*one.parts, a.tensor), (*other.parts, b.tensor)))
 
 
@@ -195,6 +218,8 @@ def _obstacle(a: _Stored, b: _Stored, flipped: bool) -> str | None:
     """Why no error can be measured."""
     if any(each.tensor.dtype.kind in ("string", "unknown") for each in (a, b)):
         return "the elements are not numbers that can be read"
+    if any(each.quantization is None and holds_packed_codes(each.wire) for each in (a, b)):
+        return "no scale was found to dequantize it"
     raw = [each.quantization is None and each.tensor.dtype.kind in ("int", "uint") for each in (a, b)]
     narrow = (a if raw[0] else b).tensor.dtype.name != "int64"
     if raw[0] != raw[1] and narrow:

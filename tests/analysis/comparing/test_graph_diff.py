@@ -282,3 +282,30 @@ def test_a_renamed_copy_with_an_adapter_on_every_value_keeps_its_nodes(compare_m
         padded += [("Identity", len(padded)), ("Identity", len(padded) + 1)]
     result = compare_models(network(layers), scrambled(network(padded, "z"), seed))
     assert (counts(result), result.weights.changed) == ((0, 2 * len(layers), 0), ())
+
+
+@given(layer_lists())
+def test_swapped_operands_are_no_change(compare_models, layers):
+    swapped = network(layers)
+    for node in swapped.graph.node:
+        if node.op_type in ("Mul", "Sum"):
+            node.input.reverse()
+    assert compare_models(network(layers), swapped).identical
+
+
+def test_swapped_operands_under_new_names(compare):
+    one = graph("a = Neg(x) b = Abs(x) c = Add(a, b) y = Mul(c, w)", "float[2] w = {1, 2}")
+    other = "p = Neg(x) q = Abs(x) r = Add(q, {}) y = Mul(v, r)"
+    assert compare(one, graph(other.format("p"), "float[2] v = {1, 2}")).equivalent
+    assert not compare(one, graph(other.format("q"), "float[2] v = {1, 2}")).equivalent
+    (change,) = compare(one, graph(other.format("p"), "float[2] v = {1, 3}")).weights.changed
+    assert (change.a.name, change.b.name) == ("w", "v")
+
+
+@pytest.mark.parametrize(
+    ("target", "idle"),
+    [("Constant <value_ints = [1, -1]> ()", True), ("Constant <value_ints = [0]> ()", False), ("Shape(x)", False)],
+)
+def test_allowzero_counts_only_where_the_target_may_hold_a_zero(compare, target, idle):
+    one, other = (graph(f"s = {target} y = Reshape {attribute} (x, s)") for attribute in ("", "<allowzero = 1>"))
+    assert compare(one, other).identical == idle

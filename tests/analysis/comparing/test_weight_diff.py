@@ -246,3 +246,34 @@ def test_memory_stays_far_below_the_size_of_a_weight(save, monkeypatch):
     finally:
         tracemalloc.stop()
     assert change.max_abs_error == 2 and peak < weight.nbytes * 2 / 3
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(2.0, 1.0), (0.5, 4.0)])
+def test_the_bias_of_a_scaled_gemm(save, alpha, beta):
+    bias = RANDOM.normal(size=N).astype("f")
+    original = model(f"y = Gemm <alpha = {alpha}, beta = {beta}> (x, w, b)", w=WEIGHT, b=bias)
+    parts = {"xs": scales(), "xz": np.uint8(0), "q": codes("uint8", K, N), "s": scales(), "z": np.uint8(0)}
+    body = f"i = QuantizeLinear(x, xs, xz) y = com.microsoft.QGemm <alpha = {alpha}> (i, xs, xz, q, s, z, c)"
+    other = save(model(body, **parts, c=codes("int32", N) * 50), "b.onnx")
+    found = {each.a.name: each for each in diff(save(original, "a.onnx"), other).weights.changed}
+    assert_errors(found["b"], bias, output(other, np.zeros((1, K), "f"))[0] / beta)
+
+
+@pytest.mark.parametrize(
+    ("block_size", "axis", "shape"), [(0, 1, (N, 1)), (0, 0, (1, K)), (0, 1, (1, 1)), (16, 1, (1, 3)), (16, 1, (N, 3))]
+)
+def test_float8_tables_with_scales_that_broadcast(save, block_size, axis, shape):
+    table = WEIGHT.T.astype(helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E4M3FN))
+    body = f"y = com.microsoft.GatherBlockQuantized <block_size = {block_size}, quantize_axis = {axis}> (q, x, s)"
+    other = save(model(body, "int64", q=table, s=scales(*shape) * 70), "b.onnx")
+    (change,) = diff(save(model("y = Gather(w, x)", "int64", w=WEIGHT.T), "a.onnx"), other).weights.changed
+    assert_errors(change, WEIGHT.T, output(other, np.arange(N)))
+
+
+def test_prepacked_codes_get_no_error():
+    prepacked = [nbits(4), nbits(4)]
+    for each in prepacked:
+        each.graph.node[0].attribute.append(helper.make_attribute("weight_prepacked", 1))
+    for one in (model("y = MatMul(x, w)", w=WEIGHT), nbits(4), prepacked[0]):
+        change = next(each for each in diff(one, prepacked[1]).weights.changed if each.b.name == "q")
+        assert (change.relative_error, change.note) == (None, "no scale was found to dequantize it")
