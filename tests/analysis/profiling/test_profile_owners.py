@@ -117,7 +117,7 @@ def test_a_loop_is_counted_by_its_real_trips_and_apart_from_its_body(build, meas
 @pytest.mark.parametrize("extra", ["", "k = Constant<value = float {2}>()  unused = Sin(k)"], ids=["kept", "rewritten"])
 def test_unnamed_twins_in_a_subgraph_are_not_swapped(build, measure, extra):
     text = f"""g (int64 trips, float[2,8] x) => (float[?,2,32] y, float[?,2,4] z) {{
-        y, z = Loop(trips, ) <body = b (int64 i, bool go) => (bool on, float[2,32] large, float[2,4] small) {{
+        y, z = Loop(trips, "") <body = b (int64 i, bool go) => (bool on, float[2,32] large, float[2,4] small) {{
             {extra}  large = MatMul(x, wide)  on = Identity(go)  small = MatMul(x, slim) }}>
     }}"""
     found = measure(build(text, wide=(8, 32), slim=(8, 4)), inputs={"trips": np.int64(3)})
