@@ -124,6 +124,14 @@ def peak_memory() -> int | None:
     return None
 
 
+def waited_seconds() -> float:
+    """How long this thread has been ready to run but without a core. Only Linux tells, and elsewhere it is 0."""
+    try:
+        return int(Path("/proc/self/schedstat").read_bytes().split()[1]) / 1e9
+    except OSError:
+        return 0.0
+
+
 def end_profiling(key: int) -> str:
     """The path of the profiler's file."""
     return str(_sessions[key].end_profiling())

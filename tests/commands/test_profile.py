@@ -84,12 +84,15 @@ def test_the_peak_memory_is_not_the_callers(run, save):
     assert model["peak_memory_bytes"] is None or 10 << 20 < model["peak_memory_bytes"] < ballast.nbytes
 
 
-def test_a_model_that_refuses_the_sample_sizes_runs_at_small_ones(run, save):
-    path = save("g (float[1,T] x) => (float[1,8] y) <float[8] w = {1,2,3,4,5,6,7,8}> { y = Add(x, w) }")
-    outcome = run("profile", path, *QUICK)
-    assert "x [1, 8]" in outcome.out
-    assert "does not run at the usual sizes" in outcome.err
-    refused = run("profile", path, "--dim", "T=5")
+def test_a_model_that_refuses_the_sample_sizes_runs_at_others(run, save):
+    """Only a run shows that the table has no row 127."""
+    path = save("""g (float[1,T] x) => (float[T] y) <float[8] table = {1,2,3,4,5,6,7,8}, int64 last = {1}> {
+        ones = Equal(x, x)  counts = Cast<to = 7>(ones)  total = CumSum<exclusive = 1>(counts, last)
+        rows = Squeeze(total)  y = Gather(table, rows) }""")
+    outcome = run("profile", path, "--json", *QUICK)
+    assert json.loads(outcome.out)["models"][0]["input_shapes"]["x"][1] <= 8
+    assert "does not run at the sample sizes" in outcome.err
+    refused = run("profile", path, "--dim", "T=9")
     assert refused.status == 2
     assert f"{path}: onnxruntime can't run it" in refused.err
 

@@ -27,6 +27,9 @@ _WARM_UP_RUNS = 5
 _TURN_SECONDS = 0.02
 """A turn of several quick runs keeps a model's weights in the processor's cache, as they are in a server."""
 _FEWEST_ROUNDS = 10
+_UNSTEADY, _BUSY = 2, 0.1
+_LONG_ENOUGH = 0.2
+"""Seconds. In a shorter timing, the waits between the turns would count for too much."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +58,24 @@ class Timing:
     turns: list[list[float]] = field(default_factory=list)
     """The seconds of each run, round by round."""
     peak_memory: int | None = None
+    waited_seconds: float = 0.0
+    """For a core, during the turns."""
 
     @property
     def run_ms(self) -> list[float]:
         return [1000 * seconds for turn in self.turns for seconds in turn]
+
+
+def iter_disturbances(timing: Timing) -> Iterator[str]:
+    """Warnings that the times say more about the machine than about the model."""
+    latency, seconds = spread(timing.run_ms), sum(timing.run_ms) / 1000
+    if seconds >= _LONG_ENOUGH and timing.waited_seconds >= _BUSY * seconds:
+        yield (
+            f"it waited for a free core {min(timing.waited_seconds / seconds, 1):.0%} of the time, so its times are "
+            "too long and its shares rough. Time it on an idle machine, or with fewer --threads."
+        )
+    elif latency.p90 > _UNSTEADY * latency.p10:
+        yield "its latency is unsteady: p90 is over twice p10. Time it on an idle machine, or with fewer --threads."
 
 
 def spread(samples: Sequence[float]) -> Spread:
@@ -81,18 +98,20 @@ def time_models(
 ) -> list[Timing]:
     with ExitStack() as cleanup:
         workers = [cleanup.enter_context(Worker(RUN_SECONDS)) for _ in models]
-        sessions, timings = [], []
+        sessions, timings, waited_before = [], [], []
         for model, arrays, worker in zip(models, feeds, workers, strict=True):
             progress(f"Warming up {model.path}", 0, None)
             with blaming(model):
                 session = cleanup.enter_context(Session(worker, model, options))
                 session.hold(arrays)
                 timings.append(Timing(session.load_seconds, session.time_runs(_WARM_UP_RUNS, budget.part(0.1))))
+                waited_before.append(worker.call(child.waited_seconds))
             sessions.append(session)
         _take_turns(sessions, timings, budget, progress)
-        for model, timing, worker in zip(models, timings, workers, strict=True):
+        for model, timing, worker, before in zip(models, timings, workers, waited_before, strict=True):
             with blaming(model):
                 timing.peak_memory = worker.call(child.peak_memory)
+                timing.waited_seconds = worker.call(child.waited_seconds) - before
     return timings
 
 

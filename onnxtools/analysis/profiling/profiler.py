@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from onnxtools.analysis.costs.results import Analysis
 from onnxtools.analysis.profiling.breakdown import Breakdown, Entry, total_share
 from onnxtools.analysis.profiling.comparison import compare
-from onnxtools.analysis.profiling.latency import Budget, Timing, spread, time_models
+from onnxtools.analysis.profiling.latency import Budget, Timing, iter_disturbances, spread, time_models
 from onnxtools.analysis.profiling.notes import iter_notes
 from onnxtools.analysis.profiling.owners import find_owners
 from onnxtools.analysis.profiling.real_costs import real_costs
@@ -32,8 +32,6 @@ from onnxtools.runtime.worker import Worker, WorkerError
 
 _MOST_RUNS, _MOST_THREADS = 10_000_000, 1024
 _ENOUGH_ATTRIBUTED = 0.95
-_UNSTEADY = 2
-"""The ratio of p90 to p10 from which a latency is not to be trusted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +84,8 @@ def profile(
     for side, timing in zip(traced, timings, strict=True):
         measured = _model_profile(side, timing, provider)
         profiles.append(measured)
-        own_warnings = (*side.analysis.model.warnings, *side.warnings, *_iter_doubts(measured, provider))
+        own_warnings = [*side.analysis.model.warnings, *side.warnings, *_iter_doubts(measured, provider)]
+        own_warnings += iter_disturbances(timing)
         warnings += [f"{measured.path}: {warning}" for warning in own_warnings]
     result = Profile(tuple(profiles), None, None, version, provider, tuple(dict.fromkeys(warnings)))
     if other is None:
@@ -205,5 +204,3 @@ def _iter_doubts(measured: ModelProfile, provider: str) -> Iterator[str]:
     if measured.macs is None:
         reasons = "".join(f" {entry.reason}." for entry in measured.analysis.uncounted[:1])
         yield f"some MACs could not be counted.{reasons}"
-    if measured.latency_ms.p90 > _UNSTEADY * measured.latency_ms.p10:
-        yield "its latency is unsteady: p90 is over twice p10. Time it on an idle machine, or with fewer --threads."

@@ -8,20 +8,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from onnxtools.analysis.costs.sampling import Sample
 from onnxtools.model import Model
 from onnxtools.operators.facts import Extent
-from onnxtools.runtime.feeds import Feeds, check_sizes
+from onnxtools.runtime.feeds import FeedError, Feeds, check_sizes
 from onnxtools.runtime.session import Session
 from onnxtools.runtime.settings import Settings
 from onnxtools.runtime.trying import first_run
 from onnxtools.runtime.worker import WorkerError
-from onnxtools.shapes.inference import infer
 from onnxtools.shapes.inputs import Inputs
 from onnxtools.shapes.results import ShapeError
-from onnxtools.symbolic.formulas import Formula, names, substitute
+from onnxtools.shapes.sizes import FreeAxis, choose_sizes, ordinary_size
 
-_UNNAMED_BATCH, _UNNAMED_LENGTH = 1, 128
+_REMEDY = "Give real sizes with --dim, --input-shape or --inputs."
 
 
 def own_settings(models: Sequence[Model], settings: Settings) -> list[Settings]:
@@ -72,51 +70,23 @@ class Choice:
 
 def choose_feeds(session: Session, settings: Settings, other: Mapping[str, Sequence[Extent]], theirs: Feeds) -> Choice:
     """Inputs on which the session has run. `other` and `theirs` are the other model's shapes and arrays, if known."""
-    shapes, made_up = _fill_free_axes(session.model, settings, other)
-    shared = {name: array for name, array in theirs.items() if shapes.get(name) == array.shape}
+    borrowed: dict[str, int] = {}
+
+    def preferred(free: FreeAxis) -> int:
+        shape = other.get(free.input, ())
+        if free.axis < len(shape) and isinstance(size := shape[free.axis], int):
+            borrowed[free.dim] = size
+        return borrowed.get(free.dim, ordinary_size(free))
+
+    model = session.model
+    sizes = choose_sizes(model, dims=settings.dims, input_shapes=_given_shapes(model, settings), preferred=preferred)
+    shared = {name: array for name, array in theirs.items() if sizes.shapes.get(name) == array.shape}
     try:
-        feeds, _ = first_run(session, replace(settings, input_shapes=shapes, given=shared | settings.given))
-    except WorkerError:
-        if not session.alive or shapes == stated_shapes(session.model, settings):
+        feeds, _ = first_run(session, replace(settings, input_shapes=sizes.shapes, given=shared | settings.given))
+    except (FeedError, WorkerError):
+        if not session.alive or not sizes.dims:
             raise
         feeds, _ = first_run(session, settings)
-        return Choice(feeds, f"it does not run at the usual sizes for free dims, so small ones were used. {_REMEDY}")
-    return Choice(feeds, f"its free dims were taken as {', '.join(made_up)}. {_REMEDY}" if made_up else None)
-
-
-_REMEDY = "Give real sizes with --dim, --input-shape or --inputs."
-
-
-def _fill_free_axes(
-    model: Model, settings: Settings, other: Mapping[str, Sequence[Extent]]
-) -> tuple[dict[str, tuple[int, ...]], list[str]]:
-    """A shape for each input that has a rank, and the sample sizes among them, as "batch=1"."""
-    stated = stated_shapes(model, settings)
-    borrowed: dict[tuple[str, int], int] = {}
-    dims: dict[str, int] = {}
-    for name, shape in stated.items():
-        if len(other.get(name, ())) != len(shape):
-            continue
-        for axis, (extent, size) in enumerate(zip(shape, other.get(name, ()), strict=True)):
-            if isinstance(size, int):
-                borrowed[name, axis] = size
-                if isinstance(extent, Formula) and names(extent) == {extent.label}:
-                    dims.setdefault(extent.label, size)
-    made_up = []
-    if any(isinstance(extent, Formula) for shape in stated.values() for extent in shape):
-        inferred = infer(model, dims=settings.dims, input_shapes=_given_shapes(model, settings))
-        sample = Sample(inferred)
-        made_up = [f"{name}={sample.dims[name]}" for name in inferred.free_dims if name not in dims]
-        dims = sample.dims | dims
-    shapes = {}
-    for name, shape in stated.items():
-        sizes = []
-        for axis, extent in enumerate(shape):
-            if extent is None and (name, axis) not in borrowed:
-                extent = _UNNAMED_LENGTH if axis else _UNNAMED_BATCH
-                made_up.append(f"{name}[{axis}]={extent}")
-            size = borrowed[name, axis] if extent is None else substitute(extent, dims)
-            assert isinstance(size, int)
-            sizes.append(max(size, 0))
-        shapes[name] = tuple(sizes)
-    return shapes, made_up
+        return Choice(feeds, f"it does not run at the sample sizes of its free dims, so others were found. {_REMEDY}")
+    made_up = ", ".join(f"{dim}={size}" for dim, size in sizes.dims.items() if borrowed.get(dim) != size)
+    return Choice(feeds, f"its free dims were taken as {made_up}. {_REMEDY}" if made_up else None)

@@ -9,7 +9,7 @@ import onnxtools
 from onnxtools.analysis.profiling.breakdown import Breakdown, Entry
 from onnxtools.analysis.profiling.comparison import compare
 from onnxtools.analysis.profiling.events import Trace
-from onnxtools.analysis.profiling.latency import Timing, spread
+from onnxtools.analysis.profiling.latency import Timing, iter_disturbances, spread
 from onnxtools.analysis.profiling.notes import iter_notes
 from onnxtools.analysis.profiling.owners import find_owners
 from onnxtools.analysis.profiling.profiler import profile
@@ -80,6 +80,12 @@ def test_notes_give_the_share_of_quantizers_and_name_the_weight(build):
     quantizers, weights = iter_notes(entries, found, 0)
     assert "70% of the time, in 2 kernels" in quantizers
     assert "60% to 'table' alone" in weights
+
+
+def test_a_busy_machine_and_an_unsteady_latency_are_warnings():
+    assert list(iter_disturbances(Timing(0, [], [[1, 1.1, 1.2]], waited_seconds=0.1))) == []
+    assert "free core 50% of the time" in next(iter_disturbances(Timing(0, [], [[1, 1]], waited_seconds=1)))
+    assert "unsteady" in next(iter_disturbances(Timing(0, [], [[1, 1, 5, 5]])))
 
 
 @pytest.fixture
