@@ -41,6 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     tables.add_argument("--modules", action="store_true", help="MACs and parameters by module, as a tree")
     tables.add_argument("--depth", type=_positive, metavar="N", help=f"levels of that tree (default: {_DEFAULT_DEPTH})")
     tables.add_argument("--top", type=_positive, metavar="N", help="the N costliest nodes")
+    tables.add_argument(
+        "--context", type=_positive, metavar="N", help="for a decoder with a cache: memory and MACs at N tokens"
+    )
     tables.add_argument("--json", action="store_true", help="print everything as one JSON document")
     files = parser.add_argument_group("files")
     files.add_argument("--node_csv", "--node-csv", action="store_true", help="save every node as <stem>.nodes.csv")
@@ -66,7 +69,7 @@ def _positive(text: str) -> int:
 def run(args: argparse.Namespace) -> int:
     editing = edit_options.wanted(args)
     model = open_model(args.model)
-    tables = any((args.all, args.info, args.io, args.op, args.modules, args.depth, args.top))
+    tables = any((args.all, args.info, args.io, args.op, args.modules, args.depth, args.top, args.context))
     saving = args.node_csv or args.node_json or args.html
     args.all |= not (tables or saving or editing)
     if not editing:
@@ -78,6 +81,11 @@ def run(args: argparse.Namespace) -> int:
     arrays = None if args.inputs is None else open_source(args.inputs)
     inputs: list[Model | Source] = [model, arrays] if arrays else [model]
     _check_files(args, model, inputs)
+    if args.context:
+        from onnxtools.analysis.costs.analysis import analyze
+
+        # A model that --context refuses must be refused before the edit is saved.
+        analyze(model, context=args.context)
     edit = edit_options.apply(model, args, arrays)
     warnings = (*model.warnings, *edit.warnings)
     if not args.json:
@@ -116,7 +124,7 @@ def _report(
     """`shown` are the warnings that the user has already seen."""
     from onnxtools.analysis.costs.analysis import analyze
 
-    analysis = analyze(model, dims=dims, input_shapes=args.input_shapes)
+    analysis = analyze(model, dims=dims, input_shapes=args.input_shapes, context=args.context)
     warnings = [each for each in analysis.warnings if each not in shown]
     warn(warnings, analysis.model.path)
     files = {}
@@ -153,6 +161,7 @@ def _sections(args: argparse.Namespace, analysis: Analysis) -> Iterator[list[str
         yield list(costs.value_dim_lines(analysis, style))
         yield list(costs.uncounted_lines(analysis, style))
         yield list(costs.free_dims_lines(analysis))
+    yield list(costs.decoder_lines(analysis, style))
 
 
 def _iter_files(args: argparse.Namespace, analysis: Analysis) -> Iterator[tuple[str, str, str]]:

@@ -38,6 +38,7 @@ def analysis_json(analysis: Analysis) -> dict[str, Any]:
         "sample_dims": dict(analysis.sample_dims),
         "value_dims": list(map(asdict, analysis.value_dims)),
         "totals": totals,
+        "decoder": asdict(analysis.decoder) if analysis.decoder else None,
         "inputs": list(map(_value, analysis.inputs)),
         "outputs": list(map(_value, analysis.outputs)),
         "operators": [{"name": each.name, "count": each.count, **_cost(each)} for each in analysis.operators],

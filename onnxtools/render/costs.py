@@ -112,6 +112,32 @@ def overview_lines(analysis: Analysis, style: Style) -> Iterator[str]:
     yield from table_lines((), list(overview(analysis).items()), "<")
 
 
+def decoder_lines(analysis: Analysis, style: Style) -> Iterator[str]:
+    decoder, weights = analysis.decoder, analysis.totals.weight_bytes
+    if decoder is None:
+        return
+
+    def size(count: int | None) -> str:
+        return "unknown" if count is None else _bytes_text(count)
+
+    def run(name: str, macs: int | None, peak: int | None) -> tuple[str, ...]:
+        whole = None if peak is None or weights is None else peak + weights
+        return name, "unknown" if macs is None else f"{macs:,} ({compact(macs)})", size(peak), size(whole)
+
+    rows = [("dims", dims_text(decoder.dims))] if decoder.dims else []
+    rows.append(("weight_bytes", size(weights)))
+    rows.append(("kv_bytes", size(decoder.kv_bytes)))
+    rows.append(("kv_bytes_per_token", size(decoder.kv_bytes_per_token)))
+    runs = [
+        run(f"prefill of {plural(decoder.context, 'token')}", decoder.prefill_macs, decoder.prefill_peak_bytes),
+        run(f"step to token {decoder.context:,}", decoder.decode_macs, decoder.decode_peak_bytes),
+    ]
+    yield style.bold(f"Decoder at a Context of {plural(decoder.context, 'Token')}")
+    yield from table_lines((), rows, "<")
+    yield ""
+    yield from table_lines(("Run", "MACs", "Peak bytes, with the cache", "With the weights too"), runs, "<>>>")
+
+
 def io_lines(analysis: Analysis, style: Style) -> Iterator[str]:
     yield style.bold("Model Inputs/outputs Overview")
     yield from table_lines(("ID", "Name", "Shape", "Type", "ByteSize"), io_rows(analysis), "<<<<>")

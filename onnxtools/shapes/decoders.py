@@ -42,14 +42,16 @@ class Decoder:
     """An input whose last axis covers the cached and the new tokens."""
     positions: tuple[str, ...]
     """Inputs that number the new tokens."""
+    token_dims: frozenset[str]
+    """The dims by which the cache grows. Inputs that go along with the tokens may each have their own."""
     appends: bool
     """Whether every cache holds just the tokens so far. If not, it may be a longer buffer or a shorter window."""
 
     def lengths(self, inputs: Mapping[str, Fact]) -> tuple[Extent, Extent, Extent]:
         """The cached tokens, the new ones, and the length of the mask."""
-        past = _extent(inputs[self.caches[0].input], self.caches[0].axis)
-        total = _extent(inputs[self.mask], -1) if self.mask else None
-        return past, _extent(inputs[self.tokens], self.token_axis), total
+        past = length_of(inputs[self.caches[0].input], self.caches[0].axis)
+        total = length_of(inputs[self.mask], -1) if self.mask else None
+        return past, length_of(inputs[self.tokens], self.token_axis), total
 
     def mismatch(self, inputs: Mapping[str, Fact]) -> str | None:
         """Why the lengths that are numbers can't belong to one run."""
@@ -94,7 +96,10 @@ def _recognise(shapes: ModelShapes) -> Decoder | None:
     candidates = [name for name in others if not _NOT_TOKENS.search(name)]
     if not caches or not candidates:
         return None
-    past, present = _extent(inputs[caches[0].input], caches[0].axis), _extent(outputs[caches[0].output], caches[0].axis)
+    past, present = (
+        length_of(inputs[caches[0].input], caches[0].axis),
+        length_of(outputs[caches[0].output], caches[0].axis),
+    )
     added = names(present or 0) - names(past or 0)
     # The tokens' length shows in the growth of the cache, unless an operator takes the total from the mask.
     tokens = max(candidates, key=lambda name: (bool(_axes_among(others[name], added)), _holds_integers(others[name])))
@@ -105,7 +110,7 @@ def _recognise(shapes: ModelShapes) -> Decoder | None:
         return None
     positions = tuple(name for name, fact in others.items() if _POSITIONS.search(name) and _holds_integers(fact))
     appends = all(_appends(inputs[cache.input], outputs[cache.output], cache.axis) for cache in caches)
-    return Decoder(tokens, axis, caches, _find_mask(others, past, new, added), positions, appends)
+    return Decoder(tokens, axis, caches, _find_mask(others, past, new, added), positions, added, appends)
 
 
 def _find_caches(inputs: Mapping[str, Fact], outputs: tuple[Fact, ...], fused: set[str]) -> tuple[Cache, ...]:
@@ -157,7 +162,7 @@ def _small_case(length: Extent, past: Extent) -> int:
 
 
 def _appends(before: Fact, after: Fact, axis: int) -> bool:
-    past, present = _extent(before, axis), _extent(after, axis)
+    past, present = length_of(before, axis), length_of(after, axis)
     return past is not None and present is not None and names(present - past).isdisjoint(names(past))
 
 
@@ -165,7 +170,7 @@ def _find_mask(others: Mapping[str, Fact], past: Extent, new: Extent, added: fro
     own = {name: fact for name, fact in others.items() if not _OTHER_SEQUENCE.search(name)}
     named = [name for name in own if _MASK.search(name)]
     for name in named or own:
-        length = _extent(own[name], -1)
+        length = length_of(own[name], -1)
         if not isinstance(length, Formula):
             continue
         if named:
@@ -188,5 +193,5 @@ def _holds_integers(fact: Fact) -> bool:
     return fact.dtype is not None and fact.dtype.kind in ("int", "uint")
 
 
-def _extent(fact: Fact, axis: int) -> Extent:
+def length_of(fact: Fact, axis: int) -> Extent:
     return fact.shape[axis] if fact.shape and axis < len(fact.shape) else None

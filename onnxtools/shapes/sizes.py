@@ -73,12 +73,14 @@ def choose_sizes(
     Raises `ShapeError` if those don't fit the inputs.
     """
     inputs = Inputs(model, dims or {}, input_shapes or {}).with_named_axes()
-    return solve_sizes(infer_from(model, inputs), preferred)
+    shapes = infer_from(model, inputs)
+    return solve_sizes(shapes, find_decoder(shapes), preferred)
 
 
-def solve_sizes(shapes: ModelShapes, preferred: Callable[[FreeAxis], int] = ordinary_size) -> Sizes:
+def solve_sizes(
+    shapes: ModelShapes, decoder: Decoder | None, preferred: Callable[[FreeAxis], int] = ordinary_size
+) -> Sizes:
     """As `choose_sizes`, for the dims that a finished pass left free."""
-    decoder = find_decoder(shapes)
     axes = _free_axes(shapes, decoder)
     search = _Search(shapes, decoder, {free.dim for free in axes if free.is_batch})
     sizes = search.tied({free.dim: preferred(free) for free in axes})

@@ -24,8 +24,8 @@ from onnxtools.symbolic.formulas import Formula, ZeroOrMore, identifier, names, 
 _Place = tuple[str, int]
 """A value and one of its axes."""
 
-_ONE_LENGTH = frozenset({"TopK", "Unique"})
-"""Operators whose outputs share the one length that is open."""
+_ONE_LENGTH = {"TopK": 2, "Unique": 4, "com.microsoft.GroupQueryAttention": 3}
+"""How many outputs of an operator, from the first, share the one length that is open."""
 _SELECTING = frozenset({"Compress", "NonZero", "Slice", "TopK", "Unique"})
 """Operators whose open length can't exceed their first input."""
 _PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
@@ -93,7 +93,7 @@ class ValueDims:
         node = call.node
         place = node.outputs[output], axis
         stored = self._stored_names.get(place)
-        shared = node.operator in _ONE_LENGTH and alone
+        shared = output < _ONE_LENGTH.get(node.operator, 0) and alone
         origins: list[Hashable] = []
         if stored and _TORCH_SYMBOL.fullmatch(stored):
             origins.append(stored)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from onnxtools.analysis.costs.counting import Count, MacCounter
+from onnxtools.analysis.costs.decoding import decoder_cost
 from onnxtools.analysis.costs.memory import Memory
 from onnxtools.analysis.costs.module_names import ModulePath, module_paths
 from onnxtools.analysis.costs.modules import module_tree
@@ -16,6 +18,7 @@ from onnxtools.arguments import checked
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Dim, Model
 from onnxtools.operators.facts import Fact, Shape, total
+from onnxtools.shapes.decoders import Decoder, find_decoder
 from onnxtools.shapes.inference import infer_with_value_dims
 from onnxtools.shapes.results import ModelShapes
 
@@ -26,13 +29,23 @@ def analyze(
     *,
     dims: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int | str]] | None = None,
+    context: int | None = None,
 ) -> Analysis:
     """Count MACs, parameters and memory, without running the model and without its weights.
 
     `dims` binds named dims and value dims, and `input_shapes` sets inputs. Raises `OnnxToolsError` for a name that the
     model lacks, and for sizes that its graph can't take.
+
+    `context` adds `Analysis.decoder`: the costs of a decoder with a cache at that many tokens. Any other model is
+    refused.
     """
-    return Measurement(infer_or_refuse(as_model(model), dims, input_shapes)).analysis()
+    shapes = infer_or_refuse(as_model(model), dims, input_shapes)
+    if context is None:
+        return Measurement(shapes).analysis()
+    decoder = find_decoder(shapes)
+    cost, warnings = decoder_cost(shapes, decoder, context, lambda run: Measurement(run, decoder).totals())
+    analysis = Measurement(shapes, decoder).analysis()
+    return replace(analysis, decoder=cost, warnings=(*analysis.warnings, *warnings))
 
 
 def infer_or_refuse(
@@ -48,9 +61,9 @@ def infer_or_refuse(
 class Measurement:
     """The costs that follow from a finished shape pass. A node that can't run on its shapes is left uncounted."""
 
-    def __init__(self, shapes: ModelShapes) -> None:
+    def __init__(self, shapes: ModelShapes, decoder: Decoder | None = None) -> None:
         self._shapes = shapes
-        self._sample = Sample(shapes)
+        self._sample = Sample(shapes, decoder)
         self._counter = MacCounter()
         self._counts: list[Count] = self._counter.count(shapes.graph)
         self._nodes = [count.shapes.node for count in self._counts]
@@ -81,7 +94,7 @@ class Measurement:
             nodes=tuple(self._node_costs(paths)),
             uncounted=tuple(Uncounted(each.shapes.node, each.reason) for each in self._counts if each.reason),
             dims=dict(self._shapes.dims),
-            sample_dims=dict(self._sample.dims),
+            sample_dims=dict(self._sample.stated),
             warnings=tuple(dict.fromkeys(self.warnings())),
             value_dims=self._shapes.value_dims,
             _sample_fits=self._sample.fits,

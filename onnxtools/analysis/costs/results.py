@@ -100,6 +100,25 @@ class Uncounted:
 
 
 @dataclass(frozen=True, slots=True)
+class DecoderCost:
+    """A decoder at `context` tokens, for its whole batch. What can't be told is None, and a warning says why."""
+
+    context: int
+    kv_bytes: int | None
+    """The cache once it has seen all the tokens."""
+    kv_bytes_per_token: int | None
+    prefill_macs: int | None
+    """Of one run over all the tokens, from an empty cache."""
+    decode_macs: int | None
+    """Of the step that adds the last token."""
+    prefill_peak_bytes: int | None
+    """Peak activation bytes, with the cache and without the weights."""
+    decode_peak_bytes: int | None
+    dims: Mapping[str, int]
+    """The sizes of the dims that are no lengths, such as the batch."""
+
+
+@dataclass(frozen=True, slots=True)
 class Analysis:
     model: Model
     totals: Totals
@@ -118,6 +137,8 @@ class Analysis:
     warnings: tuple[str, ...]
     value_dims: tuple[ValueDim, ...] = ()
     """The lengths that values decide, in the order of their nodes. Those that are bound are in `dims` too."""
+    decoder: DecoderCost | None = None
+    """Set if a context was given."""
     _sample_fits: bool = field(default=True, repr=False)
     """False for a graph that fails at any size, for which no sizes are advised."""
     _uncounted_ranks: tuple[int, ...] = field(default=(), repr=False)

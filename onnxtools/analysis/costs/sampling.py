@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from onnxtools.shapes.decoders import Decoder, find_decoder
 from onnxtools.shapes.results import ModelShapes
 from onnxtools.shapes.sizes import solve_sizes
 from onnxtools.symbolic.formulas import Formula, Size, evaluate, names
 
 
 class Sample:
-    def __init__(self, shapes: ModelShapes) -> None:
-        sizes = solve_sizes(shapes)
+    def __init__(self, shapes: ModelShapes, decoder: Decoder | None = None) -> None:
+        """A caller that has found the model to be a decoder saves the search by passing it."""
+        sizes = solve_sizes(shapes, decoder or find_decoder(shapes))
         self.dims = dict(sizes.dims)
+        self.stated = self.dims
+        """Those that figures are given for."""
         self.warnings = list(sizes.warnings)
         self.fits = sizes.conflict is None
         # A graph that fails at any size is still measured, but no figure is given for sizes that are at fault.
         if sizes.conflict and not shapes.conflicts:
-            self.dims = {}
+            self.stated = {}
             self.warnings.append(
                 f"no sizes that the graph takes were found for {', '.join(map(repr, sizes.dims))}, so shares and "
                 f"memory need them from --dim. At ordinary sizes, {sizes.conflict}."
@@ -27,7 +31,7 @@ class Sample:
         if isinstance(size, int):
             return size
         if size not in self._numbers:
-            sampled = names(size) <= self.dims.keys()
+            sampled = names(size) <= self.stated.keys()
             # A graph that can't run may get axes of negative length.
             self._numbers[size] = max(evaluate(size, self.dims) or 0, 0) if sampled else None
         return self._numbers[size]

@@ -3,8 +3,9 @@
 from onnxtools.operators import elements as el
 from onnxtools.operators.axes import axis_indices
 from onnxtools.operators.call import Call, Outputs, Unknown
-from onnxtools.operators.facts import Element, Fact, Shape
+from onnxtools.operators.facts import Element, Fact, Shape, product
 from onnxtools.operators.registry import INT32, INT64, MICROSOFT, define
+from onnxtools.symbolic.formulas import Size
 
 _FOLDS = {"ReduceMax": el.larger, "ReduceMin": el.smaller, "ReduceProd": el.multiply, "ReduceSum": el.add}
 
@@ -26,7 +27,22 @@ def reduce(call: Call) -> Outputs:
         return call.shape(0)
     shape = _reduced(call.shape(0), axes, keep) if axes or keep else ()
     whole = _fold_all(call, fact) if call.node.op_type in _FOLDS and all(extent == 1 for extent in shape) else None
-    return Fact(fact.dtype, shape, None if whole is None else (whole,)) if not call.node.domain else shape
+    if call.node.domain:
+        return shape
+    if whole is None and call.node.op_type == "ReduceSum":
+        return Fact(fact.dtype, shape, ramp=_sum_of_equals(fact, shape))
+    return Fact(fact.dtype, shape, None if whole is None else (whole,))
+
+
+def _sum_of_equals(fact: Fact, shape: Shape) -> tuple[Size, Size] | None:
+    """Where all elements are one integer, so are all the sums."""
+    size, sums = fact.size, product(shape)
+    if not fact.ramp or fact.ramp[1] != 0 or not fact.dtype or fact.dtype.kind != "int":
+        return None
+    if not isinstance(size, int) or not isinstance(sums, int) or not sums:
+        return None
+    each = el.as_size(el.fit(fact.ramp[0] * (size // sums), fact.dtype))
+    return None if each is None else (each, 0)
 
 
 @define("ArgMax ArgMin", types=INT64)
