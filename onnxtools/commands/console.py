@@ -1,11 +1,12 @@
 """How commands talk to the user: results on stdout; warnings, errors and progress on stderr."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
-from onnxtools.errors import hide_passwords
+from onnxtools.errors import LoadError, hide_passwords
 from onnxtools.formats.loader import load
 from onnxtools.model import Model
 from onnxtools.render.text import escape
@@ -41,6 +42,39 @@ def open_model(path: str) -> Model:
     model = load(path)
     warn(model.warnings, path)
     return model
+
+
+def models_in(names: Iterable[str]) -> list[str]:
+    """The names, with each folder replaced by the .onnx and .ort files in it, sorted. Subfolders are not entered."""
+    paths = []
+    for name in names:
+        if name == "-" or not os.path.isdir(name):
+            paths.append(name)
+        elif found := _model_files(name):
+            paths += found
+        else:
+            raise LoadError(f"{name}: the folder has no .onnx or .ort file. {_where_else(name)}")
+    return paths
+
+
+def _model_files(folder: str) -> list[str]:
+    paths = []
+    for name in sorted(os.listdir(folder)):
+        path = os.path.join(folder, name)
+        # macOS leaves a "._NAME" beside each file that it copies to another file system.
+        if name.lower().endswith((".onnx", ".ort")) and not name.startswith("._") and not os.path.isdir(path):
+            paths.append(path)
+    return paths
+
+
+def _where_else(folder: str) -> str:
+    """A repository often keeps its models one level down, as in onnx/."""
+    for name in sorted(os.listdir(folder)):
+        path = os.path.join(folder, name)
+        with suppress(OSError):
+            if _model_files(path):
+                return f"There are some in {path}."
+    return "Name a model file, or the folder that holds it."
 
 
 @contextmanager
