@@ -5,13 +5,24 @@ import argparse
 from onnxtools.commands import console, edit_options, saving_options, shape_options
 from onnxtools.render.text import argument_text
 
-EXAMPLES = ("onnxtools extract model.onnx --to Y --test-data data -o piece.onnx",)
+EXAMPLES = (
+    "onnxtools extract model.onnx --module features --test-data data -o piece.onnx",
+    "onnxtools extract model.onnx --from /features/relu/Relu_output_0 --to Y -o tail.onnx",
+    "onnxtools extract model.onnx --anonymize -o report.onnx",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     saving_options.add_arguments(parser)
     parser.add_argument(
-        "-o", "--output", metavar="FILE", type=console.OutputName, help="where to save (default: STEM.piece.onnx)"
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=console.OutputName,
+        help="where to save (default: STEM.piece.onnx, or anonymized.onnx)",
+    )
+    parser.add_argument(
+        "--anonymize", action="store_true", help="use random weights and neutral names, and drop all metadata"
     )
     parser.add_argument("--test-data", metavar="DIR", help="save the inputs and outputs of the verifying run there")
     parser.add_argument("--no-verify", action="store_true", help="save without running anything in onnxruntime")
@@ -40,6 +51,7 @@ def run(args: argparse.Namespace) -> int:
             modules=args.modules,
             from_values=args.from_values,
             to_values=args.to_values,
+            anonymize=args.anonymize,
             test_data=args.test_data,
             dims=args.dims,
             input_shapes=args.input_shapes,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import onnx
 
@@ -51,12 +51,22 @@ class Draft:
         """Put the body of each of the model's functions in place of its calls. `label` names the model in an error."""
         from onnx.inliner import inline_local_functions
 
+        self._state_defaults()
         try:
             # A damaged function can crash onnx's inliner, and nested calls can expand without end.
             with Worker(_SECONDS_TO_INLINE) as worker:
                 self.proto.CopyFrom(worker.call(inline_local_functions, self.proto))
         except WorkerError as error:
             raise OnnxToolsError(f"{label}: its functions have to be inlined, which failed: {error}") from error
+
+    def _state_defaults(self) -> None:
+        """onnx's inliner drops an attribute that a call leaves out, even if the function has a default for it."""
+        functions = {(each.domain, each.name, each.overload): each for each in self.proto.functions}
+        for body in (self.proto.graph, *self.proto.functions):
+            for node in iter_node_protos(body):
+                if function := functions.get((node.domain, node.op_type, node.overload)):
+                    given = {attribute.name for attribute in node.attribute}
+                    node.attribute.extend(default for default in function.attribute_proto if default.name not in given)
 
 
 def iter_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -66,6 +76,15 @@ def iter_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         for attribute in node.attribute:
             for inner in subgraph_protos(attribute):
                 yield from iter_graphs(inner)
+
+
+def iter_node_protos(body: Any) -> Iterator[onnx.NodeProto]:
+    """The nodes of a graph or a function, each followed by those of its subgraphs."""
+    for node in body.node:
+        yield node
+        for attribute in node.attribute:
+            for inner in subgraph_protos(attribute):
+                yield from iter_node_protos(inner)
 
 
 def pair_graphs(proto: Body, graph: Graph) -> Iterator[tuple[Body | onnx.GraphProto, Graph]]:

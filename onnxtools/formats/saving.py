@@ -26,7 +26,6 @@ LARGEST_FILE = (1 << 31) - (1 << 16)
 
 # A runtime can map a tensor only if it starts on a page, which Windows hands out in units of 64 KiB.
 _PAGE, _PAGE_FROM, _CACHE_LINE = 1 << 16, 1 << 20, 64
-_STORAGE_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data", "raw_data", "external_data")
 _READ_BY_SHAPE_RULES = ("Resize", "Upsample", "Range", "OneHot")
 _TOKEN_BYTES, _INDEX_BYTES = 16, 8
 
@@ -58,8 +57,7 @@ def write_model(
     total = sum(_size(tensor) for _, tensor in stored)
     copy = _Copier(total, on_bytes)
     for each, _ in stored:
-        for field in (*_STORAGE_FIELDS, "data_location"):
-            each.ClearField(field)
+        skeleton.clear(each)
     too_large = result.ByteSize() + total + _CACHE_LINE * len(stored) > LARGEST_FILE
     if external or too_large:
         stored = _write_weight_file(result, stored, data_path(path), copy)

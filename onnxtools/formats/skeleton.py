@@ -1,6 +1,8 @@
 """A model as onnx's own `ModelProto`, without its large payloads: for the checker and for edits."""
 
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -12,11 +14,30 @@ from onnxtools.formats.onnx_records import Origin, read_model
 from onnxtools.formats.onnx_tensors import TensorReader
 from onnxtools.model import Model, Tensor
 
+_MADE = f"onnxtools:made:{uuid.uuid4().hex}"
+"""The key of the marker that `fill` leaves. No file has it."""
+_STORAGE_FIELDS = (
+    *("float_data", "int32_data", "int64_data", "double_data", "uint64_data", "string_data", "raw_data"),
+    *("external_data", "data_location"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Computed:
+    """A `model.Payload` that is worked out each time that it is read."""
+
+    pieces: Callable[[], Iterator[bytes]]
+    nbytes: None = None
+
+    def read(self, tensor: Tensor) -> Iterator[bytes]:
+        return self.pieces()
+
 
 class Skeleton:
     def __init__(self, model: Model) -> None:
         """An ORT file gives the ONNX model that it stands for, whose nodes may be in another order than its own."""
         self._path = model.path
+        self._computed: list[_Computed] = []
         if isinstance(model._origin, Origin):
             self._origin = model._origin
         else:
@@ -30,7 +51,7 @@ class Skeleton:
             raise LoadError(f"{self._path}: {limits.damaged('it is not valid protobuf')}") from error
 
     def model(self, proto: onnx.ModelProto) -> Model:
-        """The records of an edited copy, whose cut and external tensors can still be read."""
+        """The records of an edited copy, whose cut and external tensors can still be read. Those of `fill` can't."""
         return read_model(self._origin.tensors.source, proto.SerializeToString())
 
     @staticmethod
@@ -39,15 +60,41 @@ class Skeleton:
 
     @classmethod
     def is_elsewhere(cls, proto: onnx.TensorProto) -> bool:
-        """Whether its bytes are cut or external."""
-        return proto.data_location == onnx.TensorProto.EXTERNAL or cls.is_cut(proto)
+        """Whether its bytes are cut, external or yet to be computed."""
+        return proto.data_location == onnx.TensorProto.EXTERNAL or cls.is_cut(proto) or _number(proto) is not None
+
+    @staticmethod
+    def clear(proto: onnx.TensorProto) -> None:
+        """Remove its elements, wherever they are."""
+        for field in _STORAGE_FIELDS:
+            proto.ClearField(field)
+
+    def fill(self, proto: onnx.TensorProto, pieces: Callable[[], Iterator[bytes]]) -> None:
+        """Give a tensor new elements, in the layout of `raw_data`. Many are computed only as the model is written."""
+        self.clear(proto)
+        if (self.tensor(proto).nbytes or 0) < wire.CUT_FROM:
+            proto.raw_data = b"".join(pieces())
+        else:
+            proto.external_data.add(key=_MADE, value=str(len(self._computed)))
+            self._computed.append(_Computed(pieces))
 
     def tensor(self, proto: onnx.TensorProto) -> Tensor:
         """Any tensor of the skeleton, or a copy of one: cut, external or inline."""
         try:
-            return self._origin.tensors.dense(proto)
+            tensor = self._origin.tensors.dense(proto)
         except limits.UnreadableError as error:
             raise LoadError(f"{self._path}: {error}") from error
+        number = _number(proto)
+        if number is None:
+            return tensor
+        return replace(tensor, _payload=self._computed[number])
+
+
+def _number(proto: onnx.TensorProto) -> int | None:
+    for entry in proto.external_data:
+        if entry.key == _MADE:
+            return int(entry.value)
+    return None
 
 
 def subgraph_protos(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:

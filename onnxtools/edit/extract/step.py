@@ -6,15 +6,20 @@ verified against the whole, with no weight file, and no real activation gets int
 
 from dataclasses import replace
 
+from onnxtools.edit.anonymize.account import account
+from onnxtools.edit.anonymize.contents import Entry, replace_contents
+from onnxtools.edit.anonymize.naming import Namer
+from onnxtools.edit.draft import Draft
 from onnxtools.edit.extract.boundary import Request, find_piece
-from onnxtools.edit.extract.cutting import Cutter
+from onnxtools.edit.extract.cutting import Cutter, drop_unused_functions
 from onnxtools.edit.extract.saved_run import SavedRun
-from onnxtools.edit.extract.trial import NoRunError, Run, Trial, judge
+from onnxtools.edit.extract.trial import FailedRunError, NoRunError, Run, Trial, judge
 from onnxtools.edit.results import EditResult, StepSummary
 from onnxtools.edit.step import Job, Step
 from onnxtools.edit.wording import counted, listing
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.saving import require_weights
+from onnxtools.graph.index import graph_index
 from onnxtools.model import Model, Value
 from onnxtools.operators.facts import shape_text
 from onnxtools.runtime.results import Verification
@@ -24,9 +29,12 @@ from onnxtools.shapes.inference import infer
 class Extract(Step):
     name, needs_weights = "extract", False
     _trial: Trial
+    _real: Draft
+    """The whole model with its own weights."""
 
-    def __init__(self, request: Request, saved_run: SavedRun | None) -> None:
-        self._request, self._saved_run = request, saved_run
+    def __init__(self, request: Request | None, saved_run: SavedRun | None, *, anonymize: bool) -> None:
+        """Without a request, nothing is cut."""
+        self._request, self._saved_run, self._anonymize = request, saved_run, anonymize
         self._summaries: list[StepSummary] = []
 
     @property
@@ -34,13 +42,25 @@ class Extract(Step):
         return "piece"
 
     def apply(self, job: Job) -> str:
-        self._cut(job)
+        self._real = job.draft
+        if self._anonymize:
+            job.settings.progress("replacing the weights", 0, None)
+            job.draft, job.untouched = job.draft.copy(), False
+            entries = replace_contents(job.draft)
+        if self._request:
+            self._cut(job, self._request)
+        else:
+            self._trial = Trial.of_all(job.draft)
+            job.draft = job.draft.copy()
+            drop_unused_functions(job.draft)
+        if self._anonymize:
+            self._rename(job, entries)
         return self._summaries[0].summary
 
-    def _cut(self, job: Job) -> None:
+    def _cut(self, job: Job, request: Request) -> None:
         job.settings.progress("cutting", 0, None)
         shapes = infer(job.model())
-        piece = find_piece(shapes, self._request)
+        piece = find_piece(shapes, request)
         cutter = Cutter(job.draft, shapes, piece)
         inputs, outputs = ([cutter.types[wire] for wire in side] for side in (cutter.inputs, piece.outputs))
         self._trial = Trial(job.draft, shapes.model, piece.scope, inputs, outputs)
@@ -58,15 +78,50 @@ class Extract(Step):
         summary = f"Extracted {nodes}{place}, with {counted(len(piece.weights), 'initializer')}"
         self._summaries.append(StepSummary("extract", summary, tuple(details)))
 
+    def _rename(self, job: Job, entries: list[Entry]) -> None:
+        model, namer = job.draft.model(), Namer()
+        namer.rename(job.draft.proto)
+        self._trial.renamed = namer.values
+        self._summaries.append(account(model, entries, namer, job.warnings))
+        if self._saved_run and job.settings.given:
+            job.warnings.append("the test data come from your --inputs, which are not anonymized")
+
     def verify(self, job: Job, saved: Model) -> Verification:
         try:
             run = self._trial.run_whole(job)
         except NoRunError as error:
+            if self._anonymize and isinstance(error, FailedRunError) and self._run_real(job):
+                return Verification("mismatch", f"the original runs, but with random weights {error}")
             if self._saved_run:
                 raise OnnxToolsError(f"{job.original.path}: there is no test data to save: {error}.") from error
             return Verification("not_verified", str(error))
-        self._save(run, job)
-        return judge(saved, run, job)
+        verdict = judge(saved, run, job)
+        if self._anonymize and verdict.status != "mismatch":
+            verdict = self._for_random_weights(verdict, run, job)
+        if verdict.status != "mismatch":
+            self._save(run, job)
+        return verdict
+
+    def _run_real(self, job: Job) -> Run | None:
+        """A model that is to show a bug may fail with any weights."""
+        model = self._real.model()
+        scopes = zip(graph_index(self._trial.model).scopes.values(), graph_index(model).scopes.values(), strict=False)
+        scope = next(real for random, real in scopes if random is self._trial.scope)
+        try:
+            return replace(self._trial, whole=self._real, model=model, scope=scope).run_whole(job)
+        except NoRunError:
+            return None
+
+    def _for_random_weights(self, verdict: Verification, run: Run, job: Job) -> Verification:
+        """No figure here compares with the original, so none is shown."""
+        if run.is_finite:
+            reason = "it runs, and its outputs are finite" if verdict.status == "passed" else verdict.reason
+            return replace(verdict, reason=reason, outputs=())
+        real = self._run_real(job)
+        if real and real.is_finite:
+            return Verification("mismatch", "with random weights, the outputs have NaN or infinity", (), verdict.runs)
+        cause = "as the original's do" if real else "and the original can't be tried"
+        return Verification("not_verified", f"it runs, but its outputs have NaN or infinity, {cause}", (), verdict.runs)
 
     def _save(self, run: Run, job: Job) -> None:
         if self._saved_run is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -14,6 +14,7 @@ from onnxtools.edit.flow import RANDOM_OPERATORS
 from onnxtools.edit.step import Job
 from onnxtools.edit.wording import listing
 from onnxtools.errors import WeightsError
+from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Scope
 from onnxtools.model import Model
 from onnxtools.runtime.differences import compare, iter_tensors
@@ -27,6 +28,10 @@ from onnxtools.runtime.worker import Worker, WorkerError
 
 class NoRunError(Exception):
     """The whole model gives no values to compare with. The message says why."""
+
+
+class FailedRunError(NoRunError):
+    """onnxruntime refused it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +60,14 @@ class Trial:
     outputs: list[onnx.ValueInfoProto]
     renamed: Mapping[str, str] = field(default_factory=dict)
 
+    @classmethod
+    def of_all(cls, draft: Draft) -> Self:
+        """For a result that has the model's own ends."""
+        model, graph = draft.model(), draft.proto.graph
+        fed = {value.name for value in model.graph.inputs}
+        inputs = [value for value in graph.input if value.name in fed]
+        return cls(draft, model, graph_index(model).main, inputs, list(graph.output))
+
     def run_whole(self, job: Job) -> Run:
         """Raises `NoRunError`."""
         self._refuse_hopeless()
@@ -68,7 +81,9 @@ class Trial:
         try:
             with Worker(RUN_SECONDS) as worker, Session(worker, exposer.write(job.scratch / "whole.onnx")) as session:
                 _, values = first_run(session, job.settings)
-        except (FeedError, WorkerError, WeightsError) as error:
+        except WorkerError as error:
+            raise FailedRunError(f"the whole model can't run in onnxruntime: {error}") from error
+        except (FeedError, WeightsError) as error:
             raise NoRunError(f"the whole model can't run: {str(error).rstrip('.')}") from error
         if not values[ran].size:
             raise NoRunError(f"these inputs don't reach {self.scope.path}; give others with --inputs")

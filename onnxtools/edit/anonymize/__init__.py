@@ -1,0 +1,1 @@
+"""Making a model fit to be sent to a stranger."""

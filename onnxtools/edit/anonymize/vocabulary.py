@@ -1,0 +1,41 @@
+"""The names that ONNX and ONNX Runtime define. They are the only text that an anonymized model keeps."""
+
+from collections import defaultdict
+from functools import cache
+
+from onnx import defs
+
+from onnxtools.model import canonical_domain
+from onnxtools.versions import kernels
+
+
+@cache
+def is_public_domain(domain: str) -> bool:
+    return canonical_domain(domain) in kernels.domains() or domain in defs.C.schema_version_map()
+
+
+def is_public(domain: str, op_type: str) -> bool:
+    domain = canonical_domain(domain)
+    return (domain, op_type) in _onnx_attributes() or kernels.has_operator(domain, op_type)
+
+
+@cache
+def is_public_attribute(domain: str, op_type: str, name: str) -> bool:
+    """Whether any version of the operator has it."""
+    domain = canonical_domain(domain)
+    if name in _onnx_attributes().get((domain, op_type), ()):
+        return True
+    for release in kernels.measured_releases():
+        for opset in (1, defs.onnx_opset_version()):
+            schema = kernels.schema(release, domain, op_type, opset)
+            if schema and name in (schema.attributes or ()):
+                return True
+    return False
+
+
+@cache
+def _onnx_attributes() -> dict[tuple[str, str], set[str]]:
+    attributes: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for schema in defs.get_all_schemas_with_history():
+        attributes[schema.domain, schema.name].update(schema.attributes)
+    return dict(attributes)
