@@ -7,6 +7,7 @@ from onnxtools.commands import console, edit_options, saving_options, shape_opti
 EXAMPLES = (
     "onnxtools convert model.onnx --runtime 1.16 -o old.onnx",
     "onnxtools convert model.onnx --opset 13 --dim N=1 -o fixed.onnx",
+    "onnxtools convert model.onnx --float16 -o half.onnx",
     "onnxtools convert model.ort --external-data -o back.onnx",
 )
 
@@ -19,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--opset", type=int, metavar="N", help="go down as far as 11, or up, with the lowest IR version"
     )
     versions.add_argument("--ir-version", type=int, metavar="N", help="set the IR version")
-    saving_options.add_weight_arguments(parser)
+    weights = saving_options.add_weight_arguments(parser)
+    weights.add_argument("--float16", action="store_true", help="convert all that fits; inputs and outputs stay")
     shape_options.add_arguments(parser)
     edit_options.add_arguments(parser)
 
@@ -36,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
             runtime=args.runtime,
             opset=args.opset,
             ir_version=args.ir_version,
+            float16=args.float16,
             batch=args.batch,
             batch_axes=args.batch_axes,
             dims=args.dims,

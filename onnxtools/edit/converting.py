@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from onnxtools.arguments import checked
 from onnxtools.edit.batch.step import ChangeBatch
+from onnxtools.edit.float16.step import Float16
 from onnxtools.edit.opset.fitting import FitRuntime
 from onnxtools.edit.opset.steps import ChangeIrVersion, ChangeOpset
 from onnxtools.edit.pipeline import run_steps, target_name
@@ -27,6 +28,7 @@ def convert(
     runtime: str | None = None,
     opset: int | None = None,
     ir_version: int | None = None,
+    float16: bool = False,
     batch: int | str | None = None,
     batch_axes: Mapping[str, int] | None = None,
     dims: Mapping[str, int] | None = None,
@@ -45,6 +47,7 @@ def convert(
 
     Its extension picks the format. `runtime` is a release of ONNX Runtime that is to load it, such as "1.16". `dims`
     and `input_shapes` fix input sizes. `external_data` puts the weights beside the model, or if false inside it.
+    `float16` converts all that fits, and keeps the types of the inputs and outputs.
     `verify=None` verifies if a step can change the outputs. After a mismatch nothing is written, and `path` is None.
     """
     if batch is None and batch_axes:
@@ -63,6 +66,8 @@ def convert(
         steps.append(ChangeIrVersion(ir_version))
     if runtime is not None:
         steps.append(FitRuntime(runtime, opset, ir_version))
+    if float16:
+        steps.append(Float16(runtime, measures=verify is not False))
     if shape:
         steps.append(StoreShapes())
 

@@ -1,0 +1,74 @@
+"""The nodes that compute with sizes and positions. Float16 holds whole numbers only up to 2,048.
+
+No trial on short inputs would show that, so they are found from the graph: a float that comes from integers and small
+constants alone, and that ends as an integer, as the scale of a Resize, or as the angle of a position's encoding.
+"""
+
+from collections.abc import Iterator
+
+from onnxtools.edit.float16.operands import TYPED_BY_ATTRIBUTE
+from onnxtools.edit.float16.typed_graph import MOVERS, TypedGraph, iter_reads
+from onnxtools.edit.flow import reach
+from onnxtools.graph.links import Vertex, Wire
+from onnxtools.symbolic.formulas import Formula
+
+_ROUNDING = ("Ceil", "Floor", "Round")
+_EXACT_OPERANDS = {"Cos": (0,), "Sin": (0,), "OneHot": (0, 1), "Range": (0, 1, 2), "Resize": (1, 2), "Upsample": (1,)}
+_KEEP_THEIR_DATA = ("Resize", "Upsample")
+
+
+def counting_nodes(graph: TypedGraph) -> dict[Vertex, str]:
+    """Each with its reason."""
+    activations = _activations(graph)
+
+    def counts_read(vertex: Vertex | None) -> list[Wire]:
+        return [wire for wire in graph.float_inputs(vertex) if wire not in activations] if vertex else []
+
+    ends = [(vertex, wire) for vertex, wire in _iter_exact_reads(graph) if wire not in activations]
+    counts = reach((wire for _, wire in ends), lambda wire: counts_read(wire.producer))
+    nodes = [vertex for vertex, _ in ends if vertex.operator not in _KEEP_THEIR_DATA]
+    nodes += (wire.producer for wire in counts if wire.producer)
+    kept = dict.fromkeys(nodes, "it computes with sizes or positions")
+    for vertex in graph.vertices:
+        if _casts_free_size(graph, vertex):
+            sizes = (size for wire in graph.float_outputs(vertex) for size in graph.spread(wire, MOVERS))
+            readers = [reader for size in sizes for reader, _ in iter_reads(size)]
+            kept.update(dict.fromkeys([vertex, *readers], "it computes with the size of a free dim"))
+    return kept
+
+
+def _activations(graph: TypedGraph) -> set[Wire]:
+    """The floats that depend on a float input or on a matrix of weights, and were not rounded since."""
+
+    def results(wire: Wire) -> Iterator[Wire]:
+        for vertex, _ in iter_reads(wire):
+            if vertex.operator not in _ROUNDING:
+                yield from graph.float_outputs(vertex)
+
+    return reach((wire for wire in graph.floats if _is_source(graph, wire)), results)
+
+
+def _is_source(graph: TypedGraph, wire: Wire) -> bool:
+    if wire.constant:
+        return sum(size > 1 for size in wire.constant.shape) > 1
+    if wire.producer is None or wire.producer.subgraphs:
+        return True
+    # What else turns other types into floats decodes quantized values, or is unknown.
+    return not graph.float_inputs(wire.producer) and wire.producer.operator not in TYPED_BY_ATTRIBUTE
+
+
+def _iter_exact_reads(graph: TypedGraph) -> Iterator[tuple[Vertex, Wire]]:
+    for vertex in graph.vertices:
+        slots = _EXACT_OPERANDS.get(vertex.operator, ())
+        if vertex.operator in ("Cast", "CastLike") and (result := vertex.output()):
+            dtype = graph.fact(result).dtype
+            slots = (0,) if dtype and dtype.name in ("int32", "int64") else ()
+        for wire in map(vertex.input, slots):
+            if wire in graph.floats:
+                yield vertex, wire
+
+
+def _casts_free_size(graph: TypedGraph, vertex: Vertex) -> bool:
+    source = vertex.input(0) if vertex.operator in ("Cast", "CastLike") else None
+    elements = graph.fact(source).value if source else None
+    return any(isinstance(element, Formula) for element in elements or ())

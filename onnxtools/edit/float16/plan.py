@@ -1,0 +1,100 @@
+"""Which nodes become float16, and why each of the others stays in float32."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from onnxtools.edit.float16.constants import LARGEST, SMALLEST, Constants
+from onnxtools.edit.float16.counts import counting_nodes
+from onnxtools.edit.float16.operands import Slots, half_slots, lacking_kernels
+from onnxtools.edit.float16.typed_graph import TypedGraph, iter_reads
+from onnxtools.graph.links import Vertex, Wire
+from onnxtools.versions.runtime_releases import RuntimeRelease
+
+_HEADROOM = 4
+"""Other inputs give larger activations than those that were measured."""
+_NO_ARITHMETIC = ("Constant", "Shape", "Size")
+_QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear")
+
+Ranges = Mapping[Wire, tuple[float, float]]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    converted: dict[Vertex, Slots]
+    kept: dict[Vertex, str]
+    """In the order in which they run."""
+    clamped: set[Wire]
+
+
+def make_plan(graph: TypedGraph, constants: Constants, ranges: Ranges, release: RuntimeRelease) -> Plan:
+    vertices = [vertex for vertex in graph.vertices if _has_floats(graph, vertex)]
+    counting = counting_nodes(graph)
+    converted, kept = {}, {}
+    for vertex in vertices:
+        visit = graph.visits.get(vertex.node)
+        slots = half_slots(visit) if visit else "its types are unknown"
+        if isinstance(slots, str):
+            kept[vertex] = slots
+        elif reason := (
+            constants.kept.get(vertex)
+            or counting.get(vertex)
+            or _quantization(graph, vertex)
+            or _activation(graph, vertex, ranges, constants.masked)
+        ):
+            kept[vertex] = reason
+        else:
+            converted[vertex] = slots
+
+    planned = {graph.visits[vertex.node]: slots for vertex, slots in converted.items()}
+    for node in lacking_kernels(graph.shapes, planned, release):
+        kept[graph.index.vertex(node)] = f"ONNX Runtime {release.release} can't run it in float16"
+    for vertex in [vertex for vertex in converted if vertex not in kept and _is_island(graph, vertex, kept)]:
+        kept[vertex] = "its neighbours stay in float32"
+    converted = {vertex: slots for vertex, slots in converted.items() if vertex not in kept}
+    return Plan(converted, {vertex: kept[vertex] for vertex in vertices if vertex in kept}, constants.clamped)
+
+
+def _has_floats(graph: TypedGraph, vertex: Vertex) -> bool:
+    return vertex.operator not in _NO_ARITHMETIC and bool(graph.float_inputs(vertex) or graph.float_outputs(vertex))
+
+
+def _quantization(graph: TypedGraph, vertex: Vertex) -> str | None:
+    """A runtime fuses a node with the pairs around it, unless a Cast lies between. Quantized weights are no pair."""
+    if vertex.node.op_type in _QUANTIZING or _decodes_activation(vertex):
+        return "it is part of the model's quantization"
+    if any(wire.producer and _decodes_activation(wire.producer) for wire in graph.float_inputs(vertex)):
+        return "it works on quantized activations"
+    return None
+
+
+def _decodes_activation(vertex: Vertex) -> bool:
+    codes = vertex.input(0) if vertex.node.op_type == "DequantizeLinear" else None
+    return bool(codes and codes.producer and codes.producer.node.op_type in _QUANTIZING)
+
+
+def _activation(graph: TypedGraph, vertex: Vertex, ranges: Ranges, masked: set[Wire]) -> str | None:
+    for wire in (*graph.float_outputs(vertex), *graph.float_inputs(vertex)):
+        low, high = ranges.get(wire, (0.0, 0.0))
+        if math.isnan(low) or math.isnan(high):
+            return f"{wire.name!r} was measured to hold NaN"
+        if wire in masked:
+            low, high = 0.0, max(high, 0.0)
+        extreme = low if -low > high else high
+        if abs(extreme) > LARGEST / _HEADROOM:
+            return f"{wire.name!r} was measured at {extreme:.3g}"
+        if 0 < abs(extreme) < SMALLEST:
+            return f"{wire.name!r} was measured at no more than {abs(extreme):.3g}"
+    return None
+
+
+def _is_island(graph: TypedGraph, vertex: Vertex, kept: Mapping[Vertex, str]) -> bool:
+    """Whether converting it would only add casts."""
+    for wire in graph.float_inputs(vertex):
+        if wire.constant:
+            if wire.constant.size > 1 and vertex.node.op_type != "DequantizeLinear":
+                return False
+        elif wire.producer is None or wire.producer not in kept or wire.producer.subgraphs:
+            return False
+    results = graph.float_outputs(vertex)
+    return all(reader in kept for wire in results for reader, _ in iter_reads(wire))

@@ -1,0 +1,138 @@
+"""Carrying out a plan. Every graph still takes and gives float32, and a Cast goes wherever the two types meet.
+
+A value keeps its name and changes its type, unless its graph returns it. Weights are converted as the file is written.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from onnxtools.edit.draft import Draft, pair_graphs
+from onnxtools.edit.float16.constants import LARGEST, MASK
+from onnxtools.edit.float16.plan import Plan
+from onnxtools.edit.float16.typed_graph import TypedGraph, iter_reads
+from onnxtools.edit.opset.site import Names
+from onnxtools.formats.to_proto import tensor_proto
+from onnxtools.graph.links import Scope, Vertex, Wire
+
+_HALF, _SINGLE = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
+_SUFFIXES: dict[int, str] = {_HALF: "float16", _SINGLE: "float32"}
+_TAKE_ANY_TYPE = {("Cast", 0), ("CastLike", 0), ("Shape", 0), ("Size", 0)}
+
+
+class Retyper:
+    def __init__(self, draft: Draft, graph: TypedGraph, plan: Plan) -> None:
+        self._draft, self._graph, self._plan = draft, graph, plan
+        index = graph.index
+        self._names = Names([*(wire.name for wire in index.wires), *(vertex.node.name for vertex in index.vertices)])
+        self.stored = {wire for wire in graph.floats if wire.constant and self._is_wanted_as_half(wire)}
+        """The constants that become float16."""
+        self._halves = {wire: wire.name for wire in self.stored}
+        """Each value that is made as float16, with its name as such."""
+        for vertex, slots in plan.converted.items():
+            for wire in filter(None, map(vertex.output, sorted(slots.outputs))):
+                self._halves[wire] = self._names.fresh(f"{wire.name}_float16") if wire.returned_by else wire.name
+
+    def apply(self) -> None:
+        # Rebuilding a list of nodes copies their subgraphs, which must be finished by then.
+        for proto, record in reversed(list(pair_graphs(self._draft.proto.graph, self._graph.shapes.model.graph))):
+            scope = self._graph.index.scopes[record]
+            self._convert_initializers(proto, scope)
+            nodes = list(self._iter_nodes(proto, scope))
+            del proto.node[:]
+            proto.node.extend(nodes)
+            for value in (*proto.input, *proto.value_info):
+                wire = scope.find(value.name)
+                if wire in self._halves and not wire.returned_by and value.type.HasField("tensor_type"):
+                    value.type.tensor_type.elem_type = _HALF
+
+    def _wanted(self, vertex: Vertex, slot: int) -> int:
+        slots = self._plan.converted.get(vertex)
+        return _HALF if slots and slot in slots.inputs else _SINGLE
+
+    def _is_wanted_as_half(self, wire: Wire) -> bool:
+        if wire.returned_by or wire in self._graph.defaults:
+            return False
+        uses = list(iter_reads(wire))
+        return bool(uses) and all(self._wanted(vertex, slot) == _HALF for vertex, slot in uses)
+
+    def _convert_initializers(self, proto: onnx.GraphProto, scope: Scope) -> None:
+        for tensor in (*proto.initializer, *(sparse.values for sparse in proto.sparse_initializer)):
+            self._convert(tensor, scope.by_name[tensor.name])
+
+    def _convert(self, proto: onnx.TensorProto, wire: Wire) -> None:
+        is_half, is_mask = wire in self._halves, wire in self._plan.clamped
+        if not is_half and not is_mask:
+            return
+        tensor = self._draft.skeleton.tensor(proto)
+
+        def iter_pieces() -> Iterator[bytes]:
+            for chunk in tensor.iter_chunks():
+                if is_mask:
+                    chunk = np.where((chunk < -LARGEST) & np.isfinite(chunk), np.float32(MASK), chunk)
+                yield chunk.astype("<f2" if is_half else "<f4").tobytes()
+
+        proto.data_type = _HALF if is_half else _SINGLE
+        self._draft.skeleton.fill(proto, iter_pieces)
+
+    def _iter_nodes(self, proto: onnx.GraphProto, scope: Scope) -> Iterator[onnx.NodeProto]:
+        """In an order in which they can run, which onnx's checker wants."""
+        cast: dict[Wire, str] = {}
+        for record in self._graph.index.order(scope.graph):
+            vertex = self._graph.index.vertex(record)
+            node = proto.node[vertex.position]
+            for slot, wire in enumerate(vertex.inputs):
+                if wire not in self._graph.floats:
+                    continue
+                made, wanted = _HALF if wire in self._halves else _SINGLE, self._wanted(vertex, slot)
+                if made == wanted or (vertex.operator, slot) in _TAKE_ANY_TYPE:
+                    node.input[slot] = self._halves.get(wire, wire.name)
+                elif wanted == _HALF or not wire.returned_by:
+                    if wire not in cast:
+                        cast[wire] = self._names.fresh(f"{wire.name}_{_SUFFIXES[wanted]}")
+                        yield self._cast(wire.name, cast[wire], wanted, node)
+                    node.input[slot] = cast[wire]
+            self._convert_attributes(node, vertex)
+            returned = [wire for wire in vertex.outputs if wire in self._halves and wire.returned_by]
+            for wire in returned:
+                node.output[wire.slot] = self._halves[wire]
+            yield node
+            yield from (self._cast(self._halves[wire], wire.name, _SINGLE, node) for wire in returned)
+
+    def _cast(self, source: str, target: str, to: int, neighbour: onnx.NodeProto) -> onnx.NodeProto:
+        """Its name and metadata put it in its neighbour's module."""
+        name = self._names.fresh(f"{neighbour.name or target}_cast")
+        node = helper.make_node("Cast", [source], [target], name, to=to)
+        node.metadata_props.extend(neighbour.metadata_props)
+        return node
+
+    def _convert_attributes(self, node: onnx.NodeProto, vertex: Vertex) -> None:
+        wire = vertex.output()
+        if wire is None or (wire not in self._halves and wire not in self._plan.clamped):
+            return
+        if vertex.operator == "Cast":
+            _replace_attribute(node, "to", _HALF)
+        elif vertex.operator in ("Constant", "ConstantOfShape"):
+            self._convert(_value_tensor(node, wire), wire)
+
+
+def _value_tensor(node: onnx.NodeProto, wire: Wire) -> onnx.TensorProto:
+    """A value that is a list of floats, or is left to its default, becomes a tensor first."""
+    for attribute in node.attribute:
+        if attribute.HasField("sparse_tensor"):
+            return attribute.sparse_tensor.values
+        if attribute.HasField("t"):
+            return attribute.t
+    value = tensor_proto(wire.constant) if wire.constant else numpy_helper.from_array(np.zeros(1, np.float32))
+    del node.attribute[:]
+    node.attribute.append(helper.make_attribute("value", value))
+    return node.attribute[0].t
+
+
+def _replace_attribute(node: onnx.NodeProto, name: str, value: Any) -> None:
+    for attribute in node.attribute:
+        if attribute.name == name:
+            attribute.CopyFrom(helper.make_attribute(name, value))
