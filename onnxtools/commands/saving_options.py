@@ -11,7 +11,7 @@ from onnxtools.render.json_output import document
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX or ORT-format model, or - for standard input")
-    parser.add_argument("--json", action="store_true", help="print the report as one JSON document")
+    parser.add_argument("-j", "--json", action="store_true", help="print the report as one JSON document")
     parser.add_argument("--output-dir", default=".", metavar="DIR", help="where the result goes without -o")
 
 
