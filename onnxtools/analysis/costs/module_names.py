@@ -22,7 +22,8 @@ _APPENDED = re.compile(r"|\w*Fusion\w*|_token_\d+|output_\d+")
 def module_paths(graph: GraphShapes, outer: ModulePath = ()) -> dict[Node, ModulePath]:
     """The module of every node of a graph and its subgraphs."""
     nodes = [each.node for each in graph.nodes]
-    paths = _fill_gaps(nodes, [_stated_path(node) for node in nodes], {value.name for value in graph.graph.inputs})
+    stated = _with_their_biases(nodes, [_stated_path(node) for node in nodes])
+    paths = _fill_gaps(nodes, stated, {value.name for value in graph.graph.inputs})
     found = {node: outer if path is None else path[:_DEEPEST] for node, path in zip(nodes, paths, strict=True)}
     for each in graph.nodes:
         for attribute, inner in each.nested.graphs.items() if each.nested else ():
@@ -34,15 +35,14 @@ def module_paths(graph: GraphShapes, outer: ModulePath = ()) -> dict[Node, Modul
 def _stated_path(node: Node) -> ModulePath | None:
     if node.metadata and (scope := _exporter_scope(node)) is not None:
         # A Conv that took in a BatchNorm has the BatchNorm's scope, but its own weight.
-        weight = _weight_path(node) if node.op_type == "Conv" else None
+        weight = _weight_path(node.inputs[1:]) if node.op_type == "Conv" else None
         return weight if weight and weight[:-1] == scope[:-1] else scope
     output = node.outputs[0] if node.outputs else ""
-    if "/" in node.name:
-        return _slashed_path(node.name)
-    if output.startswith("/") or ("/" in output and not node.name):
-        return _slashed_path(output)
+    if "/" in node.name or output.startswith("/") or ("/" in output and not node.name):
+        # A scripted model's nodes have no scope, only names such as "/Conv".
+        return _slashed_path(node.name if "/" in node.name else output) or _weight_path(node.inputs) or ()
     dotted = _DOTTED.fullmatch(node.name[:1000]) if "." in node.name else None
-    return _weight_path(node) or (_split_dotted(dotted[1]) if dotted else None)
+    return _weight_path(node.inputs[1:]) or (_split_dotted(dotted[1]) if dotted else None)
 
 
 def _exporter_scope(node: Node) -> ModulePath | None:
@@ -61,11 +61,25 @@ def _slashed_path(name: str) -> ModulePath:
     return tuple(filter(None, parts[:-1]))
 
 
-def _weight_path(node: Node) -> ModulePath | None:
-    for name in node.inputs[1:]:
+def _weight_path(operands: Sequence[str]) -> ModulePath | None:
+    for name in operands:
         if "." in name and (match := _WEIGHT.fullmatch(name[:1000])):
             return _split_dotted(match[1])
     return None
+
+
+def _with_their_biases(nodes: Sequence[Node], paths: list[ModulePath | None]) -> list[ModulePath | None]:
+    """A weight that the exporter transposed has lost its name, so its MatMul goes with the bias that is added next."""
+    if () not in paths:
+        return paths
+    biased: dict[str, ModulePath] = {}
+    for node, path in zip(nodes, paths, strict=True):
+        if node.op_type == "Add" and path and not _slashed_path(node.name) and path == _weight_path(node.inputs):
+            biased.update(dict.fromkeys(node.inputs, path))
+    for index, node in enumerate(nodes):
+        if paths[index] == () and node.op_type == "MatMul" and node.outputs:
+            paths[index] = biased.get(node.outputs[0], ())
+    return paths
 
 
 @lru_cache(maxsize=256)

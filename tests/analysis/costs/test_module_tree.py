@@ -78,3 +78,10 @@ def test_a_weight_that_all_layers_share_does_not_set_the_first_apart(save):
 
 def test_a_name_of_any_depth_is_no_recursion_error(save):
     assert analyze(save(chain("/a" * 5000))).modules[0].macs == 16
+
+
+def test_a_node_without_a_scope_takes_its_module_from_its_weight_or_its_bias(save):
+    model = chain({"name": "/MatMul", "weight": "block.0.up.weight"}, "/MatMul_1", "/MatMul_2")
+    model.graph.initializer.append(numpy_helper.from_array(np.zeros(4, np.float32), "head.bias"))
+    model.graph.node.append(helper.make_node("Add", ["head.bias", "v3"], ["y"], "/Add"))
+    assert [node.module for node in analyze(save(model)).nodes] == [("block.0", "up"), (), ("head",), ("head",)]
