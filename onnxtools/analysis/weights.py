@@ -1,11 +1,17 @@
 """Which tensors count as parameters, and how many each holds. `describe`, `analyze` and `diff` all count from here."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from onnxtools.graph.constants import Holder, constant_tensor, iter_stored_reads
-from onnxtools.model import Model, Node, Tensor
+from onnxtools.model import Graph, Model, Node, Tensor
+
+if TYPE_CHECKING:
+    from onnxtools.operators.registry import Operator
 
 _PACKING_TYPES = frozenset({"uint8", "int8", "uint32", "int32"})
 
@@ -37,7 +43,7 @@ def find_weights(model: Model) -> dict[Holder, Weight]:
 
 def iter_reads(model: Model, weights: dict[Holder, Weight]) -> Iterator[tuple[Node, int, Weight]]:
     """Each input of a node that is a weight or a view of one, with its slot."""
-    for root in (model.graph, *(function.body for function in model.functions)):
+    for root in _roots(model):
         for node, slot, holder in iter_stored_reads(root):
             if holder in weights:
                 yield node, slot, weights[holder]
@@ -48,11 +54,33 @@ def _count_packed(model: Model, weights: dict[Holder, Weight]) -> None:
     import onnxtools.operators.families.packed  # noqa: F401  (`describe` can't afford the whole catalog)
     from onnxtools.operators.registry import OPERATORS
 
+    reads: dict[Node, dict[int, Holder]] = {}
+    for root in _roots(model):
+        for node, slot, holder in iter_stored_reads(root):
+            if (node.domain, node.op_type) in OPERATORS:
+                reads.setdefault(node, {})[slot] = holder
     counts: dict[Weight, list[int]] = {}
-    for node, slot, weight in iter_reads(model, weights):
-        operator = OPERATORS.get((node.domain, node.op_type))
-        for codes in operator.quantized(node) if operator and operator.quantized else ():
-            if codes.slot == slot and (shape := codes.stored_in(weight.tensor).shape):
-                counts.setdefault(weight, []).append(math.prod(shape))
+    for node, holders in reads.items():
+        for slot, count in _iter_encoded(node, OPERATORS[node.domain, node.op_type], holders):
+            if slot in holders and holders[slot] in weights and count > 0:
+                counts.setdefault(weights[holders[slot]], []).append(count)
     for weight, found in counts.items():
-        weight.parameters = min(found)
+        weight.parameters = min(found) if weight.tensor.size else 0
+
+
+def _iter_encoded(node: Node, operator: Operator, holders: dict[int, Holder]) -> Iterator[tuple[int, int]]:
+    if not operator.quantized and not operator.encodes:
+        return
+    stored = {}
+    for slot, holder in holders.items():
+        if tensor := constant_tensor(holder) if isinstance(holder, Node) else holder:
+            stored[slot] = tensor
+    if operator.encodes:
+        yield from operator.encodes(node, stored)
+    for codes in operator.quantized(node) if operator.quantized else ():
+        if codes.slot in stored and (shape := codes.stored_in(stored[codes.slot]).shape):
+            yield codes.slot, math.prod(shape)
+
+
+def _roots(model: Model) -> tuple[Graph, ...]:
+    return (model.graph, *(function.body for function in model.functions))

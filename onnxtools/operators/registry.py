@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
@@ -30,6 +30,10 @@ TypeSource = int | DType | Callable[["Call"], DType | None]
 """An output's element type: that of the input with this index, a fixed one, or a function of the call."""
 
 _ShapeRule = TypeVar("_ShapeRule", bound="Callable[[Call], Outputs]")
+
+
+Encodes = Callable[[Node, Mapping[int, Tensor]], Iterable[tuple[int, int]]]
+"""Given a node's stored inputs by slot: each slot that is packed, with the number of weights that it encodes."""
 
 
 class Codes(NamedTuple):
@@ -74,6 +78,8 @@ class Operator:
     operands: tuple[int, ...]
     """Where it keeps the inputs of that form, in their order, without scales and zero points."""
     quantized: Callable[[Node], Iterable[Codes]] | None
+    encodes: Encodes | None
+    """For a packing whose count `quantized` can't state, because it takes the sizes or the values of other inputs."""
     transposed: bool
     """Whether its weight is stored transposed, unless the attribute `transB` says otherwise."""
     adapter: bool
@@ -99,6 +105,7 @@ def define(
     plain: str = "",
     operands: tuple[int, ...] = (),
     quantized: Callable[[Node], Iterable[Codes]] | None = None,
+    encodes: Encodes | None = None,
     transposed: bool = False,
     adapter: bool = False,
 ) -> Callable[[_ShapeRule], _ShapeRule]:
@@ -107,7 +114,7 @@ def define(
     Used as a decorator, it also takes their shape rule.
     """
     types = types if isinstance(types, tuple) else (types,)
-    operator = Operator(types, macs, plain, operands, quantized, transposed, adapter)
+    operator = Operator(types, macs, plain, operands, quantized, encodes, transposed, adapter)
     for domain, name in itertools.product(domains or (ONNX,), names.split()):
         if OPERATORS.setdefault((domain, name), operator) is not operator:
             raise ValueError(f"the operator {name} of domain {domain!r} is defined twice")

@@ -12,26 +12,13 @@ from onnxtools import analyze, describe, diff
 from onnxtools.model import Attribute, Node
 from onnxtools.operators.axes import matrix_product
 from onnxtools.operators.catalog import OPERATORS
-from onnxtools.operators.registry import MICROSOFT, NHWC, Codes, define
-
-WITHOUT_SHAPE_RULE = {
-    MICROSOFT: """
-        AttnLSTM DecoderAttention DecoderMaskedMultiHeadAttention DecoderMaskedSelfAttention DynamicSparseAttention
-        EPContext GatedDeltaNet GatedRelativePositionBias LongformerAttention MatMulBlockQuantizedFp4Weight
-        MatMulBlockQuantizedFp8Weight MatMulFpQ4 MatMulNBitsMlp MatMulNBitsQLoRA MatMulNBitsQkv MatMulPacked MoEPacked
-        PackedAttention PackedMultiHeadAttention PagedAttention QOrderedAttention QOrderedLongformerAttention
-        QOrderedMatMul RouterGateUpProj Snpe SparseAttention SparsePagedAttention SparseToDenseMatMul
-        VarlenCausalConvWithState WordConvEmbedding
-    """,
-    NHWC: "Conv ConvTranspose QLinearConv QLinearConvTranspose",
-}
+from onnxtools.operators.registry import Codes, define
 
 
-def test_the_operators_that_have_macs_but_no_shape_rule():
-    """Whatever follows one of these may go uncounted. Where onnx defines the operator, its own rule serves."""
+def test_every_operator_that_has_macs_has_a_shape_rule():
+    """Where onnx defines the operator, its own rule may serve. Only the file knows what a compiled network gives."""
     found = {key for key, operator in OPERATORS.items() if operator.macs and not operator.shapes}
-    listed = {(domain, name) for domain, names in WITHOUT_SHAPE_RULE.items() for name in names.split()}
-    assert {(domain, name) for domain, name in found if not onnx.defs.has(name, domain)} == listed
+    assert {name for domain, name in found if not onnx.defs.has(name, domain)} == {"EPContext", "Snpe"}
 
 
 def test_no_product_is_defined_without_its_macs():
@@ -101,5 +88,5 @@ def test_describe_knows_every_packed_operator_without_the_shape_pass(save):
     sizes = {name: Attribute(name, "int", 32) for name in "KN"}
     for (domain, name), operator in OPERATORS.items():
         node = Node(name, domain, "", (), (), sizes, {})
-        if operator.quantized and any(codes.packing for codes in operator.quantized(node)):
+        if operator.encodes or (operator.quantized and any(codes.packing for codes in operator.quantized(node))):
             assert [domain, name] in known, "define it in families/packed.py"

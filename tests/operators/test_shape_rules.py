@@ -14,9 +14,9 @@ def graph(inputs, nodes, constants=""):
 
 
 def case_graph(case):
-    """A case has its inputs and constants on the first line, then its nodes."""
-    header, _, nodes = case.strip().partition("\n")
-    inputs, _, constants = header[1:].partition(")")
+    """A case has its inputs, its constants on the rest of that line, and then its nodes."""
+    inputs, _, rest = case.strip()[1:].partition(")")
+    constants, _, nodes = rest.partition("\n")
     return graph(inputs, nodes, constants.strip(" <>"))
 
 
@@ -285,6 +285,48 @@ FUSED = {
     "distances": """
         (float[B,8] x, float[S,8] c)
         y = com.microsoft.CDist<metric="euclidean">(x, c)
+    """,
+    "lstm with attention": """
+        (float[S,B,4] x, float[2,12,10] w, float[2,12,3] r, float[2,3,7] q, float[2,6,7] k, float[2,7] v,
+            float[B,T,6] m, int32[B] n)
+        y, h, c = com.microsoft.AttnLSTM<hidden_size=3, direction="bidirectional">(x, w, r, , , , , , q, k, v, m, n)
+    """,
+    "word embedding": """
+        (int32[S,7] x, float[6,1,2,4] w, float[6] b, float[9,4] c)
+        y = com.microsoft.WordConvEmbedding(x, w, b, c)
+    """,
+    "masked cross attention": """
+        (float[B,1,8] x, float[B,2,T,4] k)
+        y = com.microsoft.DecoderMaskedMultiHeadAttention<num_heads=2>(x, k, k)
+    """,
+    "masked self attention": """
+        (float[B,1,8] x, float[B,2,T,4] p) <int32[1] n = {3}, float[B,2,1,?] s>
+        y, k, v, s = com.microsoft.DecoderMaskedMultiHeadAttention<num_heads=2, past_present_share_buffer=1,
+            output_qk=1>(x, x, x, , , p, p, n)
+    """,
+    "packed gather": """
+        (uint8[9,68] w, int64[B,S] i)
+        y = com.microsoft.GatherPacked<K=64, packed_type=8, output_dtype=1>(w, i)
+    """,
+    "delta net": """
+        (float[B,S,2,4] q, float[B,S,4,6] v, float[B,S,4] g)
+        y, s = com.microsoft.GatedDeltaNet(q, q, v, , g, g)
+    """,
+    "packed delta net": """
+        (float[B,S,40] x, float[B,S,4] g, float[B,4,6,4] p)
+        y, s = com.microsoft.GatedDeltaNet(x, , , , g, g, p)
+    """,
+    "delta net without padding": """
+        (float[5,2,4] q, float[5,4,6] v, float[5,4] g, int32[2] c) <int32[3] n = {0, 2, 5}>
+        y, s, u = com.microsoft.GatedDeltaNet<state_update_capacity=2>(q, q, v, n, g, g, , , , c)
+    """,
+    "causal conv without padding": """
+        (float[5,4] x, float[4,1,3] w, float[2,4,2] p, int32[2] c) <int32[3] n = {0, 2, 5}>
+        y, s, u = com.microsoft.VarlenCausalConvWithState<state_update_capacity=3>(x, w, n, , p, c)
+    """,
+    "quantized experts": """
+        (float[S,8] x, float[S,3] r, uint8[3,32,4] a, float[3,32] s, uint8[3,8,8] b, float[3,8] t)
+        y = com.microsoft.QMoE<k=2, activation_type="swiglu", swiglu_fusion=1>(x, r, a, s, , b, t)
     """,
 }
 

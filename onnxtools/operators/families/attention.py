@@ -32,7 +32,7 @@ def attention(call: Call) -> Outputs:
     return [output, with_extent(keys, 2, seen), with_extent(values, 2, seen), (batch, heads, length, seen)]
 
 
-def _head_widths(call: Call, weight: Operand) -> Size:
+def head_widths(call: Call, weight: Operand) -> Size:
     """The widths of the queries and the values, added, for a weight that projects to queries, keys and values."""
     sizes = call.node.get("qkv_hidden_sizes")
     if isinstance(sizes, tuple) and len(sizes) == 3 and all(isinstance(size, int) and size >= 0 for size in sizes):
@@ -43,13 +43,13 @@ def _head_widths(call: Call, weight: Operand) -> Size:
 def _projected_macs(call: Call) -> Size:
     tokens, weight = call[0], call[1]
     if call.node.op_type == "QAttention":
-        cached = _cached(call, 8)
+        cached = cached_keys(call, 8)
     else:
-        cached = _cached(call, 4, 6 if call.node.get("past_present_share_buffer") else None)
-    return tokens.rows * (weight.size + (tokens[1] + cached) * _head_widths(call, weight))
+        cached = cached_keys(call, 4, 6 if call.node.get("past_present_share_buffer") else None)
+    return tokens.rows * (weight.size + (tokens[1] + cached) * head_widths(call, weight))
 
 
-@define("Attention", MICROSOFT, macs=_projected_macs)
+@define("Attention DecoderMaskedSelfAttention", MICROSOFT, macs=_projected_macs)
 @define(
     "QAttention",
     MICROSOFT,
@@ -71,7 +71,7 @@ def projected_attention(call: Call) -> Outputs:
     return [(batch, length, hidden), (2, batch, heads, seen, split_evenly(hidden, heads, "a hidden size"))]
 
 
-def _multi_head_macs(call: Call, past: int = 6, used: int = 8) -> Size:
+def multi_head_macs(call: Call, past: int = 6, used: int = 8) -> Size:
     query, key = call[0], call.optional(1)
     if key is None:
         keys, widths = query[1], query[2:] // 3 * 2
@@ -80,10 +80,10 @@ def _multi_head_macs(call: Call, past: int = 6, used: int = 8) -> Size:
         return query[:2] * key[2] * (query[2] + call[2][1] * call[2][3])
     else:
         keys, widths = key[1], query[2] + (query[2] if key.rank == 5 else call[2][2])
-    return query[:2] * (keys + _cached(call, past, used)) * widths
+    return query[:2] * (keys + cached_keys(call, past, used)) * widths
 
 
-@define("MultiHeadAttention", MICROSOFT, macs=_multi_head_macs)
+@define("MultiHeadAttention", MICROSOFT, macs=multi_head_macs)
 def multi_head_attention(call: Call) -> Outputs:
     query = call.shape(0)
     if len(query) == 5:
@@ -105,26 +105,32 @@ def multi_head_attention(call: Call) -> Outputs:
     ]
 
 
-def _grouped_macs(call: Call, total: int = 6) -> Size:
+def grouped_macs(call: Call, total: int = 6) -> Size:
     query, key = call[0], call.optional(1)
     heads = call.count("num_heads", least=1)
     width = query[2] if key else query[2] // (heads + 2 * call.count("kv_num_heads")) * heads
     # A cache may be a buffer of fixed size, so the stated total comes before the cache's shape.
     keys = call[total].scalar if call.has(total) else None
     if keys is None:
-        keys = (key or query)[1] + _cached(call, 3)
+        keys = (key or query)[1] + cached_keys(call, 3)
     return 2 * query.rows * keys * width
+
+
+def grouped_head_size(call: Call, hidden: Extent) -> Extent:
+    """Without keys as input 1, the query holds the keys and the values too."""
+    heads = call.integer("num_heads") + (0 if call.has(1) else 2 * call.integer("kv_num_heads"))
+    return split_evenly(hidden, heads, "a hidden size")
 
 
 def cache_type(call: Call) -> DType | None:
     return call.dtype(3) or call.dtype(0)
 
 
-@define("GroupQueryAttention", MICROSOFT, types=(0, cache_type, cache_type, 0), macs=_grouped_macs)
+@define("GroupQueryAttention", MICROSOFT, types=(0, cache_type, cache_type, 0), macs=grouped_macs)
 def group_query_attention(call: Call) -> Outputs:
     batch, length, hidden = call.shape(0, rank=3)
     heads, kv_heads = call.integer("num_heads"), call.integer("kv_num_heads")
-    size = split_evenly(hidden, heads if call.has(1) else heads + 2 * kv_heads, "a hidden size")
+    size = grouped_head_size(call, hidden)
     total, past = call.size(6), _past_length(call, 3)
     # A cache that is longer than the tokens so far is a buffer that the present one shares.
     kept = None if total is None or past is None else call.order.maximum(total, past)
@@ -149,55 +155,7 @@ def relative_position_bias(call: Call) -> Outputs:
     return 1, call.shape(0, rank=2)[1], call.size(1), call.size(2)
 
 
-def _ordered_macs(call: Call) -> Size:
-    tokens, query, key, value = call[0], call[5], call[6], call[7]
-    keys = tokens[1] + _cached(call, 18)
-    return tokens.rows * (query.size + key.size + value.size + keys * (query[1] + value[1]))
-
-
-def _sparse_macs(call: Call) -> Size:
-    if call[7].scalar is None:
-        raise Unknown(f"the length of its cache is the value of {call[7].name!r}")
-    return _grouped_macs(call, total=7)
-
-
-def _packed_macs(call: Call) -> Size:
-    padded = call[3]
-    return call[0].rows * call[1].size + padded.size * padded[1] * _head_widths(call, call[1])
-
-
-def _packed_multi_head_macs(call: Call) -> Size:
-    query, value, padded = call[0], call.optional(2), call[4]
-    return padded.size * padded[1] * (query[1] + value[1] if value else query[1:] // 3 * 2)
-
-
-def _decoder_macs(call: Call) -> Size:
-    query, cross, use_past, has_state = call[0], call[8].scalar, call[9].scalar, call[10].scalar
-    if cross is None or use_past is None or has_state is None:
-        raise Unknown("the values of its inputs choose what it computes")
-    if use_past and has_state:
-        cached, new = call[6][2], 0 if cross else query[0]
-    else:
-        cached, new = 0, call[1][0] if cross else query[0]
-    return query.rows * (call[2].size + 2 * (cached + new) * query[2]) + new * query[1] * call[3].size
-
-
-def _chosen_keys_macs(call: Call) -> Size:
-    raise Unknown("the values of its inputs choose the keys that it attends to")
-
-
-define("DecoderAttention", MICROSOFT, macs=_decoder_macs)
-define("DecoderMaskedMultiHeadAttention", MICROSOFT, macs=lambda call: _multi_head_macs(call, past=5, used=7))
-define("DecoderMaskedSelfAttention", MICROSOFT, macs=_projected_macs)
-define("PackedAttention", MICROSOFT, macs=_packed_macs)
-define("PackedMultiHeadAttention", MICROSOFT, macs=_packed_multi_head_macs)
-define("QOrderedAttention", MICROSOFT, macs=_ordered_macs)
-define("SparseAttention", MICROSOFT, macs=_sparse_macs)
-define("LongformerAttention QOrderedLongformerAttention", MICROSOFT, macs=_chosen_keys_macs)
-define("DynamicSparseAttention PagedAttention SparsePagedAttention", MICROSOFT, macs=_chosen_keys_macs)
-
-
-def _cached(call: Call, past: int, used: int | None = None) -> Size:
+def cached_keys(call: Call, past: int, used: int | None = None) -> Size:
     """The keys in the cache that is input `past`. Input `used` tells how much of a cache of fixed size is filled."""
     if not call.has(past):
         return 0

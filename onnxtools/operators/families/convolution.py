@@ -32,7 +32,8 @@ _define_conv = partial(define, macs=_conv_macs, plain="Conv")
 @_define_conv("FusedConv", MICROSOFT, operands=(0, 1, 2))
 @define("DeformConv", macs=_conv_macs)
 @define("NhwcConv NhwcFusedConv", MICROSOFT, macs=_conv_macs)
-@define("Conv", NCHWC, macs=_conv_macs)
+@define("Conv", NCHWC, NHWC, macs=_conv_macs)
+@define("QLinearConv", NHWC, types=7, macs=_conv_macs, operands=(0, 3, 8))
 def convolution(call: Call) -> Outputs:
     data, weight = _operands(call)
     if call.node.op_type == "NhwcConv":
@@ -47,7 +48,8 @@ def _transposed_macs(call: Call) -> Size:
     return call[0].size * call[call.slot(1)][1:]
 
 
-@define("ConvTranspose", macs=_transposed_macs)
+@define("ConvTranspose", ONNX, NHWC, macs=_transposed_macs)
+@define("QLinearConvTranspose", NHWC, types=7, macs=_transposed_macs, operands=(0, 3, 8))
 @define("ConvTransposeWithDynamicPads", MICROSOFT, macs=_transposed_macs)
 def transposed_convolution(call: Call) -> Outputs:
     data, weight = _operands(call)
@@ -57,12 +59,12 @@ def transposed_convolution(call: Call) -> Outputs:
     if not sides:
         strides, extra = _each(call, "strides", count, 1), _each(call, "output_padding", count, 0)
         reach = _reach(call, call.integers("kernel_shape", ()) or weight[2:], count)
-        pads = (call.sizes(2) if call.node.domain else None) or _pads(call, count)
+        pads = (call.sizes(2) if call.node.domain == MICROSOFT else None) or _pads(call, count)
         sides = [
             _spread_length(call, data[2 + i], strides[i], plus(reach[i], extra[i]), plus(pads[i], pads[count + i]))
             for i in range(count)
         ]
-    return (data[0], times(weight[1], call.integer("group", 1)), *sides)
+    return _in_layout(call, (data[0], times(weight[1], call.integer("group", 1)), *sides))
 
 
 def _spread_length(call: Call, side: Extent, stride: int, reach: Extent, padding: Extent) -> Extent:
@@ -80,11 +82,9 @@ def _word_embedding_macs(call: Call) -> Size:
     return characters.rows * (characters[-1] - weight[2] + 1) * weight.size
 
 
-define("WordConvEmbedding", MICROSOFT, macs=_word_embedding_macs)
-define("Conv", NHWC, macs=_conv_macs)
-define("QLinearConv", NHWC, macs=_conv_macs, operands=(0, 3, 8))
-define("ConvTranspose", NHWC, macs=_transposed_macs)
-define("QLinearConvTranspose", NHWC, macs=_transposed_macs, operands=(0, 3, 8))
+@define("WordConvEmbedding", MICROSOFT, types=1, macs=_word_embedding_macs)
+def word_embedding(call: Call) -> Outputs:
+    return call.shape(0)[0], call.shape(1)[0]
 
 
 @define("AveragePool LpPool")

@@ -11,14 +11,14 @@ from onnxtools.symbolic.formulas import Size
 define("If Loop Scan SequenceMap")
 
 define(
-    "ConstantFill Crop DequantizePacked GeGLU GivenTensorFill ImageDecoder Pack StringSplit SwiGLU Unpack "
+    "ConstantFill Crop GeGLU GivenTensorFill ImageDecoder Pack StringSplit SwiGLU "
     "EfficientNMS_TRT MultilevelCropAndResize_TRT PyramidROIAlign_TRT"
 )
 define("Adagrad Adam Momentum", "ai.onnx.preview.training")
 define("DepthToSpace GridSample MaxUnpool SpaceToDepth", NHWC)
 define(
     "BeamSearch BifurcationDetector BitmaskBiasDropout BitmaskDropout BranchwiseRMSNorm ConvStateReplay DequantizeBFP "
-    "DequantizeWithOrder DynamicTimeWarping GatedAdd GatedRMSNorm GatherPacked GemmaRotaryEmbedding GreedySearch Irfft "
+    "DequantizeWithOrder DynamicTimeWarping GatedAdd GatedRMSNorm GemmaRotaryEmbedding GreedySearch Irfft "
     "IsAllFinite LinearAttentionGate MRotaryEmbedding MoEGroupRouter MulInteger MurmurHash3 NGramHashMapping "
     "NGramRepeatBlock QOrderedGelu QOrderedLayerNormalization QuantizeBFP QuantizeWithOrder RMSNormRotary "
     "RemovePadding RestorePadding Rfft Sampling ScaledSiLU SwiGLU Tokenizer TorchEmbedding UnfoldTensor Unique "
@@ -31,4 +31,5 @@ def _compiled_macs(call: Call) -> Size:
     raise Unknown("it runs a network that was compiled for a device")
 
 
+# Nothing but the file tells the shapes of their outputs, so the pass takes the stored ones.
 define("EPContext Snpe", MICROSOFT, macs=_compiled_macs)

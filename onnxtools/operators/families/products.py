@@ -7,7 +7,7 @@ from typing import Literal
 
 from onnxtools.dtypes import DType
 from onnxtools.model import Node
-from onnxtools.operators.axes import matrix_product, same_extent
+from onnxtools.operators.axes import matrix_product, plus, same_extent, split_evenly
 from onnxtools.operators.call import Call, Operand, Outputs, Unknown
 from onnxtools.operators.facts import Shape
 from onnxtools.operators.registry import FLOAT, INT32, MICROSOFT, Codes, attribute_type, define, keeps_shape
@@ -72,6 +72,7 @@ def _fused_macs(call: Call) -> Size:
 
 @define("FusedMatMul", MICROSOFT, macs=_fused_macs, plain="MatMul")
 @define("FusedMatMulActivation TransposeMatMul", MICROSOFT, macs=_fused_macs)
+@define("SparseToDenseMatMul", MICROSOFT, types=1, macs=_fused_macs)
 def fused_matmul(call: Call) -> Outputs:
     def operand(index: int, letter: str) -> Shape:
         shape = call.shape(index)
@@ -132,9 +133,31 @@ def _experts_macs(call: Call) -> Size:
 define("MoE", MICROSOFT, macs=_experts_macs)(keeps_shape)
 
 
-define("GroupedMatMul", macs=lambda call: call[2].size * call[1][1:])
-define("GatedRelativePositionBias", MICROSOFT, macs=lambda call: call[0].size * call[3][1])
-define("MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight", MICROSOFT, macs=_macs_with_rows)
-define("QOrderedMatMul", MICROSOFT, macs=lambda call: call[0].rows * call[2][-2:])
-define("RouterGateUpProj", MICROSOFT, macs=lambda call: call[0].rows * call[1].size)
-define("SparseToDenseMatMul", MICROSOFT, macs=_fused_macs)
+@define("GroupedMatMul", macs=lambda call: call[2].size * call[1][1:])
+def grouped_matmul(call: Call) -> Outputs:
+    return (*call.shape(2, rank=2), call.shape(1, rank=3)[1 if call.integer("transB", 0) else 2])
+
+
+@define("GatedRelativePositionBias", MICROSOFT, macs=lambda call: call[0].size * call[3][1])
+def gated_position_bias(call: Call) -> Outputs:
+    # Input 6 gives the batch and the length where the padding was removed.
+    batch, length = call.shape(6, rank=2) if call.has(6) else call.shape(0, rank=3)[:2]
+    return batch, call.integer("num_heads"), length, length
+
+
+@define("MatMulBlockQuantizedFp8Weight", MICROSOFT, macs=_macs_with_rows)
+def fp8_matmul(call: Call) -> Outputs:
+    return matrix_product(call.shape(0), call.shape(1, rank=2)[::-1])
+
+
+@define("QOrderedMatMul", MICROSOFT, macs=lambda call: call[0].rows * call[2][-2:])
+def ordered_matmul(call: Call) -> Outputs:
+    """The orders only say how the elements are laid out."""
+    return matrix_product(call.shape(0), call.shape(2))
+
+
+@define("RouterGateUpProj", MICROSOFT, macs=lambda call: call[0].rows * call[1].size)
+def router_gate_up(call: Call) -> Outputs:
+    *rows, columns = matrix_product(call.shape(0), call.shape(1, rank=2))
+    router = call.integer("router_size")
+    return [(*rows, router), (*rows, split_evenly(plus(columns, -router), 2, "the rest of a weight"))]

@@ -1,9 +1,10 @@
 """Recurrent layers. Their MACs are those of the full length of every sequence."""
 
-from onnxtools.operators.axes import same_extent, split_evenly, times
+from onnxtools.operators.axes import plus, same_extent, split_evenly, times
 from onnxtools.operators.call import Call, Outputs, Unknown
+from onnxtools.operators.facts import total
 from onnxtools.operators.families.attention import cache_type
-from onnxtools.operators.registry import MICROSOFT, ONNX, define
+from onnxtools.operators.registry import FLOAT, MICROSOFT, ONNX, define
 from onnxtools.symbolic.formulas import Size, maximum
 
 
@@ -38,7 +39,12 @@ def _attention_lstm_macs(call: Call) -> Size:
     return _recurrent_macs(call) + call[0].rows * step + memory.rows * memory_layer.size
 
 
-define("AttnLSTM", MICROSOFT, macs=_attention_lstm_macs)
+@define("AttnLSTM", MICROSOFT, macs=_attention_lstm_macs)
+def attention_lstm(call: Call) -> Outputs:
+    steps, batch, _ = call.shape(0, rank=3)
+    directions, _, hidden = call.shape(2, rank=3)
+    state = (directions, batch, hidden)
+    return [(steps, *state), state, state]
 
 
 def _state_products(call: Call, state_heads: Size, output_heads: Size) -> Size:
@@ -73,13 +79,34 @@ def _delta_net_macs(call: Call) -> Size:
     return query[:-2] * query[-1] * value[-1] * _state_products(call, value[-2], maximum(query[-2], value[-2]))
 
 
+@define("GatedDeltaNet", MICROSOFT, types=(0, FLOAT), macs=_delta_net_macs)
+def gated_delta_net(call: Call) -> Outputs:
+    query = call.shape(0)
+    if call.has(2):
+        tokens, (heads, value_size), key_size = query[:-2], call.shape(2)[-2:], query[-1]
+        key_width = times(query[-2], key_size)
+    else:
+        tokens, (_, heads, value_size, key_size) = query[:-1], call.shape(6, rank=4)
+        key_width = split_evenly(plus(query[-1], times(-1, times(heads, value_size))), 2, "a hidden size")
+    if call.has(3):
+        batch = plus(call.shape(3, rank=1)[0], -1)
+    else:
+        batch = call.shape(6, rank=4)[0] if call.has(6) else tokens[0]
+    by_key = call.has(4) and len(call.shape(4)) > len(tokens) + 1
+    update = total((times(heads, key_size if by_key else 1), key_width, times(heads, value_size)))
+    updates = (batch, times(call.integer("state_update_capacity", 0), update))
+    return [(*tokens, heads, value_size), (batch, heads, value_size, key_size), updates]
+
+
 def _causal_macs(call: Call) -> Size:
     # With `input_channels`, only a slice of the input's channels is convolved.
     return (call.output if call.node.get("input_channels") else call[0]).size * call[1][1:]
 
 
-define("GatedDeltaNet", MICROSOFT, macs=_delta_net_macs)
-define("VarlenCausalConvWithState", MICROSOFT, macs=_causal_macs)
+@define("VarlenCausalConvWithState", MICROSOFT, macs=_causal_macs)
+def packed_causal_convolution(call: Call) -> Outputs:
+    state = call.shape(4, rank=3)
+    return [call.shape(0, rank=2), state, (state[0], call.integer("state_update_capacity", 0), state[1])]
 
 
 @define("CausalConvWithState", ONNX, MICROSOFT, macs=_causal_macs)
