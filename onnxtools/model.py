@@ -6,7 +6,7 @@ Graphs, nodes and tensors compare and hash by identity, since names may be empty
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -69,6 +69,20 @@ class Payload(Protocol):
 
     def read(self, tensor: Tensor) -> Iterator[bytes]:
         """The elements in the layout of `raw_data`, in pieces of bounded size; for strings, one piece for each."""
+
+
+@dataclass(slots=True)
+class InMemory:
+    """A `Payload` of raw bytes, or of one piece for each string."""
+
+    pieces: Sequence[bytes]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.pieces))
+
+    def read(self, tensor: Tensor) -> Iterator[bytes]:
+        return iter(self.pieces)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -8,8 +8,8 @@ from onnxtools import dtypes
 from onnxtools.formats import limits, wire
 from onnxtools.formats.encoding import text
 from onnxtools.formats.external import WeightFiles
-from onnxtools.formats.payloads import InFile, InMemory, Integers, Unavailable, Varints
-from onnxtools.model import Payload, Tensor
+from onnxtools.formats.payloads import InFile, Integers, Unavailable, Varints
+from onnxtools.model import InMemory, Payload, Tensor
 from onnxtools.sources.source import Source
 
 _EXTERNAL, _RAW_DATA = 1, 9

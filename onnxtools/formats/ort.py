@@ -9,13 +9,14 @@ from typing import Any
 from onnxtools import dtypes
 from onnxtools.formats import limits
 from onnxtools.formats.flat_tables import Buffer, FlatTable
-from onnxtools.formats.payloads import InFile, InMemory, Unavailable
+from onnxtools.formats.payloads import InFile, Unavailable
 from onnxtools.formats.value_types import tensor_type
 from onnxtools.model import (
     NOTHING,
     Attribute,
     Dim,
     Graph,
+    InMemory,
     Model,
     Node,
     OrtNode,

@@ -1,4 +1,4 @@
-"""The places where a tensor's elements can be. Each class here is a `model.Payload`."""
+"""Where a file can keep a tensor's elements. Each class here is a `model.Payload`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,20 +8,6 @@ from onnxtools.model import Tensor
 from onnxtools.sources.source import Source
 
 _VARINT_BATCH = 1 << 18
-
-
-@dataclass(slots=True)
-class InMemory:
-    """Raw bytes, or one piece for each string."""
-
-    pieces: Sequence[bytes]
-
-    @property
-    def nbytes(self) -> int:
-        return sum(map(len, self.pieces))
-
-    def read(self, tensor: Tensor) -> Iterator[bytes]:
-        return iter(self.pieces)
 
 
 @dataclass(slots=True)

@@ -2,12 +2,11 @@
 
 import struct
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from onnxtools import dtypes
 from onnxtools.graph.names import produced_names
-from onnxtools.model import Graph, Node, Tensor
+from onnxtools.model import Graph, InMemory, Node, Tensor
 
 Holder = Tensor | Node
 """An initializer or a Constant node."""
@@ -16,17 +15,6 @@ _LITERALS = {"float": ("float32", "f"), "int": ("int64", "q"), "string": ("strin
 """By the kind of a Constant's attribute, its element type and that type's code for `struct`."""
 # Through these, a node still reads the stored tensor: a tied embedding is a Reshape of the output head.
 _VIEWS = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
-
-
-class _Literal:
-    """A `model.Payload` for the numbers or strings that an attribute lists."""
-
-    def __init__(self, items: Sequence[Any], code: str) -> None:
-        self._pieces = (struct.pack(f"<{len(items)}{code}", *items),) if code else items
-        self.nbytes = sum(map(len, self._pieces))
-
-    def read(self, tensor: Tensor) -> Iterator[bytes]:
-        return iter(self._pieces)
 
 
 def constant_tensor(node: Node) -> Tensor | None:
@@ -42,7 +30,8 @@ def constant_tensor(node: Node) -> Tensor | None:
             dtype, code = literal
             is_list = attribute.kind.endswith("s")
             items = attribute.value if is_list else (attribute.value,)
-            return Tensor("", dtypes.BY_NAME[dtype], (len(items),) if is_list else (), _Literal(items, code))
+            pieces = (struct.pack(f"<{len(items)}{code}", *items),) if code else items
+            return Tensor("", dtypes.BY_NAME[dtype], (len(items),) if is_list else (), InMemory(pieces))
     return None
 
 
