@@ -15,6 +15,7 @@ from typing import Any
 
 import onnx
 import runtime_wheels
+from onnx import helper
 
 from onnxtools import dtypes
 from onnxtools.versions.onnx_releases import release_key
@@ -27,21 +28,7 @@ OPEN_ENDED = 2**31 - 1
 INTERNAL_DOMAIN = "com.ms.internal.nhwc"
 NAMES = {dtype.onnx_name.lower(): dtype.name for dtype in dtypes.BY_NAME.values()}
 
-_RECURRENT = "(float[1,1,1] x, float[1,{0},1] w) => (float[1,1,1,1] y) {{ y = {1}<hidden_size=1>(x, w, w) }}"
-_PACKED = (
-    "(float[1,32] x, uint8[1,1,{0}] w, float[1] s) => (float[1,1] y)"
-    "{{ y = com.microsoft.MatMulNBits<K=32, N=1, block_size=32, bits=4>(x, w, s) }}"
-)
-_SPECTRUM = "(float[1,3,2] x) => (float[1,a,b] y) { y = DFT(x) }"
-# The registry can't tell which attribute values a kernel refuses, so each of these graphs is tried with and without.
-SETTINGS: tuple[tuple[str, dict[str, int]], ...] = (
-    (_RECURRENT.format(1, "RNN"), {"layout": 1}),
-    (_RECURRENT.format(3, "GRU"), {"layout": 1}),
-    (_RECURRENT.format(4, "LSTM"), {"layout": 1}),
-    (_PACKED.format("n"), {"bits": 2}),
-    (_PACKED.format("n"), {"bits": 8}),
-    (_SPECTRUM, {"inverse": 1, "onesided": 1}),
-)
+UNHEARD_OF = "unheard_of"
 
 Row = tuple[str, str, list[Any]]
 """An operator, a section of its entry, and a row of that section."""
@@ -67,7 +54,7 @@ def operator(entry: dict[str, Any]) -> str:
     return f"{entry['domain']}:{entry['name']}"
 
 
-def schema_rows(schemas: list[dict[str, Any]], sets: TypeSets) -> Iterator[Row]:
+def schema_rows(schemas: list[dict[str, Any]], sets: TypeSets, lenient: set[str]) -> Iterator[Row]:
     for schema in sorted(schemas, key=lambda each: (operator(each), each["since"])):
         if schema["domain"] == INTERNAL_DOMAIN:
             continue
@@ -86,8 +73,15 @@ def schema_rows(schemas: list[dict[str, Any]], sets: TypeSets) -> Iterator[Row]:
                 labels.append(label + {"Single": "", "Optional": "?", "Variadic": "*"}[option])
             sides.append(" ".join(labels))
         # onnx's checker knows the attributes of the standard operators.
-        attributes = None if schema["domain"] in ("", "ai.onnx.ml") else " ".join(schema["attributes"])
+        attributes = attribute_words(schema, operator(schema) in lenient) if is_own(schema) else None
         yield operator(schema), "schemas", [schema["since"], *sides, types, attributes]
+
+
+def attribute_words(schema: dict[str, Any], lenient: bool) -> str:
+    words = ["*"] if lenient else []
+    for name, (kind, required) in schema["attributes"].items():
+        words.append(f"{name}:{kind.lower()}{'!' if required else ''}")
+    return " ".join(words)
 
 
 def kernel_rows(kernels: list[dict[str, Any]], sets: TypeSets) -> Iterator[Row]:
@@ -104,18 +98,30 @@ def kernel_rows(kernels: list[dict[str, Any]], sets: TypeSets) -> Iterator[Row]:
         yield key, "kernels", [first, last, {each: sets.number(allowed) for each, allowed in constraints.items()}]
 
 
-def refusal_rows(release: str, folder: Path) -> Iterator[Row]:
-    for graph, setting in SETTINGS:
-        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]> g {graph}')
-        node, plain, changed = model.graph.node[0], folder / "plain.onnx", folder / "changed.onnx"
-        onnx.save(model, plain)
-        kept = [each for each in node.attribute if each.name not in setting]
-        del node.attribute[:]
-        node.attribute.extend([*kept, *(onnx.helper.make_attribute(*each) for each in setting.items())])
-        onnx.save(model, changed)
-        errors = runtime_wheels.session_errors(release, folder, [plain, changed])
-        if errors[changed] and not errors[plain]:
-            yield f"{node.domain}:{node.op_type}", "refuses", [setting]
+def is_own(schema: dict[str, Any]) -> bool:
+    """Whether the runtime defines it, and ONNX doesn't or no longer does."""
+    key = schema["name"], schema["since"], schema["domain"]
+    return (
+        schema["domain"] not in ("", "ai.onnx.ml") or not onnx.defs.has(*key) or onnx.defs.get_schema(*key).deprecated
+    )
+
+
+def taking_any_attribute(schemas: list[dict[str, Any]], release: str, folder: Path) -> set[str]:
+    """The registry doesn't tell which operators allow attributes that they don't list, so each is tried."""
+    paths: dict[str, Path] = {}
+    (folder / "attributes").mkdir(exist_ok=True)
+    for schema in schemas:
+        if schema["deprecated"] or not is_own(schema) or schema["domain"] == INTERNAL_DOMAIN:
+            continue
+        outputs = [f"y{index}" for index in range(len(schema["outputs"]))]
+        node = helper.make_node(schema["name"], ["x"] * len(schema["inputs"]), outputs, domain=schema["domain"])
+        node.attribute.append(helper.make_attribute(UNHEARD_OF, 1))
+        graph = helper.make_graph([node], "g", [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, None)], [])
+        imports = [helper.make_opsetid(schema["domain"], schema["since"])]
+        paths[operator(schema)] = folder / "attributes" / f"{len(paths)}.onnx"
+        onnx.save(helper.make_model(graph, ir_version=8, opset_imports=imports), paths[operator(schema)])
+    errors = runtime_wheels.session_errors(release, folder, list(paths.values()))
+    return {key for key, path in paths.items() if f"Unrecognized attribute: {UNHEARD_OF}" not in (errors[path] or "")}
 
 
 def runs(indices: list[int]) -> Iterator[tuple[int, int]]:
@@ -130,8 +136,9 @@ def table_text(releases: list[str], folder: Path) -> str:
     for index, release in enumerate(releases):
         registry = runtime_wheels.registry(release, folder)
         wheels.append(registry["version"])
-        rows = [*schema_rows(registry["schemas"], sets), *kernel_rows(registry["kernels"], sets)]
-        for key, section, row in [*rows, *refusal_rows(release, folder)]:
+        lenient = taking_any_attribute(registry["schemas"], release, folder)
+        rows = [*schema_rows(registry["schemas"], sets, lenient), *kernel_rows(registry["kernels"], sets)]
+        for key, section, row in rows:
             seen[key, section, json.dumps(row)].append(index)
     entries: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for (key, section, text), indices in seen.items():

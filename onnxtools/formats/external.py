@@ -63,6 +63,8 @@ class External:
     file: WeightFile
     offset: int
     nbytes: int | None
+    other_keys: tuple[str, ...] = ()
+    """The keys of its `external_data` that ONNX doesn't define."""
 
     def read(self, tensor: Tensor) -> Iterator[bytes]:
         source = self.file.source
@@ -80,12 +82,12 @@ class WeightFiles:
         self._model = model
         self._files: dict[str, WeightFile] = {}
 
-    def payload(self, location: str, offset: int, length: int | None) -> External:
+    def payload(self, location: str, offset: int, length: int | None, other_keys: tuple[str, ...] = ()) -> External:
         if location not in self._files:
             self._files[location] = WeightFile(location, self._model.sibling(location))
         file = self._files[location]
         file.needed = max(file.needed, offset + (length or 0))
-        return External(file, offset, length)
+        return External(file, offset, length, other_keys)
 
     def sources(self) -> list[Source]:
         return [file.source for file in self._files.values() if file.source]

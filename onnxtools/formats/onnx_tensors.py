@@ -13,6 +13,7 @@ from onnxtools.model import InMemory, Payload, Tensor
 from onnxtools.sources.source import Source
 
 _EXTERNAL, _RAW_DATA = 1, 9
+_EXTERNAL_KEYS = frozenset({"location", "offset", "length", "checksum"})
 _TYPED_FIELDS = {
     "float32": (4, "float_data"),
     "complex64": (4, "float_data"),
@@ -43,7 +44,8 @@ class TensorReader:
         offset, length = (_count(name, entries.get(key) or "0") for key in ("offset", "length"))
         if dtype.kind == "string":
             return Tensor(name, dtype, shape, Unavailable("strings can't be stored in a weight file."), location)
-        payload = self.weight_files.payload(location, offset, length or dtype.nbytes(math.prod(shape)))
+        other_keys = tuple(text(key) for key in entries if key not in _EXTERNAL_KEYS)
+        payload = self.weight_files.payload(location, offset, length or dtype.nbytes(math.prod(shape)), other_keys)
         return Tensor(name, dtype, shape, payload, location)
 
     def sparse(self, proto: Any) -> Tensor:

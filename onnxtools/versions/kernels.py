@@ -4,9 +4,9 @@ The table lists its `wheels`, numbered sets of `types`, and `operators` by "doma
 with the indices of the first and last wheel that it holds for, and goes on, by section, with:
 
 - `schemas`: the version, the inputs, the outputs, each type variable's set, and the attributes (null for ONNX's own
-  operators). A deprecated version has only its number. "?" marks an optional parameter and "*" a variadic one.
+  operators). A deprecated version has only its number. "?" marks an optional parameter and "*" a variadic one. An
+  attribute is "name:kind", with "!" if it is required, and a lone "*" allows any other.
 - `kernels`: the first and last version served, and each type variable's set.
-- `refuses`: attribute values with which no session can be created.
 
 A type is spelled "float32", "seq(float32)", "map(int64,float32)", "optional(float32)" or "sparse_tensor(float32)".
 """
@@ -23,6 +23,14 @@ TypeSets = Mapping[str, frozenset[str]]
 
 
 @dataclass(frozen=True, slots=True)
+class Attributes:
+    kinds: Mapping[str, str]
+    """By name, as `Attribute.kind` spells them."""
+    required: tuple[str, ...]
+    allows_others: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Schema:
     """One version of an operator as a release defines it, with its kernels."""
 
@@ -31,9 +39,9 @@ class Schema:
     """The type variable of each parameter, with its "?" or "*"."""
     outputs: tuple[str, ...]
     types: TypeSets
-    attributes: frozenset[str] | None
+    attributes: Attributes | None
+    """None for ONNX's own operators."""
     kernels: tuple[TypeSets, ...]
-    refuses: tuple[Mapping[str, int], ...]
 
 
 @cache
@@ -85,10 +93,15 @@ def schema(release: str, domain: str, op_type: str, opset: int) -> Schema | None
         tuple(inputs.split()),
         tuple(outputs.split()),
         _type_sets(types),
-        None if attributes is None else frozenset(attributes.split()),
+        None if attributes is None else _attributes(attributes.split()),
         tuple(_type_sets(served) for first, last, served in rows("kernels") if first <= since <= last),
-        tuple(setting for (setting,) in rows("refuses")),
     )
+
+
+def _attributes(words: list[str]) -> Attributes:
+    kinds = dict(word.removesuffix("!").split(":") for word in words if word != "*")
+    required = tuple(word.partition(":")[0] for word in words if word.endswith("!"))
+    return Attributes(kinds, required, "*" in words)
 
 
 def _type_sets(numbers: Mapping[str, int]) -> TypeSets:

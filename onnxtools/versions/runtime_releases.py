@@ -1,8 +1,10 @@
 """The newest IR and opset versions that each ONNX Runtime release loads."""
 
 import csv
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
 
 from onnxtools import bundled
 
@@ -34,6 +36,16 @@ def runtime_releases() -> tuple[RuntimeRelease, ...]:
         )
         for row in csv.DictReader(bundled.read_text("onnxruntime-releases.csv").splitlines())
     )
+
+
+def span_text(names: Collection[str]) -> str:
+    """Releases as in "1.16 to 1.20, 1.24"."""
+    spans = []
+    for named, run in groupby((each.release for each in runtime_releases()), lambda name: name in names):
+        first, *others = run
+        if named:
+            spans.append(f"{first} to {others[-1]}" if others else first)
+    return ", ".join(spans)
 
 
 def oldest_runtime(ir_version: int, opset: int, ml_opset: int = 0, ort_format: int = 0) -> RuntimeRelease | None:

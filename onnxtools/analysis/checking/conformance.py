@@ -8,26 +8,31 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import onnx
-from onnx import checker, defs
+from onnx import checker
 
+from onnxtools.analysis.checking import installed, late_rules
 from onnxtools.analysis.checking.findings import Fault, fault
+from onnxtools.analysis.checking.isolation import Crashed, Guard
 from onnxtools.analysis.checking.storage import damage
 from onnxtools.analysis.checking.structure import EXPORT_AGAIN
 from onnxtools.formats.encoding import text
 from onnxtools.formats.skeleton import Skeleton, iter_tensor_protos, subgraph_protos
+from onnxtools.graph.constants import constant_tensor
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.names import place
-from onnxtools.model import Graph, Model
+from onnxtools.model import Graph, Model, Node
 from onnxtools.versions import kernels
 
 _TOLERATED = "Correct it for the tools that run onnx's checker; ONNX Runtime skips this check."
+_CHECKER_SECONDS = 60
 _STUB_GRAPH = onnx.GraphProto(name="subgraph")
 
 
-def iter_faults(model: Model, *, whole: bool, damaged: bool) -> Iterator[Fault]:
+def iter_faults(model: Model, guard: Guard, *, whole: bool, damaged: bool) -> Iterator[Fault]:
     """`whole` also checks the model as one, which would only repeat a fault of the wiring if there is one.
 
     `damaged` says that tensors of the wrong size have been reported, which hides them from the checker.
@@ -35,20 +40,36 @@ def iter_faults(model: Model, *, whole: bool, damaged: bool) -> Iterator[Fault]:
     skeleton = Skeleton(model)
     proto = skeleton.proto()
     _empty_absent_tensors(model, proto, skeleton, damaged)
-    found = [*_nodes(model, proto), *_interface(model, proto)]
+    found = [*_header(proto), *_nodes(model, proto, guard), *_interface(model, proto, guard)]
     yield from found
-    known = model.ir_version <= onnx.IR_VERSION and model.opsets.get("", 0) <= defs.onnx_opset_version()
-    if whole and known and all(each.kind == "shape" for each in found):
-        yield from _whole(proto)
+    if not whole or any(each.kind != "shape" for each in found):
+        return
+    if newer := _newer_than_onnx(model):
+        yield installed.newer_fault(f"the model's {newer}", "model")
+    else:
+        yield from _whole(proto, guard)
 
 
-def _complaint(check: Callable[..., None], *arguments: Any) -> str | None:
+def _header(proto: onnx.ModelProto) -> Iterator[Fault]:
+    if not proto.HasField("ir_version"):
+        yield fault("invalid-value", "the model has no IR version", "ir_version", "Set `ir_version`.", "ir")
+
+
+def _newer_than_onnx(model: Model) -> str | None:
+    if model.ir_version > onnx.IR_VERSION:
+        return f"IR version, {model.ir_version},"
+    for domain in installed.DOMAINS:
+        if model.opsets.get(domain, 0) > installed.newest_opset(domain):
+            return f"opset of {domain or 'ai.onnx'}, {model.opsets[domain]},"
+    return None
+
+
+def _complaint(guard: Guard, check: Callable[..., None], *arguments: Any) -> str | None:
+    """Raises `Crashed`."""
     try:
-        check(*arguments)
-    except (checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
-        # A complaint that quotes a name that isn't UTF-8 fails to become a Python string.
-        message = text(error.object) if isinstance(error, UnicodeDecodeError) else str(error)
-        return " ".join(message.split("==> Context")[0].split()).rstrip(".")
+        guard.call(check, *arguments, seconds=_CHECKER_SECONDS)
+    except installed.COMPLAINTS as error:
+        return installed.complaint_text(error)
     return None
 
 
@@ -86,23 +107,26 @@ def _iter_sparse(proto: onnx.ModelProto) -> Iterator[onnx.SparseTensorProto]:
                     yield attribute.sparse_tensor
 
 
-def _nodes(model: Model, proto: onnx.ModelProto) -> Iterator[Fault]:
-    yield from _NodeChecker(model, model.opsets, None).faults(model.graph, proto.graph)
+def _nodes(model: Model, proto: onnx.ModelProto, guard: Guard) -> Iterator[Fault]:
+    yield from _NodeChecker(model.opsets, None, guard).faults(model.graph, proto.graph, main=True)
     protos = dict(zip(model.functions, proto.functions, strict=True))
     for function in graph_index(model).called_functions:
         opsets = {**model.opsets, **function.opsets}
-        yield from _NodeChecker(model, opsets, function.name).faults(function.body, protos[function])
+        yield from _NodeChecker(opsets, function.name, guard).faults(function.body, protos[function])
 
 
 class _NodeChecker:
-    def __init__(self, model: Model, opsets: Mapping[str, int], function: str | None) -> None:
-        self._opsets, self._function = opsets, function
+    def __init__(self, opsets: Mapping[str, int], function: str | None, guard: Guard) -> None:
+        self._opsets, self._function, self._guard = opsets, function, guard
         self._context = checker.C.CheckerContext()
-        self._context.ir_version = max(0, min(model.ir_version, onnx.IR_VERSION))
+        # The runtime doesn't mind a type that is newer than the model's IR version. The check of the whole does.
+        self._context.ir_version = onnx.IR_VERSION
         self._context.opset_imports = {domain: max(0, min(opset, 1 << 30)) for domain, opset in opsets.items()}
         self._passed: set[object] = set()
 
-    def faults(self, graph: Graph, proto: onnx.GraphProto | onnx.FunctionProto) -> Iterator[Fault]:
+    def faults(
+        self, graph: Graph, proto: onnx.GraphProto | onnx.FunctionProto, *, main: bool = False
+    ) -> Iterator[Fault]:
         for node, stored in zip(graph.nodes, proto.node, strict=True):
             if node.domain not in self._opsets:
                 yield self._not_imported(node.domain, place(node, self._function))
@@ -119,24 +143,36 @@ class _NodeChecker:
             form = node.domain, node.op_type, tuple(map(bool, node.inputs)), tuple(map(bool, node.outputs)), attributes
             if form in self._passed:
                 continue
-            if message := self._complaint(alone, node.domain, node.op_type):
-                kind = node.op_type, re.sub(r"\(.*\)", "", message)
-                yield fault("invalid-node", message, place(node, self._function), EXPORT_AGAIN, kind)
-            else:
+            found = self._fault(node, alone)
+            if found is None:
                 self._passed.add(form)
+            elif main and found.code == "invalid-node" and _is_usable_constant(node):
+                yield replace(found, code="onnx-checker", fix=_TOLERATED)
+            else:
+                yield found
 
-    def _complaint(self, stored: onnx.NodeProto, domain: str, op_type: str) -> str | None:
+    def _fault(self, node: Node, stored: onnx.NodeProto) -> Fault | None:
         """Operators that onnx doesn't define at this opset are judged by the runtime's own schemas instead."""
-        newest = defs.C.schema_version_map().get(domain, (0, 0))[1]
-        opset = self._opsets[domain]
-        if not 1 <= opset <= newest or not defs.has(op_type, opset, domain):
+        opset, location = self._opsets[node.domain], place(node, self._function)
+        if installed.is_newer(node.domain, node.op_type, opset) or _holds_newer_type(node):
+            return installed.newer_fault(f"{node.operator} in opset {opset}", location)
+        schema = installed.find_schema(node.domain, node.op_type, opset)
+        if schema is None or schema.deprecated:
             return None
-        if defs.get_schema(op_type, opset, domain).deprecated:
-            return None
-        if stored.domain != domain:
+        if stored.domain != node.domain:
             stored = onnx.NodeProto.FromString(stored.SerializeToString())
-            stored.domain = domain
-        return _complaint(checker.check_node, stored, self._context)
+            stored.domain = node.domain
+        try:
+            message = _complaint(self._guard, checker.check_node, stored, self._context)
+        except Crashed:
+            return installed.crash_fault(location)
+        if node.op_type == "Constant" and not node.attributes:
+            message = "the Constant has no value"
+        if message is None:
+            return None
+        kind = node.op_type, re.sub(r"\(.*\)", "", message)
+        found = fault("invalid-node", message, location, EXPORT_AGAIN, kind)
+        return replace(found, spared=late_rules.sparing(node.op_type, message))
 
     @staticmethod
     def _not_imported(domain: str, location: str) -> Fault:
@@ -144,6 +180,16 @@ class _NodeChecker:
         code = "onnx-checker" if domain in kernels.domains() else "invalid-node"
         message = f"the model imports no opset of the domain {domain or 'ai.onnx'!r}"
         return fault(code, message, location, "Add the domain to `opset_import`.", domain)
+
+
+def _holds_newer_type(node: Node) -> bool:
+    tensors = (tensor for attribute in node.attributes.values() for tensor in attribute.tensors)
+    return any(t.dtype.kind != "unknown" and t.dtype.number not in installed.TYPE_NUMBERS for t in tensors)
+
+
+def _is_usable_constant(node: Node) -> bool:
+    """The runtime turns a Constant of the main graph into an initializer ahead of its check of nodes."""
+    return len(node.outputs) == 1 and constant_tensor(node) is not None
 
 
 def _without_subgraphs(node: onnx.NodeProto) -> onnx.NodeProto:
@@ -155,11 +201,15 @@ def _without_subgraphs(node: onnx.NodeProto) -> onnx.NodeProto:
     return alone
 
 
-def _interface(model: Model, proto: onnx.ModelProto) -> Iterator[Fault]:
+def _interface(model: Model, proto: onnx.ModelProto, guard: Guard) -> Iterator[Fault]:
     fed = {value.name for value in model.graph.inputs}
     for role, values in (("input", proto.graph.input), ("output", proto.graph.output)):
         for value in values:
-            if not (message := _complaint(checker.check_value_info, value)):
+            try:
+                message = _complaint(guard, checker.check_value_info, value)
+            except Crashed:
+                message = None
+            if message is None:
                 continue
             location = f"{role} {text(value.name)!r}"
             if role == "input" and text(value.name) in fed and not _is_typed(value.type):
@@ -175,11 +225,15 @@ def _is_typed(proto: onnx.TypeProto) -> bool:
     return bool(proto.tensor_type.elem_type if kind == "tensor_type" else kind)
 
 
-def _whole(proto: onnx.ModelProto) -> Iterator[Fault]:
+def _whole(proto: onnx.ModelProto, guard: Guard) -> Iterator[Fault]:
     for value in (*proto.graph.input, *proto.graph.output):
         if value.type.HasField("tensor_type"):
             value.type.tensor_type.shape.SetInParent()
-    message = _complaint(checker.check_model, proto)
+    try:
+        message = _complaint(guard, checker.check_model, proto)
+    except Crashed:
+        yield installed.crash_fault("model")
+        return
     # An operator that onnx lacks is either the runtime's own or reported as unknown.
     if message and not message.startswith("No Op registered"):
         yield fault("onnx-checker", message, "model", _TOLERATED, message)

@@ -20,7 +20,9 @@ CODES: dict[str, Severity] = {
     "unsupported-attribute": "error",
     "custom-domain": "warning",
     "newer-runtime": "warning",
+    "fails-to-run": "warning",
     "needs-locale": "warning",
+    "runtime-only": "info",
     "not-checked": "info",
     "invalid-node": "error",
     "invalid-value": "error",
@@ -41,6 +43,7 @@ CODES: dict[str, Severity] = {
     "inf-weight": "error",
     "float16-overflow": "warning",
     "inf-mask": "info",
+    "session-error": "error",
 }
 """Every code has one severity. docs/check.md explains them."""
 
@@ -65,6 +68,19 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
+class SessionTrial:
+    """What the installed onnxruntime did with the model."""
+
+    onnxruntime: str
+    """Its version."""
+    loads: bool
+    runs: bool | None
+    """None if it loads, and no inputs could be made for it."""
+    error: str | None
+    """In the runtime's own words."""
+
+
+@dataclass(frozen=True, slots=True)
 class CheckResult:
     path: str
     runtime: str | None
@@ -80,6 +96,10 @@ class CheckResult:
     findings: tuple[Finding, ...]
     """Errors first, then warnings."""
     warnings: tuple[str, ...]
+    loads_in: tuple[str, ...] = ()
+    """Of the releases whose kernels are known, those that load the model, given its weight files."""
+    session: SessionTrial | None = None
+    """None unless the model was to be run."""
 
     __repr__ = short_repr
 
@@ -93,6 +113,12 @@ class Fault:
     locations: tuple[str, ...]
     fix: str
     kind: Hashable = None
+    at_run: bool = False
+    """Whether the model loads in spite of it, and fails when it runs."""
+    spared: frozenset[str] = frozenset()
+    """The measured releases that don't mind it."""
+    convertible: bool = False
+    """Whether it is of a kind that `convert --runtime` mends."""
 
 
 def fault(code: str, message: str, location: str, fix: str, kind: Hashable = None) -> Fault:

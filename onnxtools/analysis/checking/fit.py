@@ -2,32 +2,40 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 from onnxtools.analysis.checking.findings import CODES, Fault, fault
-from onnxtools.analysis.checking.stamps import Stamps
-from onnxtools.analysis.checking.support import Obstacle, Support, is_custom, newest_opset
+from onnxtools.analysis.checking.stamps import LOWEST_CONVERTED, Stamps
+from onnxtools.analysis.checking.support import Obstacle, Support, is_custom, newest_opset, run_obstacle
 from onnxtools.analysis.checking.uses import Use
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model
 from onnxtools.versions import kernels
-from onnxtools.versions.runtime_releases import RuntimeRelease, runtime_releases
+from onnxtools.versions.runtime_releases import RuntimeRelease, runtime_releases, span_text
 
 _MOST_TYPES = 8
+_MOST_REASONS = 5
 # As pip, npm and NuGet print a version: 1.20.1, 1.20.0rc1, 1.20.0.dev2024, 1.20.0-dev.2024-5f3a, 1.20.0+cu121.
 _RELEASE = re.compile(r"v?(\d+\.\d+)(\.\d+)*([._-]?(a|b|rc|alpha|beta|pre|post|dev)([\d._-][\w.-]*)?)?(\+[\w.-]+)?")
 
 
+def release_of(version: str) -> str | None:
+    """The major and the minor number, which is all that the tables go by: they hold each release's newest patch."""
+    spelled = _RELEASE.fullmatch(version.strip().lower())
+    return spelled[1] if spelled else None
+
+
 def find_release(name: str) -> RuntimeRelease:
-    """What follows the minor number is dropped: the tables hold the newest patch of each minor release."""
     releases = runtime_releases()
-    spelled = _RELEASE.fullmatch(name.strip().lower())
-    for each in releases:
-        if spelled and each.release == spelled[1]:
-            return each
+    for release in releases:
+        if release.release == release_of(name):
+            return release
     raise OnnxToolsError(
         f"{name!r} is no ONNX Runtime release that this onnxtools knows. "
         f"Give one from {releases[0].release} to {releases[-1].release}, such as 1.20."
@@ -39,15 +47,18 @@ def is_measured(release: RuntimeRelease) -> bool:
 
 
 class Fit:
-    def __init__(self, model: Model, uses: list[Use]) -> None:
-        self._model = model
+    def __init__(self, model: Model, uses: list[Use], invalid: list[Fault]) -> None:
+        """`invalid` has the faults of the model in itself, of which some releases may mind only a part."""
+        self._path = model.path
+        self._invalid = invalid
+        self._errors = [found for found in invalid if CODES[found.code] == "error"]
         self._uses = [use for use in uses if not is_custom(use.node.domain)]
         self._stamps = Stamps(model, uses)
         self._support = Support(rewrites=model.format == "onnx")
         self._obstacles: dict[RuntimeRelease, list[tuple[Use, Obstacle]]] = {}
 
     def loads(self, release: RuntimeRelease) -> bool:
-        if any(self._stamps.faults(release)):
+        if any(self._stamps.faults(release)) or self._own_errors(release, at_run=False):
             return False
         return all(obstacle.code == "not-checked" for _, obstacle in self._obstacles_in(release))
 
@@ -66,7 +77,8 @@ class Fit:
         for each in self._stamps.faults(release):
             later = self._upgrades(release)
             admitting = (other for other in later if not any(_same(each, it) for it in self._stamps.faults(other)))
-            fix = _fix(next(admitting, None), [each.fix])
+            options = [self._conversion(release), each.fix] if each.convertible else [each.fix]
+            fix = _fix(next(admitting, None), options)
             yield replace(each, message=f"ONNX Runtime {release.release} {each.message}", fix=fix)
         fixes: dict[Obstacle, str] = {}
         for use, obstacle in self._obstacles_in(release):
@@ -78,23 +90,51 @@ class Fit:
                 fixes[obstacle] = self._mend(use, obstacle, release)
             message = f"ONNX Runtime {release.release} {obstacle.text}"
             yield Fault(obstacle.code, message, use.locations, fixes[obstacle], obstacle.text)
+        for use, obstacle in self._run_obstacles(release):
+            later = [other for other in self._upgrades(release) if other in self.loading]
+            upgrade = next((other for other in later if not run_obstacle(use, other)), None)
+            message = f"ONNX Runtime {release.release} {obstacle.text}: the first run fails"
+            fix = _fix(upgrade, [obstacle.advice])
+            yield Fault(obstacle.code, message, use.locations, fix, obstacle.text, at_run=True)
+        yield from (found for found in self._invalid if _minds(release, found))
 
     def regressions(self) -> Iterator[Fault]:
-        """Releases that refuse the model although an older one loads it."""
+        """Releases that refuse the model although an older one loads it, or fail to run it although another does."""
         newer = runtime_releases()[runtime_releases().index(self.loading[0]) :]
         if refusing := [each for each in newer if each not in self.loading]:
-            names = ", ".join(each.release for each in refusing)
+            names = span_text([release.release for release in refusing])
             message = f"not every newer release loads the model ({names} won't): {self._reasons(refusing[-1])[0]}"
             fix = f"Avoid those releases, or see what `--runtime {refusing[-1].release}` suggests."
             yield fault("newer-runtime", message, "model", fix)
+        failing = [release for release in self.loading if is_measured(release) and self._run_failures(release)]
+        if failing and self.nearest() not in failing:
+            names = span_text([release.release for release in failing])
+            message = f"the first run fails in {names}: {failing[-1].release} {self._run_failures(failing[-1])[0]}"
+            fix = f"Avoid those releases, or see what `--runtime {failing[-1].release}` suggests."
+            yield fault("fails-to-run", message, "model", fix)
 
     def nearest(self) -> RuntimeRelease:
-        """The release to report on when none was named: the oldest with kernels that loads the model, or the newest."""
-        return next(filter(is_measured, self.loading), runtime_releases()[-1])
+        """The release to report on when none was named: the oldest with kernels that gets furthest, or the newest."""
+        loading = [release for release in self.loading if is_measured(release)]
+        running = [release for release in loading if not self._run_failures(release)]
+        return (running or loading or runtime_releases()[-1:])[0]
+
+    def _own_errors(self, release: RuntimeRelease, *, at_run: bool) -> list[str]:
+        minded = (found for found in self._errors if found.at_run == at_run and _minds(release, found))
+        return [f"refuses {found.locations[0]}: {found.message}" for found in islice(minded, _MOST_REASONS)]
+
+    def _run_failures(self, release: RuntimeRelease) -> list[str]:
+        return [obstacle.text for _, obstacle in self._run_obstacles(release)] + self._own_errors(release, at_run=True)
+
+    def _run_obstacles(self, release: RuntimeRelease) -> Iterator[tuple[Use, Obstacle]]:
+        for use in self._uses:
+            if obstacle := run_obstacle(use, release):
+                yield use, obstacle
 
     def _reasons(self, release: RuntimeRelease) -> tuple[str, ...]:
         texts = [each.message for each in self._stamps.faults(release)]
         texts += [each.text for _, each in self._obstacles_in(release) if CODES[each.code] == "error"]
+        texts += self._own_errors(release, at_run=False)
         return tuple(f"{release.release} {text}" for text in dict.fromkeys(texts))
 
     def _obstacles_in(self, release: RuntimeRelease) -> list[tuple[Use, Obstacle]]:
@@ -111,16 +151,26 @@ class Fit:
         later = runtime_releases()[runtime_releases().index(release) + 1 :]
         return sorted(later, key=lambda each: each not in self.loading)
 
+    def _conversion(self, release: RuntimeRelease) -> str:
+        source = self._path if os.path.isfile(self._path) else "MODEL"
+        if source.startswith("-"):
+            source = os.path.join(os.curdir, source)
+        target = f"{os.path.splitext(source)[0]}.runtime-{release.release}.onnx"
+        command = shlex.join(["onnxtools", "convert", source, "--runtime", release.release, "-o", target])
+        return f"run `{command}`"
+
     def _mend(self, use: Use, obstacle: Obstacle, release: RuntimeRelease) -> str:
         def runs(other: RuntimeRelease, opset: int | None = None) -> bool:
             found = self._support.obstacle(use, other, opset)
             return found is None or found.code == "not-checked"
 
-        options = []
+        options = [obstacle.advice] if obstacle.advice else []
         if use.opset is not None and is_measured(release):
             opsets = range(1, newest_opset(release, use.node.domain) + 1)
             nearest = sorted(opsets, key=lambda each: abs(each - (use.opset or 0)))
             if opset := next((each for each in nearest if runs(release, each)), None):
+                if not use.node.domain and opset >= LOWEST_CONVERTED[""]:
+                    options.append(self._conversion(release))
                 options.append(f"export at opset {opset}")
         if types := [each for each in obstacle.types if "(" not in each]:
             options.append(f"use one of {', '.join(types[:_MOST_TYPES])}" if types[1:] else f"use {types[0]}")
@@ -136,6 +186,11 @@ def _undefined(use: Use) -> Obstacle | None:
     if node.domain in ("", "ai.onnx.ml") and not kernels.has_operator(node.domain, node.op_type):
         return Obstacle("unknown-operator", f"has no operator {node.operator}")
     return None
+
+
+def _minds(release: RuntimeRelease, found: Fault) -> bool:
+    """A release that is too old to be measured is taken to mind what the first measured one does."""
+    return (release.release if is_measured(release) else kernels.measured_releases()[0]) not in found.spared
 
 
 def _same(one: Fault, other: Fault) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from onnxtools.analysis.checking.findings import Fault, fault
 from onnxtools.analysis.checking.support import is_custom, mixed_types
 from onnxtools.analysis.checking.uses import Body, Use
+from onnxtools.formats.load_warnings import is_runtime_operator
 from onnxtools.graph.names import place
 from onnxtools.model import Model, Node
 from onnxtools.versions import kernels
@@ -30,6 +31,10 @@ def iter_faults(model: Model, bodies: list[Body], uses: list[Use]) -> Iterator[F
         elif locale := _locale(node):
             message = f"the runtime loads StringNormalizer only where the locale {locale!r} is installed"
             yield Fault("needs-locale", message, use.locations, "Install it there; slim containers lack it.", locale)
+        if use.opset and is_runtime_operator(node.domain, node.op_type, use.opset):
+            message = f"opset {use.opset} of ONNX has no {node.op_type}: ONNX Runtime adds it to that domain"
+            fix = "Nothing to do for ONNX Runtime. onnx's checker rejects it, and other runtimes may."
+            yield Fault("runtime-only", message, use.locations, fix, node.op_type)
     yield from _unexpanded(model, bodies)
 
 

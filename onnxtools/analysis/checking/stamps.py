@@ -30,6 +30,14 @@ _IR_OF_TYPE = {
 _ONE_FORMAT_ONLY = (1, 8), (1, 13)
 # The format's list of types ends at float8e5m2fnuz. Earlier releases let the newer ones through; these refuse them.
 _LAST_ORT_TYPE, _CHECKS_ORT_TYPES = 20, (1, 28)
+LOWEST_CONVERTED = {"": 11, "ai.onnx.ml": 1}
+"""By domain, the lowest opset that `convert` reaches."""
+
+
+def _can_lower(domain: str, opset: int, target: int) -> bool:
+    if domain not in LOWEST_CONVERTED:
+        return False
+    return target >= LOWEST_CONVERTED[domain] and opset <= newest_opset(runtime_releases()[-1], domain)
 
 
 class Stamps:
@@ -44,15 +52,16 @@ class Stamps:
             yield from self._ort_format(release)
         elif model.ir_version > release.max_ir:
             message = f"reads IR versions up to {release.max_ir}, and the model has {model.ir_version}"
-            yield fault("ir-version", message, "ir_version", self._lower_ir(release))
+            convertible = model.ir_version <= _NEWEST_KNOWN_IR and self.newest_feature[0] <= release.max_ir
+            yield Fault("ir-version", message, ("ir_version",), self._lower_ir(release), convertible=convertible)
         for domain, opset in self._opsets.items():
             judged = domain in ("", "ai.onnx.ml") or release.release in kernels.measured_releases()
             if judged and opset > (newest := newest_opset(release, domain)):
                 name = domain or "ai.onnx"
                 message = f"supports {name} up to opset {newest}, and the model imports {opset}"
-                yield fault(
-                    "opset-version", message, f"opset_import {name!r}", self._lower_opset(domain, newest), domain
-                )
+                location, fix = f"opset_import {name!r}", self._lower_opset(domain, newest)
+                convertible = domain not in self._used or _can_lower(domain, opset, newest)
+                yield Fault("opset-version", message, (location,), fix, domain, convertible=convertible)
 
     @cached_property
     def _opsets(self) -> dict[str, int]:

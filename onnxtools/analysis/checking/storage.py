@@ -26,6 +26,16 @@ def iter_faults(model: Model) -> Iterator[Fault]:
             for part in () if tensor in unused else tensor.sparse or (tensor,):
                 if message := damage(part):
                     yield fault("damaged-tensor", message, f"tensor {name!r}", DAMAGED_FIX)
+                elif key := _unknown_key(part):
+                    message = f"its `external_data` has the key {key!r}, which the runtime refuses"
+                    fix = "Keep only the keys location, offset, length and checksum."
+                    yield fault("weight-file", message, f"tensor {name!r}", fix, "key")
+
+
+def _unknown_key(tensor: Tensor) -> str | None:
+    keys = tensor._payload.other_keys if isinstance(tensor._payload, external.External) else ()
+    # The runtime itself writes where it has saved a weight in packed form.
+    return next((key for key in keys if not key.startswith("prepacked")), None)
 
 
 def iter_named(graph: Graph) -> Iterator[tuple[str, Tensor]]:

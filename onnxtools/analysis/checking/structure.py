@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from onnxtools.analysis.checking.findings import Fault, fault
 from onnxtools.graph.index import GraphIndex, graph_index
-from onnxtools.graph.links import Scope, Vertex
+from onnxtools.graph.links import Scope, Vertex, Wire
 from onnxtools.graph.names import place
 from onnxtools.model import Model, Tensor
 
@@ -60,12 +60,15 @@ def _place(vertex: Vertex) -> str:
 
 def _repeated_node_names(scope: Scope) -> Iterator[Fault]:
     counts = Counter(node.name for node in scope.graph.nodes)
+    # The runtime turns Constants into initializers, which drops their names.
+    kept = Counter(node.name for node in scope.graph.nodes if node.op_type != "Constant")
     for vertex in scope.vertices:
         name = vertex.node.name
         if name and counts[name] > 1:
             message = f"{counts[name]:,} nodes of one graph are named {name!r}"
             location = f"{_place(vertex)} (index {vertex.position})"
-            yield fault("duplicate-node-name", message, location, "Give each node a name of its own, or none.")
+            code = "duplicate-node-name" if kept[name] > 1 else "onnx-checker"
+            yield fault(code, message, location, "Give each node a name of its own, or none.", "names")
 
 
 def _repeated_values(scope: Scope, ordered: bool) -> Iterator[Fault]:
@@ -74,11 +77,23 @@ def _repeated_values(scope: Scope, ordered: bool) -> Iterator[Fault]:
         if value.name and value.name in seen:
             yield fault("duplicate-value", "the input is listed twice", f"input {value.name!r}", "List it once.")
         seen.add(value.name)
+    earlier: dict[str, Wire] = {}
     for wire in scope.wires:
-        if wire.producer and (wire.name in seen or (ordered and scope.owner and _is_taken(wire.name, scope))):
+        if wire.producer and (wire.name in earlier or (ordered and scope.owner and _is_taken(wire.name, scope))):
             message = f"the value {wire.name!r} is defined twice"
-            yield fault("duplicate-value", message, _place(wire.producer), "Rename one of the two.")
-        seen.add(wire.name)
+            tolerated = not scope.path and _overrides(wire, earlier[wire.name])
+            code = "onnx-checker" if tolerated else "duplicate-value"
+            yield fault(code, message, _place(wire.producer), "Rename one of the two.", "values")
+        earlier.setdefault(wire.name, wire)
+
+
+def _overrides(wire: Wire, earlier: Wire) -> bool:
+    """A Constant of the main graph becomes an initializer, which may replace one of the same type and shape."""
+    if wire.constant is None:
+        return False
+    if earlier.constant is None:
+        return earlier.producer is None
+    return (wire.constant.dtype, wire.constant.shape) == (earlier.constant.dtype, earlier.constant.shape)
 
 
 def _is_taken(name: str, scope: Scope) -> bool:
@@ -99,8 +114,8 @@ def _disorder(scope: Scope, ordered: bool) -> Iterator[Fault]:
         names = [vertex.label for vertex in cycle]
         yield fault("cycle", f"nodes feed themselves: {_chain(names)}", _place(cycle[0]), EXPORT_AGAIN)
     elif ordered:
-        # ONNX Runtime sorts graphs, but not the bodies of functions.
-        code = "onnx-checker" if scope.function is None else "invalid-node"
+        # ONNX Runtime sorts the main graph, but gives subgraphs and functions to onnx's checker as they are.
+        code = "invalid-node" if scope.path else "onnx-checker"
         for vertex, producers in needs.items():
             if any(producer.position > vertex.position for producer in producers):
                 message, fix = "the node comes before one that it depends on", "Sort the nodes topologically."

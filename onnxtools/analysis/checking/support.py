@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 from onnxtools.analysis.checking import expansion
 from onnxtools.analysis.checking.uses import Types, Use
+from onnxtools.model import Node
 from onnxtools.versions import kernels
-from onnxtools.versions.kernels import Schema, TypeSets
+from onnxtools.versions.kernels import Attributes, Schema, TypeSets
 from onnxtools.versions.onnx_releases import release_key
+from onnxtools.versions.refusals import Stage, failing_stage
 from onnxtools.versions.runtime_releases import RuntimeRelease
 
 RESERVED_DOMAINS = frozenset({"ai.onnx.training", "ai.onnx.preview", "ai.onnx.preview.training"})
@@ -27,6 +29,8 @@ class Obstacle:
     """What the release does, as in "has no CPU kernel for Add-14 with int8"."""
     types: tuple[str, ...] = ()
     """Types that would do instead."""
+    advice: str = ""
+    """What else would do, as in "use an odd size"."""
 
 
 def is_custom(domain: str) -> bool:
@@ -79,29 +83,21 @@ class Support:
             return found
         if use.folded and release_key(release.release) >= _FOLDS_IF:
             return None
-        for setting in schema.refuses:
-            if all(node.get(attribute) == value for attribute, value in setting.items()):
-                values = " and ".join(f"{attribute}={value}" for attribute, value in setting.items())
-                return Obstacle("unsupported-attribute", f"can't run {node.operator} with {values}")
+        if use.removable and self._rewrites:
+            return None
         types = _by_variable(arguments)
-        if fitting := self._kernels(use, schema, types):
-            sure = any(_is_sure(kernel, types, schema) for kernel in fitting)
-            return None if sure else Obstacle("not-checked", f"the types of {node.operator} are unknown")
-        if self._rewrites and depth < _MOST_EXPANSIONS:
-            follows = release_key(release.release) >= _BODY_FOLLOWS_OPSET
-            if version := expansion.body_version(use, opset, follows_opset=follows):
-                return self._in_body(use, release, opset, version, depth)
-            if node.operator in _OWN_FUNCTIONS:
-                return Obstacle("not-checked", f"{node.operator} expands to nodes that only the runtime knows")
+        if fitting := [kernel for kernel in schema.kernels if _fits(kernel, types)]:
+            return _in_kernel(use, release, schema, types, fitting)
+        if not self._rewrites:
+            return _no_kernel(schema, name, types)
+        follows = release_key(release.release) >= _BODY_FOLLOWS_OPSET
+        if depth < _MOST_EXPANSIONS and (version := expansion.body_version(use, opset, follows_opset=follows)):
+            return self._in_body(use, release, opset, version, depth)
+        if fitting := _float32_kernels(use, schema, types):
+            return _in_kernel(use, release, schema, types, fitting)
+        if node.operator in _OWN_FUNCTIONS:
+            return Obstacle("not-checked", f"{node.operator} expands to nodes that only the runtime knows")
         return _no_kernel(schema, name, types)
-
-    def _kernels(self, use: Use, schema: Schema, types: Mapping[str, str | None]) -> list[TypeSets]:
-        fitting = [kernel for kernel in schema.kernels if _fits(kernel, types)]
-        if fitting or not self._rewrites or "float16" not in use.inputs or use.first.nested:
-            return fitting
-        # The runtime casts the float16 inputs of a node that has no kernel to float32, and its outputs back.
-        widened = {variable: "float32" if each == "float16" else each for variable, each in types.items()}
-        return [kernel for kernel in schema.kernels if _fits(kernel, widened)]
 
     def _in_body(self, use: Use, release: RuntimeRelease, opset: int, version: int, depth: int) -> Obstacle | None:
         if use.first.nested:
@@ -121,6 +117,51 @@ class Support:
         return unknown if found else None
 
 
+def _float32_kernels(use: Use, schema: Schema, types: Mapping[str, str | None]) -> list[TypeSets]:
+    """The runtime casts the float16 inputs of a node that has no kernel to float32, and its outputs back."""
+    if "float16" not in use.inputs or use.first.nested:
+        return []
+    widened = {variable: "float32" if kind == "float16" else kind for variable, kind in types.items()}
+    return [kernel for kernel in schema.kernels if _fits(kernel, widened)]
+
+
+def _in_kernel(
+    use: Use, release: RuntimeRelease, schema: Schema, types: Mapping[str, str | None], fitting: list[TypeSets]
+) -> Obstacle | None:
+    if refused := _refused(use, release, "load"):
+        return refused
+    if any(_is_sure(kernel, types, schema) for kernel in fitting):
+        return None
+    return Obstacle("not-checked", f"the types of {use.node.operator} are unknown")
+
+
+def run_obstacle(use: Use, release: RuntimeRelease) -> Obstacle | None:
+    """What fails at the first run, in a release that loads the model."""
+    return _refused(use, release, "run") if use.certain else None
+
+
+def _refused(use: Use, release: RuntimeRelease, stage: Stage) -> Obstacle | None:
+    for refusal in use.refusals:
+        if failing_stage(refusal.name, release.release) == stage:
+            text = f"can't run {use.node.operator} with {refusal.what}"
+            return Obstacle("unsupported-attribute", text, advice=refusal.fix)
+    return None
+
+
+def _against_attributes(node: Node, allowed: Attributes, name: str) -> str | None:
+    for attribute in node.attributes.values():
+        kind = allowed.kinds.get(attribute.name)
+        # Names that start with two underscores are reserved for tools, and never checked.
+        if kind is None and not allowed.allows_others and not attribute.name.startswith("__"):
+            return f"does not know the attribute {attribute.name!r} of {name}"
+        if kind is not None and attribute.kind != kind:
+            return f"takes the attribute {attribute.name!r} of {name} as {kind}, not as {attribute.kind}"
+    for required in allowed.required:
+        if required not in node.attributes:
+            return f"requires the attribute {required!r} of {name}"
+    return None
+
+
 def _against_schema(use: Use, schema: Schema, name: str, arguments: list[tuple[str, str | None]]) -> Obstacle | None:
     for variable, each in arguments:
         if each is not None and each not in schema.types[variable]:
@@ -129,9 +170,8 @@ def _against_schema(use: Use, schema: Schema, name: str, arguments: list[tuple[s
             return Obstacle("unsupported-type", f"does not define {name} for {each}", allowed)
     if schema.attributes is None:
         return None
-    # Names that start with two underscores are reserved for tools, and never checked.
-    if extra := [each for each in use.node.attributes if each not in schema.attributes and not each.startswith("__")]:
-        return Obstacle("unsupported-attribute", f"does not know the attribute {extra[0]!r} of {name}")
+    if text := _against_attributes(use.node, schema.attributes, name):
+        return Obstacle("unsupported-attribute", text)
     for side, formals, types in (("inputs", schema.inputs, use.inputs), ("outputs", schema.outputs, use.outputs)):
         if len(types) > len(formals) and not (formals and formals[-1].endswith("*")):
             return Obstacle("unsupported-attribute", f"allows {name} only {len(formals)} {side}, not {len(types)}")

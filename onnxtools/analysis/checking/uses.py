@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from onnxtools.analysis.checking.refusals import Refusal, find_refusals
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.names import place
-from onnxtools.model import Model, Node, ValueType
+from onnxtools.model import Graph, Model, Node, ValueType
 from onnxtools.operators.facts import Fact
-from onnxtools.shapes.results import GraphShapes, ModelShapes, NodeShapes
+from onnxtools.shapes.results import GraphShapes, ModelShapes, Nested, NodeShapes
 
 Types = tuple[str | None, ...]
 """By position. "" is an omitted optional, and None an unknown type."""
@@ -26,6 +27,8 @@ class Body:
     """Whether it is in a branch that its If is known not to take."""
     folded: bool = False
     """Whether that is because the condition is a constant, so that the runtime may drop the branch."""
+    certain: bool = True
+    """Whether every run of the model runs it."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,6 +41,11 @@ class Use:
     inputs: Types
     outputs: Types
     folded: bool
+    removable: bool = False
+    """Whether the nodes hand their input on unchanged, so that the runtime drops them."""
+    refusals: tuple[Refusal, ...] = ()
+    certain: bool = False
+    """Whether every run of the model runs them. Set only if there are refusals."""
     nodes: list[tuple[Node, str | None]] = field(default_factory=list)
     """Each with the name of the function that it is in."""
 
@@ -83,8 +91,13 @@ def list_bodies(shapes: ModelShapes) -> list[Body]:
             for key, inner in each.nested.graphs.items():
                 skipped = each.nested.taken not in (None, key)
                 folded = skipped and all(fact and fact.value and None not in fact.value for fact in each.inputs)
-                bodies.append(Body(inner, opsets, function, body.skipped or skipped, body.folded or folded))
+                certain = body.certain and _always_runs(each.nested, key)
+                bodies.append(Body(inner, opsets, function, body.skipped or skipped, body.folded or folded, certain))
     return bodies
+
+
+def _always_runs(nested: Nested, key: str) -> bool:
+    return nested.taken == key or (isinstance(nested.trips, int) and nested.trips > 0)
 
 
 def list_uses(model: Model, bodies: Iterable[Body]) -> list[Use]:
@@ -92,16 +105,40 @@ def list_uses(model: Model, bodies: Iterable[Body]) -> list[Use]:
     index = graph_index(model)
     uses: dict[object, Use] = {}
     for body in bodies:
-        for each in body.shapes.nodes:
-            node = each.node
+        graph = body.shapes.graph
+        needed = _needed_outputs(graph)
+        stored = {tensor.name for tensor in graph.initializers}
+        stored.update(name for node in graph.nodes if node.op_type == "Constant" for name in node.outputs)
+        for step in body.shapes.nodes:
+            node = step.node
             if (node.op_type == "Constant" and not node.domain) or index.callee(node):
                 continue
-            inputs, outputs, opset = _types(each.inputs), _types(each.outputs), body.opsets.get(node.domain)
-            key = node.domain, node.op_type, opset, inputs, outputs, body.folded, _settings(node)
+            inputs, outputs, opset = _types(step.inputs), _types(step.outputs), body.opsets.get(node.domain)
+            removable = _hands_on(node, inputs, outputs) and node.outputs[0] not in needed
+            refusals = find_refusals(step, stored)
+            traits = body.folded, removable, refusals, body.certain and bool(refusals)
+            key = node.domain, node.op_type, opset, inputs, outputs, traits, _settings(node)
             if key not in uses:
-                uses[key] = Use(each, opset, inputs, outputs, body.folded)
+                uses[key] = Use(step, opset, inputs, outputs, *traits)
             uses[key].nodes.append((node, body.function))
     return list(uses.values())
+
+
+def _hands_on(node: Node, inputs: Types, outputs: Types) -> bool:
+    if node.op_type not in ("Identity", "Dropout", "Cast") or node.domain:
+        return False
+    return bool(inputs and outputs) and inputs[0] == outputs[0] and not any(node.inputs[2:] + node.outputs[1:])
+
+
+def _needed_outputs(graph: Graph) -> set[str]:
+    """A node that gives a graph's output stays, unless it is an Identity and the node before it can take that name."""
+    outputs = {value.name for value in graph.outputs}
+    copies = [node for node in graph.nodes if node.op_type == "Identity" and outputs.intersection(node.outputs)]
+    if not copies:
+        return outputs
+    computed = {name for node in graph.nodes if node.op_type not in ("Identity", "Constant") for name in node.outputs}
+    renamed = {node.outputs[0] for node in copies if computed.intersection(node.inputs)}
+    return outputs - renamed
 
 
 def _types(facts: Iterable[Fact | None]) -> Types:
@@ -112,4 +149,4 @@ def _settings(node: Node) -> tuple[object, ...]:
     if not node.attributes:
         return ()
     simple = ("int", "string")
-    return tuple([(name, each.value if each.kind in simple else None) for name, each in node.attributes.items()])
+    return tuple([(name, each.value if each.kind in simple else each.kind) for name, each in node.attributes.items()])

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
-from onnxtools.analysis.checking import contradictions, operators, storage, structure
-from onnxtools.analysis.checking.findings import CODES, CheckResult, Fault, grouped
-from onnxtools.analysis.checking.fit import Fit, find_release, is_measured
-from onnxtools.analysis.checking.uses import Use, list_bodies, list_uses
+from onnxtools.analysis.checking import operators, storage
+from onnxtools.analysis.checking.findings import CODES, CheckResult, Fault, SessionTrial, grouped
+from onnxtools.analysis.checking.fit import Fit, find_release, is_measured, release_of
+from onnxtools.analysis.checking.uses import list_bodies, list_uses
 from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.load_warnings import iter_load_warnings
 from onnxtools.formats.loader import ModelSource, as_model
+from onnxtools.model import Model
 from onnxtools.progress import Progress
+from onnxtools.runtime.results import InputSource
 from onnxtools.shapes.inference import infer
-from onnxtools.shapes.results import ModelShapes
+from onnxtools.versions.runtime_releases import RuntimeRelease
 
 
 @checked
@@ -25,43 +27,61 @@ def check(
     runtime: str | None = None,
     weights: bool = False,
     ignore: Iterable[str] = (),
+    run: bool = False,
+    inputs: InputSource | None = None,
+    dims: Mapping[str, int] | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
     progress: Progress | None = None,
 ) -> CheckResult:
-    """Tell whether a model is valid, and whether ONNX Runtime loads it on the CPU. No onnxruntime is needed.
+    """Tell whether a model is valid, and whether ONNX Runtime loads it on the CPU. Only `run` needs onnxruntime.
 
     `runtime` is a release such as "1.16"; without it, the findings are those that no release gets past. `weights`
     also reads every weight, calling `progress(step, done, total)` with bytes. `ignore` lists codes to leave out.
+    `run` also tries the installed onnxruntime, on `inputs` or on generated ones, sized by `dims` and `input_shapes`.
     """
     ignored = known_codes(ignore)
     release = None if runtime is None else find_release(runtime)
+    if not run and (inputs is not None or dims or input_shapes):
+        raise OnnxToolsError("inputs and their sizes are only for running the model. Add --run, or run=True.")
     model = as_model(model)
-    shapes = infer(model)
+    session = None
+    observed: list[Fault] = []
+    if run:
+        from onnxtools.analysis.checking.trial import try_session
+        from onnxtools.runtime.settings import read_settings
+
+        settings = read_settings([model], inputs, dims=dims, input_shapes=input_shapes, progress=progress)
+        session, observed = try_session(model, settings)
+
     stored = list(storage.iter_faults(model))
-    invalid, uses = _validity(shapes, damaged=any(each.code == "damaged-tensor" for each in stored))
-    fit = Fit(model, uses)
-    faults = [*fit.faults(release or fit.nearest()), *invalid, *stored]
-    # A missing weight file says nothing about which release the graph needs.
-    oldest = fit.loading[0] if fit.loading and not any(map(_stops_loading, invalid)) else None
+    fit, faults = _judge(model, release, stored)
+    oldest = fit.loading[0] if fit.loading else None
     judged = release or oldest
-    if judged and not is_measured(judged):
-        faults += operators.iter_unmeasured(uses, judged.release)
-    if oldest and not release:
-        faults += fit.regressions()
+    # A missing weight file says nothing about which release the graph needs.
+    loads = judged is not None and fit.loads(judged) and not stored
+    loads_in = tuple(loading.release for loading in fit.loading if is_measured(loading))
+    if session and _speaks_for(session, release):
+        faults = [found for found in faults if not _is_disproved(found, session)]
+        # An installed release that is known to be too old says nothing about the others.
+        if release or session.loads or release_of(session.onnxruntime) in loads_in:
+            loads = session.loads
     if weights:
         from onnxtools.analysis.checking import values
 
-        faults += values.iter_faults(model, progress, {each.locations[0] for each in stored})
+        faults += values.iter_faults(model, progress, {found.locations[0] for found in stored})
     doubts = set(iter_load_warnings(model)) if model.warnings else set()
     return CheckResult(
         path=model.path,
         runtime=release.release if release else None,
-        loads=judged is not None and fit.loads(judged) and not stored and not any(map(_stops_loading, invalid)),
+        loads=loads,
         min_onnxruntime=oldest.release if oldest else None,
-        bound=fit.bound() if oldest else (),
+        bound=fit.bound(),
         kernels_checked=judged is None or is_measured(judged),
-        findings=grouped(each for each in faults if each.code not in ignored),
+        findings=grouped(found for found in [*observed, *faults] if found.code not in ignored),
         # The findings tell more about each of the loader's doubts.
-        warnings=tuple(each for each in model.warnings if each not in doubts),
+        warnings=tuple(warning for warning in model.warnings if warning not in doubts),
+        loads_in=loads_in,
+        session=session,
     )
 
 
@@ -74,23 +94,27 @@ def known_codes(codes: Iterable[str]) -> frozenset[str]:
     return listed
 
 
-def _validity(shapes: ModelShapes, *, damaged: bool) -> tuple[list[Fault], list[Use]]:
-    model = shapes.model
-    faults = list(structure.iter_faults(model))
-    if model.format == "onnx":
-        from onnxtools.analysis.checking import conformance
+def _judge(model: Model, release: RuntimeRelease | None, stored: list[Fault]) -> tuple[Fit, list[Fault]]:
+    from onnxtools.analysis.checking import validity
 
-        wired = all(each.code == "unused-initializer" for each in faults)
-        faults += conformance.iter_faults(model, whole=wired, damaged=damaged)
+    shapes = infer(model)
     bodies = list_bodies(shapes)
     uses = list_uses(model, bodies)
-    faults += operators.iter_faults(model, bodies, uses)
-    # A malformed node also upsets the shape pass, which has nothing to add about it.
-    malformed = {location for each in faults if CODES[each.code] == "error" for location in each.locations}
-    faults += (each for each in contradictions.iter_faults(shapes, bodies) if each.locations[0] not in malformed)
-    return faults, uses
+    damaged = any(found.code == "damaged-tensor" for found in stored)
+    fit = Fit(model, uses, validity.list_faults(shapes, bodies, uses, damaged=damaged))
+    faults = [*fit.faults(release or fit.nearest()), *stored]
+    judged = release or next(iter(fit.loading), None)
+    if judged and not is_measured(judged):
+        faults += operators.iter_unmeasured(uses, judged.release)
+    if fit.loading and not release:
+        faults += fit.regressions()
+    return fit, faults
 
 
-def _stops_loading(each: Fault) -> bool:
-    # The runtime doesn't compare a Reshape's target with its input until it runs the node.
-    return CODES[each.code] == "error" and (each.code, each.kind) != ("shape-conflict", "Reshape")
+def _speaks_for(session: SessionTrial, release: RuntimeRelease | None) -> bool:
+    return release is None or release.release == release_of(session.onnxruntime)
+
+
+def _is_disproved(found: Fault, session: SessionTrial) -> bool:
+    """The runtime's own answer beats a prediction. It may be newer than the tables, or built with other kernels."""
+    return CODES[found.code] == "error" and bool(session.runs if found.at_run else session.loads)

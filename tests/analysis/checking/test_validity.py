@@ -48,7 +48,7 @@ def really_loads(path):
         ("g (float[] x) => (float[] y) { y = Relu(x) }", ["onnx-checker"]),
         ("g (float[2] x, double[2] z) => (float[2] y) { y = Add(x, z) }", ["type-conflict"]),
         ("g (float[2] x, float[3] z) => (float[2] y) { y = Add(x, z) }", ["shape-conflict"]),
-        ("g (float[2] x, float[3] w) => (float[2] y) <float[2] w = {1, 2}> { y = Add(x, w) }", ["invalid-value"]),
+        ("g (float[3] w) => (float[n] y) <float[2] w = {1, 2}> { y = Relu(w) }", ["invalid-value"]),
         (BRANCHES.format("a () => (float[2] u) { u = Relu(x) }", OTHER), []),
         (BRANCHES.format("a () => (float[2] y) { y = Relu(x) }", OTHER), []),
         (BRANCHES.format("a () => (float[2] t) { t = Relu(x) }", OTHER), ["duplicate-value"]),

@@ -1,0 +1,2 @@
+def sparing(op_type: str, complaint: str) -> frozenset[str]:
+    return frozenset()

@@ -1,0 +1,66 @@
+"""Each row of the table of refused values, against the installed onnxruntime."""
+
+import onnxruntime
+import pytest
+
+from onnxtools.analysis.checking.fit import release_of
+from onnxtools.analysis.checking.refusals import ROWS
+from onnxtools.analysis.checking.uses import list_bodies, list_uses
+from onnxtools.analysis.checking.verdict import check
+from onnxtools.formats.loader import load
+from onnxtools.shapes.inference import infer
+from onnxtools.versions import kernels
+from onnxtools.versions.refusals import failing_stage
+from scripts.refusal_examples import EXAMPLES, build
+from scripts.runtime_probe import session_error
+
+INSTALLED = release_of(onnxruntime.__version__)
+
+
+def real_stage(path):
+    if session_error(str(path), run=False):
+        return "load"
+    return "run" if session_error(str(path), run=True) else None
+
+
+def predicted_stage(path):
+    result = check(path, runtime=INSTALLED)
+    if not result.loads:
+        return "load"
+    return "run" if any(finding.severity == "error" for finding in result.findings) else None
+
+
+def rows_for(path):
+    model = load(path)
+    return [refusal.name for use in list_uses(model, list_bodies(infer(model))) for refusal in use.refusals]
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_runtime_does_what_the_table_says(save, name):
+    example = EXAMPLES[name]
+    refused = save(build(example, example.refused), "refused.onnx")
+    taken = save(build(example, example.taken), "taken.onnx")
+    assert real_stage(refused) == failing_stage(name, INSTALLED) == predicted_stage(refused)
+    assert real_stage(taken) is None and predicted_stage(taken) is None
+
+
+@pytest.mark.parametrize("name", [row.name for row in ROWS])
+def test_a_row_tells_its_two_examples_apart_and_some_release_refuses_it(save, name):
+    example = EXAMPLES[name]
+    assert name in rows_for(save(build(example, example.refused)))
+    assert name not in rows_for(save(build(example, example.taken)))
+    assert any(failing_stage(name, release) for release in kernels.measured_releases())
+
+
+def test_a_value_that_fails_the_run_is_harmless_in_a_branch_that_may_not_run(save):
+    path = save("""g (float[2] x, bool c) => (float[2] y) {
+        y = If(c) <then_branch = a () => (float[2] u) { u = Mod(x, x) },
+                   else_branch = b () => (float[2] v) { v = Neg(x) }>
+    }""")
+    assert check(path).findings == ()
+
+
+def test_the_fix_names_a_release_that_takes_the_value(save):
+    example = EXAMPLES["two-bits"]
+    (finding, *_) = check(save(build(example, example.refused)), runtime="1.20").findings
+    assert "bits=2" in finding.message and finding.fix == "Upgrade to ONNX Runtime 1.24, or quantize to 4 bits."
