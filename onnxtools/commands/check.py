@@ -1,46 +1,70 @@
 """`onnxtools check`."""
 
 import argparse
+import re
 
-from onnxtools.commands.console import print_lines, progress, report_error, warn
-from onnxtools.errors import LoadError
+from onnxtools.commands import shape_options
+from onnxtools.commands.console import models_in, print_lines, progress, report_error, warn
+from onnxtools.errors import LoadError, OnnxToolsError
 
 EXAMPLES = (
     "onnxtools check model.onnx",
     "onnxtools check model.onnx model.ort --runtime 1.16",
+    "onnxtools check model.onnx --run --dim N=2",
     "onnxtools check model.onnx --weights --strict --ignore float16-overflow --json",
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "models", metavar="MODEL", nargs="+", help="an ONNX or ORT-format file, or - for standard input"
+        "models",
+        metavar="MODEL",
+        nargs="+",
+        help="an ONNX or ORT-format file, a folder of them, or - for standard input",
     )
     parser.add_argument(
         "--runtime",
         metavar="RELEASE",
-        help="an ONNX Runtime release, such as 1.16 (default: find the oldest that fits)",
+        help="an ONNX Runtime release, such as 1.16 (default: find those that fit)",
     )
     parser.add_argument("--weights", action="store_true", help="read every weight, for NaN, Inf and float16 overflow")
     parser.add_argument(
         "--ignore", metavar="CODE", action="append", default=[], help="leave out a code; repeat it, or use commas"
     )
     parser.add_argument("--strict", action="store_true", help="exit 1 on warnings too")
-    parser.add_argument("--json", action="store_true", help="print one line of JSON for each model")
+    parser.add_argument("-j", "--json", action="store_true", help="print one line of JSON for each model")
+    running = parser.add_argument_group("running")
+    running.add_argument("--run", action="store_true", help="also load and run it in the installed onnxruntime")
+    running.add_argument("--inputs", metavar="FILE.npz", help="arrays to run on, by input name (default: seeded ones)")
+    shape_options.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from onnxtools.analysis.checking.verdict import check
     from onnxtools.render import check as render
     from onnxtools.render.json_output import document
+    from onnxtools.sources.opening import open_source
 
-    ignore = [code.strip() for codes in args.ignore for code in codes.split(",")]
+    if args.inputs == "-" and "-" in args.models:
+        raise OnnxToolsError("only one input can come from standard input. Give the other as a file.")
+    ignore = re.findall(r"[^,\s]+", ",".join(args.ignore))
+    arrays = None if args.inputs is None else open_source(args.inputs)
     failing = ("error", "warning") if args.strict else ("error",)
     status, printed = 0, False
-    for path in args.models:
+    for path in models_in(args.models):
         try:
             with progress() as update:
-                result = check(path, runtime=args.runtime, weights=args.weights, ignore=ignore, progress=update)
+                result = check(
+                    path,
+                    runtime=args.runtime,
+                    weights=args.weights,
+                    ignore=ignore,
+                    run=args.run,
+                    inputs=arrays,
+                    dims=args.dims,
+                    input_shapes=args.input_shapes,
+                    progress=update,
+                )
         except LoadError as error:
             if args.debug:
                 raise
@@ -51,7 +75,9 @@ def run(args: argparse.Namespace) -> int:
         if args.json:
             print_lines([document(render.json_body(result), result.warnings)])
         else:
-            print_lines([*[""] * printed, *render.iter_lines(result)])
+            if printed:
+                print()
+            print_lines(render.iter_lines(result))
             printed = True
         if any(finding.severity in failing for finding in result.findings):
             status = max(status, 1)

@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
-from onnxtools.analysis.checking.findings import CheckResult, Finding
+from onnxtools.analysis.checking.findings import CheckResult, Finding, SessionTrial
 from onnxtools.render.text import escape, plural, shorten
 from onnxtools.versions import kernels
+from onnxtools.versions.runtime_releases import span_text
 
 _MOST_LOCATIONS = 3
 _MOST_REASONS = 5
+_AT_RUN = "shape-conflict", "unsupported-attribute"
+"""The errors that a model can have and still load."""
 _FINDING_KEYS = "code", "severity", "message", "location", "fix", "count", "locations"
 
 
@@ -20,12 +24,12 @@ def iter_lines(result: CheckResult) -> Iterator[str]:
 def _lines(result: CheckResult) -> Iterator[str]:
     yield f"{result.path}: {_verdict(result)}"
     if result.runtime is None:
-        yield from (f"  {reason}" for reason in result.bound[:_MOST_REASONS])
-        if len(result.bound) > _MOST_REASONS:
-            yield f"  and {plural(len(result.bound) - _MOST_REASONS, 'more reason')}"
-    if not result.kernels_checked:
+        yield from (f"  {line}" for line in _bound(result))
+    elif not result.kernels_checked:
         first = kernels.measured_releases()[0]
         yield f"  Releases before {first} are judged by their version limits alone; their kernels are not checked."
+    if result.session:
+        yield f"  {_trial(result.session)}"
     for finding in result.findings:
         yield ""
         yield from _finding(finding)
@@ -36,16 +40,49 @@ def _lines(result: CheckResult) -> Iterator[str]:
 
 
 def _verdict(result: CheckResult) -> str:
-    oldest = result.min_onnxruntime
-    if result.runtime is not None:
-        if result.loads:
-            fits = "loads in" if result.kernels_checked else "is within the limits of"
-            return f"{fits} ONNX Runtime {result.runtime}"
-        other = f"; the oldest release that fits is {oldest}" if oldest else ""
-        return f"does not load in ONNX Runtime {result.runtime}{other}"
-    if oldest is None:
+    if result.runtime is None:
+        verdict = _verdict_on_all(result)
+    elif not result.loads:
+        verdict = f"does not load in ONNX Runtime {result.runtime}"
+        if result.min_onnxruntime and result.runtime not in (result.min_onnxruntime, *result.loads_in):
+            verdict += f"; the oldest release that fits is {result.min_onnxruntime}"
+    elif result.kernels_checked:
+        verdict = f"loads in ONNX Runtime {result.runtime}"
+    else:
+        verdict = f"is within the limits of ONNX Runtime {result.runtime}"
+    if result.loads and any(finding.code in _AT_RUN for finding in result.findings):
+        verdict += ", but fails to run"
+    return verdict
+
+
+def _verdict_on_all(result: CheckResult) -> str:
+    session = result.session
+    if session and session.loads and not result.loads_in:
+        return f"loads in ONNX Runtime {session.onnxruntime}"
+    if session and not result.loads:
+        return f"does not load in ONNX Runtime {session.onnxruntime}"
+    if not result.loads_in:
         return f"no release of ONNX Runtime up to {kernels.measured_releases()[-1]} loads it"
-    return f"needs ONNX Runtime {oldest} or newer" + ("" if result.loads else ", and its weights")
+    releases = f"ONNX Runtime {span_text(result.loads_in)}"
+    return f"loads in {releases}" if result.loads else f"would load in {releases} if its weights were in order"
+
+
+def _bound(result: CheckResult) -> Iterator[str]:
+    if not result.kernels_checked:
+        yield f"From {result.min_onnxruntime} on, older releases accept its versions; their kernels are not checked."
+    yield from result.bound[:_MOST_REASONS]
+    if len(result.bound) > _MOST_REASONS:
+        yield f"and {plural(len(result.bound) - _MOST_REASONS, 'more reason')}"
+
+
+def _trial(session: SessionTrial) -> str:
+    if not session.loads:
+        outcome = "does not load it"
+    elif session.runs is None:
+        outcome = "loads it; no run was made"
+    else:
+        outcome = "loads and runs it" if session.runs else "loads it, and the run fails"
+    return f"The installed onnxruntime {session.onnxruntime} {outcome}."
 
 
 def _finding(finding: Finding) -> Iterator[str]:
@@ -62,7 +99,9 @@ def json_body(result: CheckResult) -> dict[str, Any]:
         "runtime": result.runtime,
         "loads": result.loads,
         "min_onnxruntime": result.min_onnxruntime,
+        "loads_in": result.loads_in,
         "bound": result.bound,
         "kernels_checked": result.kernels_checked,
         "findings": [{key: getattr(finding, key) for key in _FINDING_KEYS} for finding in result.findings],
+        "session": result.session and asdict(result.session),
     }
