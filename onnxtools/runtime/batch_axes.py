@@ -24,6 +24,10 @@ class BatchAxes:
     """The batch as the model declares it."""
     options: Mapping[str, tuple[int | None, ...]]
     """For each input, the axes that may be the batch, the likeliest first. None stands for no batch at all."""
+    guessed: bool = False
+    """Whether no name, operator or user says which axis it is."""
+    rival: Mapping[str, int] | None = None
+    """Another reading that fits the shapes, where the inputs' first axes disagree."""
 
     @property
     def likeliest(self) -> dict[str, int]:
@@ -55,9 +59,37 @@ def find_batch(model: Model, named_axes: Mapping[str, int] | None = None) -> Bat
 
     main = min(shapes, key=doubt)
     dim = shapes[main][certain.get(main, 0)]
+    guessed = not certain
+    rival = _rival_reading(types, main) if guessed else None
     certain.setdefault(main, 0)
+    if given:
+        # An input that is laid out like a named one has its batch in the same place.
+        axis = given[main]
+        alike = (name for name, shape in shapes.items() if len(shape) == len(shapes[main]) and shape[axis] == dim)
+        certain = dict.fromkeys(alike, axis) | certain
     options = {name: _options(name, value_type, dim, certain.get(name)) for name, value_type in types.items()}
-    return BatchAxes(dim, options | {name: (axis,) for name, axis in given.items()})
+    return BatchAxes(dim, options | {name: (axis,) for name, axis in given.items()}, guessed, rival)
+
+
+def _rival_reading(types: Mapping[str, ValueType], main: str) -> dict[str, int] | None:
+    """The axes of a size that every input has among its first two, if the first axes aren't all of one size.
+
+    The last axis of floats counts features, and a vector of floats is a setting. Recurrent state has its own custom.
+    """
+    batch = (types[main].shape or ())[0]
+    leading: dict[str, tuple[Dim, ...]] = {}
+    for name, value_type in types.items():
+        shape = value_type.shape or ()
+        is_float = value_type.dtype is None or value_type.dtype.kind == "float"
+        is_setting = len(shape) == 1 and (is_float or batch == 1 or shape == (1,) or bool(_SETTING_NAME.search(name)))
+        if not is_setting and not _STATE_NAME.search(name):
+            leading[name] = shape[: min(2, len(shape) - is_float)]
+    if len({dims[0] for dims in leading.values() if not is_nameless(dims[0])}) < 2:
+        return None
+    for size in leading.get(main, ())[1:]:
+        if size != batch and not is_nameless(size) and all(size in dims for dims in leading.values()):
+            return {name: len(dims) - 1 - dims[::-1].index(size) for name, dims in leading.items()}
+    return None
 
 
 def _checked_axes(model: Model, shapes: Mapping[str, tuple[Dim, ...]], axes: Mapping[str, int]) -> dict[str, int]:

@@ -13,8 +13,8 @@ from onnxtools.runtime.results import OutputDifference
 # By bytes per element: rtol, and atol as a share of the output's largest magnitude.
 _DEFAULT_TOLERANCES = {2: (1e-2, 1e-2), 4: (1e-3, 1e-4), 8: (1e-3, 1e-4)}
 # An output that is nothing but rounding noise has no magnitude to be measured against.
-_SMALLEST_MAGNITUDE = 1e-3
-_MASK_MAGNITUDE = 1e30
+SMALLEST_MAGNITUDE = 1e-3
+MASK_MAGNITUDE = 1e30
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Tolerance:
     def allowed(self, magnitudes: NDArray[Any], types: Sequence[np.dtype[Any]]) -> NDArray[Any]:
         narrowest = min((dtype.itemsize for dtype in types if dtype.kind == "f"), default=0)
         rtol, share = _DEFAULT_TOLERANCES.get(narrowest, (0.0, 0.0))
-        atol = share * magnitudes.max(initial=_SMALLEST_MAGNITUDE) if self.atol is None else self.atol
+        atol = share * magnitudes.max(initial=SMALLEST_MAGNITUDE) if self.atol is None else self.atol
         return np.asarray(atol + (rtol if self.rtol is None else self.rtol) * magnitudes)
 
 
@@ -80,7 +80,7 @@ def closeness(expected: NDArray[Any], got: NDArray[Any]) -> tuple[float | None, 
     """The cosine and the signal-to-noise ratio in decibels, over the elements that are finite in both."""
     signal, other = expected.astype(np.float64).ravel(), got.astype(np.float64).ravel()
     # A mask's huge constant, where both have it, would swamp every other element.
-    counted = np.isfinite(signal) & np.isfinite(other) & ~((signal == other) & (np.abs(signal) > _MASK_MAGNITUDE))
+    counted = np.isfinite(signal) & np.isfinite(other) & ~((signal == other) & (np.abs(signal) > MASK_MAGNITUDE))
     signal, other = signal[counted], other[counted]
     if not signal.size:
         return None, None
@@ -108,58 +108,6 @@ def worst(name: str, differences: Sequence[OutputDifference]) -> OutputDifferenc
         cosine=min((each.cosine for each in differences if each.cosine is not None), default=None),
         sqnr_db=min((each.sqnr_db for each in differences if each.sqnr_db is not None), default=None),
     )
-
-
-def compare_rows(
-    name: str, parts: Sequence[Any], got: Any, old: int, new: int, tolerance: Tolerance
-) -> OutputDifference:
-    """Compare one run on `new` rows with the `parts` that the original gave for the same rows, `old` at a time."""
-    first = parts[0]
-    if isinstance(first, list) and isinstance(got, list):
-        if len(got) != len(first) and all(len(part) == old for part in parts):
-            return compare(name, [item for part in parts for item in part][:new], got, tolerance)
-        if all(len(part) == len(got) for part in parts):
-            items = zip(zip(*parts, strict=True), got, strict=True)
-            return worst(name, [compare_rows(name, *pair, old, new, tolerance) for pair in items])
-    if isinstance(first, np.ndarray) and isinstance(got, np.ndarray):
-        if any(part.shape != first.shape for part in parts):
-            return OutputDifference(name, None, None, "its size depends on the values, so rows can't be told apart")
-        if first.shape != got.shape:
-            return _compare_layouts(name, parts, got, old, new, tolerance)
-    result = worst(name, [compare(name, part, got, tolerance) for part in parts])
-    if result.matches is False and (new < old or not all(compare(name, first, p, tolerance).matches for p in parts)):
-        if isinstance(got, np.ndarray) and got.ndim > 1 and len(got) == old:
-            return replace(result, problem=f"it keeps a batch of {old}, and so merges the rows")
-        return OutputDifference(name, None, None, "it depends on the rows, but has no batch axis")
-    return result
-
-
-def _compare_layouts(
-    name: str, parts: Sequence[NDArray[Any]], got: NDArray[Any], old: int, new: int, tolerance: Tolerance
-) -> OutputDifference:
-    first_failure = None
-    for expected in _iter_layouts(parts, got.shape, old, new):
-        difference = compare(name, expected, got, tolerance)
-        if difference.matches:
-            return difference
-        first_failure = first_failure or difference
-    problem = f"shape {list(got.shape)} at batch {new} doesn't follow from {list(parts[0].shape)} at batch {old}"
-    return first_failure or OutputDifference(name, False, None, problem)
-
-
-def _iter_layouts(parts: Sequence[NDArray[Any]], shape: tuple[int, ...], old: int, new: int) -> Iterator[NDArray[Any]]:
-    """The rows joined into `shape`. An axis such as steps*batch or batch*heads can hold them in several orders."""
-    before = parts[0].shape
-    changed = [axis for axis, pair in enumerate(zip(before, shape, strict=False)) if pair[0] != pair[1]]
-    if len(before) != len(shape) or len(changed) != 1:
-        return
-    (axis,) = changed
-    per_row, remainder = divmod(before[axis], old)
-    if remainder or per_row * new != shape[axis]:
-        return
-    for outer in (size for size in range(1, per_row + 1) if per_row % size == 0):
-        split = (math.prod(before[:axis]) * outer, old, per_row // outer * math.prod(before[axis + 1 :]))
-        yield np.concatenate([part.reshape(split) for part in parts], axis=1)[:, :new].reshape(shape)
 
 
 def iter_tensors(value: Any) -> Iterator[NDArray[Any]]:

@@ -1,11 +1,9 @@
-"""Seeded inputs that a model is likely to accept."""
+"""The inputs of a run: the user's arrays, checked, and seeded ones for the rest."""
 
 import math
-import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,19 +14,16 @@ from onnxtools.arrays import numpy_dtype
 from onnxtools.dtypes import DType
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model, Value
-from onnxtools.operators.facts import Extent, Shape
-from onnxtools.shapes.inputs import Inputs
-from onnxtools.shapes.results import ShapeError
+from onnxtools.runtime.roles import Role, find_role
+from onnxtools.runtime.sizing import Shapes, Sizer, Wish, size_at
+from onnxtools.runtime.values import Request, Style, make_values
 from onnxtools.sources.source import Source
-from onnxtools.symbolic.formulas import Formula, names, substitute
 
 Feeds = dict[str, NDArray[Any]]
 
-# A model doesn't state what its free dims may be: strides want multiples of 32, and some want just one size.
-_FREE_SIZES = (8, 32, 64, 224, 256, 512)
 _MOST_ELEMENTS = 1 << 28
 _MOST_ELEMENTS_GUESSED = 1 << 24
-_SAMPLE_RATE = 16000
+_SMALL_SIZE = 8
 
 
 class FeedError(Exception):
@@ -39,19 +34,9 @@ class FeedError(Exception):
 class Recipe:
     """One way to fill in what the model leaves open."""
 
-    size: int
-    """Of the free dims."""
-    spread: bool = False
-    """Gives each named dim a size of its own, so that two swapped axes show."""
-    tame: bool = False
-    """Keeps to positive floats, the integer 1 and one new token: for roots, small tables and decoders with a cache."""
-
-
-def iter_recipes() -> Iterator[Recipe]:
-    yield Recipe(5, spread=True)
-    for size in _FREE_SIZES:
-        yield Recipe(size)
-        yield Recipe(size, tame=True)
+    wish: Wish
+    style: Style = Style.USUAL
+    seed: int = 0
 
 
 def read_inputs(source: Source | Mapping[str, Any] | None, models: Sequence[Model]) -> Feeds:
@@ -129,124 +114,69 @@ class FeedMaker:
         dims: Mapping[str, int],
         input_shapes: Mapping[str, Sequence[int]],
     ) -> None:
-        self._values, self._axes, self._given = _inputs(models), axes, given
-        self._tables = _table_sizes(models[0])
-        self._bound: dict[str, int] = {}
-        facts = [_bound_inputs(model, dims).facts for model in models]
+        self._models, self._values, self._axes, self._given = models, _inputs(models), axes, given
         stated = {**input_shapes, **{name: array.shape for name, array in given.items()}}
-        self._shapes: dict[str, Shape | None] = {}
-        for name in self._values:
-            known = [stated.get(name), *(each[name].shape for each in facts if name in each)]
-            self._shapes[name] = self._merge([shape for shape in known if shape is not None])
-
-    def _merge(self, known: Sequence[Sequence[Extent]]) -> Shape | None:
-        """The most definite size of each axis. A number binds the names that the models have for that axis."""
-        if not known:
-            return None
-        merged: list[Extent] = []
-        for extents in zip(*(shape for shape in known if len(shape) == len(known[0])), strict=True):
-            size = next((extent for extent in extents if isinstance(extent, int)), None)
-            formulas = [extent for extent in extents if isinstance(extent, Formula)]
-            if size is None:
-                merged.append(min(formulas, key=lambda formula: formula.label not in self._bound, default=None))
-            else:
-                self._bound = {formula.label: size for formula in formulas} | self._bound
-                merged.append(size)
-        return tuple(merged)
+        self._sizer = Sizer(models, axes, dims, stated)
+        self._solved: dict[Wish, tuple[Shapes, Mapping[str, int]]] = {}
+        self._roles: dict[str, Role] = {}
 
     @property
-    def stated_batch(self) -> int | None:
-        """The batch that the models or the user ask for."""
-        extents = (shape[axis] for name, axis in self._axes.items() if (shape := self._shapes.get(name)))
-        sizes = (self._bound.get(extent.label) if isinstance(extent, Formula) else extent for extent in extents)
-        return next((size for size in sizes if size is not None), None)
+    def generates(self) -> bool:
+        """Whether the user left any input to us."""
+        return not self._given.keys() >= self._values.keys()
 
     def make(self, recipe: Recipe, rows: int | None) -> Feeds:
         """With `rows`, every batch axis has that size, and given arrays repeat their rows to fill it."""
-        sizes = self._free_sizes(recipe)
-        shapes = {name: self._shape(name, sizes, recipe, rows) for name in self._values}
-        limit = _MOST_ELEMENTS if recipe.size <= _FREE_SIZES[0] else _MOST_ELEMENTS_GUESSED
+        if recipe.wish not in self._solved:
+            self._solved[recipe.wish] = self._sizer.solve(recipe.wish)
+        solved, dims = self._solved[recipe.wish]
+        shapes = {name: self._shape(name, solved, rows) for name in self._values}
+        limit = _MOST_ELEMENTS if recipe.wish.size <= _SMALL_SIZE else _MOST_ELEMENTS_GUESSED
         if sum(math.prod(max(size, 1) for size in shape) for shape in shapes.values()) > limit:
             raise FeedError("its inputs would be too large")
-        longer = (shape[axis] for name, shape in shapes.items() for axis in self._sequence_axes(name))
-        length = min(longer, default=1)
-        return {name: self._array(name, shape, recipe, length) for name, shape in shapes.items()}
+        lengths = (shape[axis] for name, shape in shapes.items() for axis in self._sequence_axes(name, len(shape)))
+        sequence = min(lengths, default=1)
+        return {name: self._array(name, shape, recipe, dims, sequence) for name, shape in shapes.items()}
 
-    def _sequence_axes(self, name: str) -> list[int]:
-        """The axes that an input of lengths may count along: the free ones, or else the first besides the batch."""
-        shape = self._shapes[name] or ()
-        others = [axis for axis in range(len(shape)) if axis != self._axes.get(name)]
-        return [axis for axis in others if not isinstance(shape[axis], int)] or others[: len(shape) > 1]
-
-    def _free_sizes(self, recipe: Recipe) -> dict[str, int]:
-        extents = (extent for shape in self._shapes.values() for extent in shape or ())
-        free = dict.fromkeys(name for each in extents if isinstance(each, Formula) for name in sorted(names(each)))
-        sizes = {name: recipe.size + (index % 8 if recipe.spread else 0) for index, name in enumerate(free)}
-        if recipe.tame and "past_sequence_length" in sizes:
-            sizes["sequence_length"] = 1
-        sizes |= {name: int(name) for name in free if re.fullmatch(r"[0-9]{1,9}", name)} | self._bound
-        # A decoder's mask covers its cache and the new tokens.
-        if "past_sequence_length" in sizes and "total_sequence_length" not in self._bound:
-            sizes["total_sequence_length"] = sizes["past_sequence_length"] + sizes.get("sequence_length", 1)
-        return sizes
-
-    def _shape(self, name: str, sizes: Mapping[str, int], recipe: Recipe, rows: int | None) -> tuple[int, ...]:
-        shape = self._shapes[name]
-        if shape is None:
+    def _shape(self, name: str, solved: Shapes, rows: int | None) -> tuple[int, ...]:
+        if name not in solved:
+            _element_type(self._values[name][0])
             raise FeedError(f"input {name!r} has no stated rank; give it with --input-shape or --inputs")
+        axis = self._axes.get(name) if rows is not None else None
+        return tuple(rows or 0 if index == axis else size for index, size in enumerate(solved[name]))
 
-        def size(axis: int, dim: Extent) -> int:
-            if axis == self._axes.get(name) and (rows is not None or not isinstance(dim, int)):
-                return rows or self.stated_batch or 2
-            if isinstance(dim, Formula):
-                found = substitute(dim, sizes)
-                assert isinstance(found, int)
-                return max(found, 0)
-            return recipe.size if dim is None else dim
+    def _sequence_axes(self, name: str, rank: int) -> list[int]:
+        """The axes that an input of lengths may count along: the free ones, or else the first besides the batch."""
+        others = [axis for axis in range(rank) if axis != self._axes.get(name)]
+        return [axis for axis in others if self._sizer.is_free(name, axis)] or others[: rank > 1]
 
-        return tuple(size(axis, dim) for axis, dim in enumerate(shape))
-
-    def _array(self, name: str, shape: tuple[int, ...], recipe: Recipe, length: int) -> NDArray[Any]:
+    def _array(
+        self, name: str, shape: tuple[int, ...], recipe: Recipe, dims: Mapping[str, int], sequence: int
+    ) -> NDArray[Any]:
+        axis = self._axes.get(name)
+        axis = axis if axis is not None and axis < len(shape) else None
         if name in self._given:
-            array, axis = self._given[name], self._axes.get(name)
+            array = self._given[name]
             return array if axis is None or not array.size else array.take(range(shape[axis]), axis, mode="wrap")
         value = self._values[name][0]
-        dtype, numpy_type = _element_type(value), _numpy_type(value)
-        random = np.random.default_rng(zlib.crc32(name.encode("utf-8", "replace")))
-        if dtype.kind == "string":
-            return np.asarray(random.choice(["one", "two", "three"], shape), object)
-        if dtype.kind == "bool":
-            return np.asarray(np.ones(shape) if "mask" in name.lower() else random.integers(0, 2, shape), bool)
-        if dtype.kind in ("int", "uint"):
-            low, high = self._integer_range(name, dtype, recipe, length)
-            return np.asarray(random.integers(low, high, shape, endpoint=True), numpy_type)
-        if "mask" in name.lower() and len(shape) == 2:
-            return np.ones(shape, numpy_type)
-        floats = random.uniform(0.1, 0.9, shape) if recipe.tame else random.standard_normal(shape, np.float32)
-        return np.asarray(floats, numpy_type)
+        dtype, role = _element_type(value), self._role(value)
+        random = np.random.default_rng([zlib.crc32(name.encode("utf-8", "replace")), recipe.seed])
+        request = Request(dtype, shape, axis, role, _span(role, dims), sequence)
+        return np.array(make_values(request, recipe.style, random), _numpy_type(value), order="C")
 
-    def _integer_range(self, name: str, dtype: DType, recipe: Recipe, length: int) -> tuple[int, int]:
-        largest = (1 << (dtype.bits or 8) - (dtype.kind == "int")) - 1
-        name, table = name.lower(), self._tables.get(name)
-        if table is not None:
-            return min(1, table - 1), min(table - 1, largest)
-        if re.search(r"^sr$|sampl\w*rate", name):
-            return (min(_SAMPLE_RATE, largest),) * 2
-        if recipe.tame or re.search(r"mask|type_id|segment", name):
-            return 1, 1
-        if re.search(r"len(gth)?s?($|_)", name):
-            return (min(length, largest),) * 2
-        return 1, largest if dtype.bits == 8 else min(9, largest)
+    def _role(self, value: Value) -> Role:
+        if value.name not in self._roles:
+            self._roles[value.name] = find_role(self._models[0], value, self._sizer.shape_of)
+        return self._roles[value.name]
 
 
-def _bound_inputs(model: Model, dims: Mapping[str, int]) -> Inputs:
-    """Two models may name their dims differently, so each takes the names that it has."""
-    own = {}
-    for name, size in dims.items():
-        with suppress(ShapeError):
-            Inputs(model, {name: size}, {})
-            own[name] = size
-    return Inputs(model, own, {})
+def _span(role: Role, dims: Mapping[str, int]) -> tuple[int, int] | None:
+    """The integers that are within every table."""
+    ranges = [(offset, size) for offset, length in role.ranges if (size := size_at(length, dims))]
+    if not ranges:
+        return None
+    low = max(0, *(-offset for offset, _ in ranges))
+    return low, max(low, min(size - 1 - offset for offset, size in ranges))
 
 
 def _inputs(models: Sequence[Model]) -> dict[str, list[Value]]:
@@ -268,20 +198,3 @@ def _element_type(value: Value) -> DType:
 def _numpy_type(value: Value) -> np.dtype[Any]:
     dtype = _element_type(value)
     return np.dtype(object) if dtype.kind == "string" else np.dtype(numpy_dtype(dtype))
-
-
-def _table_sizes(model: Model) -> dict[str, int]:
-    """For each value that picks rows of stored tables, the length of the shortest of them."""
-    rows = {tensor.name: tensor.shape[0] for tensor in model.graph.initializers if tensor.shape and tensor.shape[0] > 0}
-    aliases = {
-        node.outputs[0]: node.inputs[0]
-        for node in model.graph.nodes
-        if node.operator in ("Cast", "Identity", "Reshape") and node.inputs and node.outputs
-    }
-    sizes: dict[str, int] = {}
-    for node in model.graph.nodes:
-        looks_up = node.op_type in ("Gather", "GatherBlockQuantized") and node.get("axis", 0) == 0
-        if looks_up and len(node.inputs) > 1 and node.inputs[0] in rows:
-            name, size = aliases.get(node.inputs[1], node.inputs[1]), rows[node.inputs[0]]
-            sizes[name] = min(size, sizes.get(name, size))
-    return sizes

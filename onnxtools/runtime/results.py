@@ -33,5 +33,7 @@ class Verification:
     outputs: tuple[OutputDifference, ...] = ()
     runs: tuple[Mapping[str, tuple[int, ...]], ...] = ()
     """The shape of each input, for each run of the second model."""
+    warnings: tuple[str, ...] = ()
+    """What the runs showed about the model, such as that it mixes its rows."""
 
     __repr__ = short_repr

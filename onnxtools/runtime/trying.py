@@ -1,14 +1,46 @@
-"""Finding inputs on which a model runs, for the commands that need one good run of it."""
+"""Finding inputs on which a model runs and gives outputs that tell something.
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+Sizes are tried from small to large, each with ever tamer values, until the model runs. If the outputs then have NaN, or
+don't follow the inputs, other kinds of values are tried, and the best outcome is kept.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
 from onnxtools.model import Model
-from onnxtools.runtime.feeds import FeedError, FeedMaker, Feeds, check_sizes, iter_recipes
+from onnxtools.runtime.batch_axes import find_batch
+from onnxtools.runtime.evidence import Evidence, Outputs, live_outputs, weigh
+from onnxtools.runtime.feeds import FeedError, FeedMaker, Feeds, Recipe, check_sizes
 from onnxtools.runtime.renaming import settings_by_first_names, with_first_names
 from onnxtools.runtime.session import Session
 from onnxtools.runtime.settings import Settings
+from onnxtools.runtime.sizing import Wish
+from onnxtools.runtime.values import Style
 from onnxtools.runtime.worker import WorkerError
+
+T = TypeVar("T")
+
+# The shape pass doesn't see all that a model asks of its free dims: some want just one size.
+_FREE_SIZES = (8, 32, 64, 224, 256, 512)
+_PAGE_SIZE = 96
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    feeds: Feeds
+    outputs: Outputs
+
+
+@dataclass(frozen=True, slots=True)
+class Found(Generic[T]):
+    outcome: T
+    evidence: Evidence
+
+
+Attempt = Callable[[Recipe, Feeds], Found[T]]
+"""Runs the model on the feeds that the recipe gave. It raises `WorkerError` if the model doesn't take them."""
 
 
 def first_run(
@@ -20,16 +52,96 @@ def first_run(
     Raises the first `FeedError` or `WorkerError` if none run.
     """
     settings = settings_by_first_names(settings, session.model, renamed)
-    others = [with_first_names(other, renamed) for other in others]
+    models = [session.model, *(with_first_names(other, renamed) for other in others)]
     check_sizes(session.model, settings.given, {})
-    maker = FeedMaker([session.model, *others], {}, settings.given, settings.dims, settings.input_shapes)
+    batch = find_batch(session.model)
+    maker = FeedMaker(models, batch.likeliest if batch else {}, settings.given, settings.dims, settings.input_shapes)
+    run = search_whole(session, maker).outcome[0]
+    return run.feeds, run.outputs
+
+
+def search_whole(session: Session, maker: FeedMaker, rows: int | None = None) -> Found[list[Run]]:
+    """One run, and unless the user gave every input a second one on other values of the same shapes."""
+
+    def attempt(recipe: Recipe, feeds: Feeds) -> Found[list[Run]]:
+        runs = [Run(feeds, session.run(feeds))]
+        other = maker.make(replace(recipe, seed=1), rows) if maker.generates else feeds
+        changing = [name for name in feeds if _digest({name: feeds[name]}) != _digest({name: other[name]})]
+        if changing:
+            try:
+                runs.append(Run(other, session.run(other)))
+            except WorkerError:
+                if not session.alive:
+                    raise
+        live = live_outputs(session.model, changing if runs[1:] else list(feeds))
+        return Found(runs, weigh([run.outputs for run in runs], live))
+
+    return search(session, maker, rows, attempt)
+
+
+def search(session: Session, maker: FeedMaker, rows: int | None, attempt: Attempt[T]) -> Found[T]:
+    """Raises the first `FeedError` or `WorkerError` if no inputs run."""
     failures: list[Exception] = []
-    for recipe in iter_recipes():
+    tried: set[bytes] = set()
+
+    def try_out(recipe: Recipe) -> Found[T] | None:
+        if failures and not session.alive:
+            return None
         try:
-            feeds = maker.make(recipe, None)
-            return feeds, session.run(feeds)
+            feeds = maker.make(recipe, rows)
+            if (digest := _digest(feeds)) in tried:
+                return None
+            tried.add(digest)
+            return attempt(recipe, feeds)
         except (FeedError, WorkerError) as error:
             failures.append(error)
-            if not session.alive:
-                break
-    raise failures[0]
+            return None
+
+    for recipe in _iter_first_recipes(free_batch=rows is None):
+        if best := try_out(recipe):
+            break
+    else:
+        raise failures[0]
+    for other in _iter_better_recipes(recipe, best.evidence):
+        if best.evidence.complete:
+            break
+        if (found := try_out(other)) and found.evidence.merit > best.evidence.merit:
+            best = found
+    if not session.alive:
+        raise failures[-1]
+    return best
+
+
+def _iter_first_recipes(*, free_batch: bool) -> Iterator[Recipe]:
+    for wish in (Wish(5, spread=True), *map(Wish, _FREE_SIZES)):
+        one_token = replace(wish, one_token=True)
+        yield Recipe(wish)
+        yield Recipe(wish, Style.TAME)
+        yield Recipe(one_token)
+        yield Recipe(wish, Style.FLIPPED)
+        yield Recipe(wish, Style.PLAIN)
+        yield Recipe(one_token, Style.PLAIN)
+        if free_batch:
+            # A batch that is declared free may take one row only, or be no batch at all.
+            yield Recipe(replace(wish, batch=1), Style.TAME)
+            yield Recipe(replace(wish, batch=wish.size), Style.TAME)
+
+
+def _iter_better_recipes(first: Recipe, evidence: Evidence) -> Iterator[Recipe]:
+    wish = first.wish
+    yield Recipe(wish, Style.TAME)
+    if evidence.finite < 1:
+        yield Recipe(wish, Style.FLIPPED)
+        yield Recipe(wish, Style.PLAIN)
+    if evidence.constant or evidence.faint:
+        yield Recipe(replace(wish, size=max(wish.size, _PAGE_SIZE), spread=False), Style.DRAWN)
+        yield Recipe(wish, Style.LOUD)
+        yield replace(first, seed=2)
+
+
+def _digest(feeds: Feeds) -> bytes:
+    digest = hashlib.blake2b()
+    for array in feeds.values():
+        digest.update(repr(array.shape).encode())
+        digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
+    return digest.digest()

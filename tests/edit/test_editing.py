@@ -53,6 +53,13 @@ def test_a_model_that_runs_but_fails_the_checker_is_simplified(save, edit, outpu
     assert outputs_of(result.path, x=np.float32([1, 2]))[0].tolist() == [-1, -2]
 
 
+def test_simplifying_warns_when_it_turns_matmul_into_gemm(save, edit):
+    text = """g (float[3,2] x) => (float[3,2] y) <float[2,2] w = {1,2,3,4}, float[2] b = {1,2}>
+        { p = MatMul(x, w)  y = Add(p, b) }"""
+    (warning,) = edit(save(text), simplify=True).warnings
+    assert "1 MatMul node into Gemm" in warning
+
+
 def test_the_text_report_gives_the_repair_and_each_outputs_difference(save, run, tmp_path):
     path = save("g (float[1,2,3] x) => (float[1,6] y) <int64[2] t = {1,6}> { [flat] y = Reshape(x, t) }")
     lines = [line.split() for line in run("analyze", path, "--batch", "N", "--output-dir", tmp_path).out.splitlines()]

@@ -6,10 +6,10 @@ import pytest
 
 from onnxtools.edit.batch import rewriting as batch_rewriting
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.loader import load
-from onnxtools.runtime.differences import Tolerance, compare, compare_rows
-from onnxtools.runtime.feeds import FeedMaker, Recipe, read_inputs
+from onnxtools.runtime.differences import Tolerance, compare
+from onnxtools.runtime.session import Session
 from onnxtools.runtime.verification import verify
+from onnxtools.runtime.worker import WorkerError
 
 
 def adding(amount, shape="N,3"):
@@ -85,6 +85,7 @@ def test_a_dynamic_original_that_takes_only_one_row_is_run_so(save, edit):
         ),
         ("g (float[1,3] x) => (float[1,3] y) { z = Sub(x, x)  y = Div(z, z) }", "NaN"),
         ("g (float[1,3] x) => (float y) { y = ReduceSum<keepdims=0>(x) }", "row by row"),
+        ("g (float[1,3] x) => (float[1,3] y) { y = Sub(x, x) }", "the same outputs for every row"),
         ("g (float[1,99999,99999] x) => (float[1,99999,99999] y) { y = Neg(x) }", "too large"),
     ],
 )
@@ -134,29 +135,6 @@ def test_inputs_that_do_not_fit_are_refused(arrays, message, save, tmp_path):
         verify(save(adding(1)), save(adding(1)), inputs=path)
 
 
-def test_generated_inputs_are_seeded_valid_and_not_zero(save):
-    model = load(
-        save("""g (int64[b,n] ids, int64[b,n] attention_mask, int32[b] lengths, int64 sr) => (float[b,n] y)
-            <float[4] table = {1,2,3,4}> { y = Gather(table, ids) }""")
-    )
-    maker = FeedMaker([model], {"ids": 0, "attention_mask": 0, "lengths": 0}, read_inputs(None, [model]), {}, {})
-    feeds = maker.make(Recipe(32), 3)
-    assert set(feeds["ids"].ravel()) == {1, 2, 3}
-    assert feeds["attention_mask"].tolist() == [[1] * 32] * 3
-    assert (feeds["lengths"].tolist(), feeds["sr"]) == ([32] * 3, 16000)
-    np.testing.assert_array_equal(feeds["ids"], maker.make(Recipe(32), 3)["ids"])
-
-
-@pytest.mark.parametrize(("tame", "new_tokens"), [(False, 8), (True, 1)])
-def test_a_decoders_mask_covers_its_cache_and_its_new_tokens(tame, new_tokens, save):
-    model = load(
-        save("""g (int64[1,sequence_length] ids, float[1,past_sequence_length] past,
-            int64[1,total_sequence_length] mask) => (float[1,n] y) { y = Neg(past) }""")
-    )
-    feeds = FeedMaker([model], {}, {}, {}, {}).make(Recipe(8, tame=tame), None)
-    assert [array.shape[1] for array in feeds.values()] == [new_tokens, 8, 8 + new_tokens]
-
-
 @pytest.mark.parametrize(
     ("expected", "got", "matches"),
     [
@@ -179,14 +157,6 @@ def test_comparing_one_output(expected, got, matches):
     assert compare("y", expected, got, Tolerance()).matches is matches
 
 
-def test_rows_are_found_on_any_axis_and_inside_a_product():
-    whole = np.arange(24.0).reshape(4, 3, 2)
-    parts = [whole[:, row] for row in range(3)]
-    assert compare_rows("y", parts, whole.reshape(12, 2), 1, 3, Tolerance()).matches
-    assert compare_rows("y", parts, whole.reshape(4, 6), 1, 3, Tolerance()).matches
-    assert compare_rows("y", parts, whole[:, ::-1].reshape(12, 2), 1, 3, Tolerance()).matches is False
-
-
 def test_closeness_is_the_cosine_and_the_signal_to_noise_ratio():
     found = compare("y", np.float32([3, 4, -3e38]), np.float32([4, 3, -3e38]), Tolerance())
     assert (found.cosine, found.sqnr_db) == pytest.approx((24 / 25, 10 * np.log10(25 / 2)))
@@ -199,3 +169,52 @@ def test_renamed_inputs_and_outputs_are_paired_even_if_they_trade_names(save):
     paired = verify(first, second, renamed={"a": "b", "b": "c", "y": "z"}, inputs={"c": np.ones((4, 3))})
     assert (paired.status, paired.outputs[0].name, paired.runs) == ("passed", "y", ({"a": (4, 3), "b": (4, 3)},))
     assert verify(first, second, renamed={"a": "c", "y": "z"}).status == "mismatch"
+
+
+def test_an_output_that_never_changes_is_named(save):
+    path = save("g (float[N,3] x) => (y, z, s) { y = Neg(x)  z = Sub(x, x)  s = Shape(x) }")
+    verdict = verify(path, path)
+    assert (verdict.status, "little of output 'z'" in verdict.reason) == ("passed", True)
+
+
+def test_a_dynamic_model_that_mixes_its_rows_on_purpose_is_saved_with_a_warning(save, edit):
+    path = save("g (float[N,3] x) => (float[N,3] y) { [across] y = Softmax<axis=0>(x) }")
+    result = edit(path, batch=3, verify=None)
+    assert (result.path.exists(), result.verification.status, result.repairs) == (True, "passed", ())
+    assert ["rows are mixed" in result.warnings[0], "'across'" in result.warnings[1]] == [True, True]
+
+
+def test_a_mismatch_names_the_node_that_mixes_the_rows(save, edit):
+    result = edit(save("g (float[2,3] x) => (float[2,3] y) { [across] y = Softmax<axis=0>(x) }"), batch=3, verify=None)
+    assert (result.path, "'across'" in result.warnings[0]) == (None, True)
+
+
+@pytest.mark.parametrize("verifying", [None, False])
+@pytest.mark.parametrize("old", [1, "B"])
+def test_interleaved_rows_get_a_warning(old, verifying, save, edit):
+    path = save(f"g (float[{old},3] x) => (float[n] y) <int64[1] t = {{-1}}> {{ s = Transpose(x)  y = Reshape(s, t) }}")
+    (warning,) = edit(path, batch=2, verify=verifying).warnings
+    assert "interleaved in output 'y'" in warning
+
+
+@pytest.mark.parametrize("old", [1, 2])
+def test_a_detector_with_the_rows_number_in_its_output_passes(old, save, edit):
+    path = save(f"""g (float[{old},9,4] boxes, float[{old},1,9] scores) => (int64[n,3] y) <int64[1] most = {{9}},
+        float[1] overlap = {{0.5}}, float[1] least = {{0.2}}>
+        {{ y = NonMaxSuppression(boxes, scores, most, overlap, least) }}""")
+    result = edit(path, batch=3, verify=None)
+    assert (result.verification.status, result.warnings) == ("passed", ())
+
+
+@pytest.mark.parametrize(("opset", "status"), [(21, "not_verified"), (22, "mismatch")])
+def test_only_a_kernel_that_a_newer_opset_lacks_excuses_the_result(opset, status, save, monkeypatch):
+    first, second = save(f'<ir_version: 10, opset_import: ["" : {opset}]>' + adding(1)), save(adding(1), "second.onnx")
+    enter = Session.__enter__
+
+    def without_the_kernel(session):
+        if session.model.path == str(second):
+            raise WorkerError("Could not find an implementation for Add(22) node with name 'a'")
+        return enter(session)
+
+    monkeypatch.setattr(Session, "__enter__", without_the_kernel)
+    assert verify(first, second).status == status

@@ -1,0 +1,146 @@
+"""Two models on trial: running each in its turn, and the verdict on their outputs."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from onnxtools.model import Model
+from onnxtools.runtime.differences import Tolerance, compare, worst
+from onnxtools.runtime.evidence import Evidence, Outputs
+from onnxtools.runtime.feeds import FeedMaker, Feeds
+from onnxtools.runtime.renaming import rename, reverse, with_first_names
+from onnxtools.runtime.results import OutputDifference, Verification
+from onnxtools.runtime.session import Session
+from onnxtools.runtime.settings import Settings
+from onnxtools.runtime.trying import Run
+from onnxtools.runtime.worker import Worker, WorkerError
+
+Answer = Callable[[Feeds], Outputs]
+
+OTHER_INPUTS = "give other inputs with --inputs"
+
+_RANDOM = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
+)
+_NO_KERNEL = re.compile(r"Could not find an implementation for (\w+)\((\d+)\) node")
+
+
+class SecondFailsError(Exception):
+    """The original ran, but the second model did not."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """The two models are open one after the other, so that only one is in memory."""
+
+    original: Model
+    result: Model
+    axes: Mapping[str, int]
+    """The batch axis of each input that has one."""
+    settings: Settings
+    worker: Worker
+    renamed: Mapping[str, str] | None
+
+    def maker(self, settings: Settings | None = None) -> FeedMaker:
+        settings = settings or self.settings
+        models = self.original, with_first_names(self.result, self.renamed)
+        return FeedMaker(models, self.axes, settings.given, settings.dims, settings.input_shapes)
+
+    def first(self) -> Session:
+        self.settings.progress("running the original", 0, None)
+        return Session(self.worker, self.original)
+
+    @contextmanager
+    def second(self) -> Iterator[Answer]:
+        """Runs the second model, with the original's names for its inputs and outputs."""
+        self.settings.progress("running the result", 0, None)
+        try:
+            with Session(self.worker, self.result) as session:
+                yield lambda feeds: rename(session.run(rename(feeds, self.renamed)), reverse(self.renamed))
+        except WorkerError as error:
+            raise SecondFailsError(str(error)) from error
+
+    def judge_runs(self, runs: Sequence[Run], evidence: Evidence) -> Verification:
+        """The second model has to give what the original gave in `runs`."""
+        shapes = run_shapes([run.feeds for run in runs])
+        try:
+            with self.second() as answer:
+                answers = [answer(run.feeds) for run in runs]
+        except SecondFailsError as error:
+            return self.failure(error, shapes)
+        outputs = unpaired(runs[0].outputs, answers[0])
+        tolerance = self.settings.tolerance
+        for name in runs[0].outputs.keys() & answers[0].keys():
+            pairs = zip(runs, answers, strict=True)
+            outputs[name] = worst(name, [compare(name, run.outputs[name], got[name], tolerance) for run, got in pairs])
+        verdict = self.verdict(list(outputs.values()), evidence, runs[0].feeds, "for all the inputs tried")
+        return replace(verdict, runs=shapes)
+
+    def verdict(
+        self, outputs: Sequence[OutputDifference], evidence: Evidence, feeds: Feeds, scope: str
+    ) -> Verification:
+        """`feeds` are any that the original takes. `scope` ends the sentence "the output is the same"."""
+        outputs = tuple(outputs)
+        differing = [output.name for output in outputs if output.matches is False]
+        if chance := self._randomness(feeds, rerun=bool(differing)):
+            return Verification("not_verified", f"the original is random: {chance}")
+        if differing:
+            return Verification("mismatch", f"{outputs_text(differing)} changed", outputs)
+        if skipped := [output.name for output in outputs if output.matches is None]:
+            return Verification("not_verified", f"{outputs_text(skipped)} can't be compared row by row", outputs)
+        if not evidence.has_numbers:
+            reason = f"the original gives only empty outputs, NaN or infinity; {OTHER_INPUTS}"
+            return Verification("not_verified", reason, outputs)
+        if weak := evidence.constant or evidence.faint:
+            state = "the same" if evidence.constant else "close to 0"
+            reason = f"this shows little of {outputs_text(weak)}: {state} {scope}; {OTHER_INPUTS}"
+            return Verification("passed", reason, outputs)
+        return Verification("passed", None, outputs)
+
+    def failure(self, error: SecondFailsError, runs: tuple[Mapping[str, tuple[int, ...]], ...]) -> Verification:
+        """A runtime looks for kernels only once the graph has passed its checks of types and shapes.
+
+        If it then lacks one for an operator that the original has too, in a version that is newer than the original's
+        opset, the cause is the opset and no node of ours.
+        """
+        missing = _NO_KERNEL.search(str(error))
+        if missing and int(missing[2]) > self.original.opsets.get("", 0) and missing[1] in self.operators():
+            kernel = f"version {missing[2]} of {missing[1]}"
+            return Verification("not_verified", f"the installed onnxruntime has no kernel for {kernel}")
+        return Verification("mismatch", f"the original runs, but the second model fails: {error}", (), runs)
+
+    def operators(self) -> list[str]:
+        """Of the original."""
+        return [node.op_type for graph in self.original.iter_graphs() for node in graph.nodes]
+
+    def _randomness(self, feeds: Feeds, *, rerun: bool) -> str | None:
+        if operator := next((name for name in self.operators() if name in _RANDOM), None):
+            return f"it has a {operator} node"
+        return self._differs_from_itself(feeds) if rerun else None
+
+    def _differs_from_itself(self, feeds: Feeds) -> str | None:
+        """Dropout in training mode and custom operators are random too, which only a second run shows."""
+        try:
+            with self.first() as session:
+                first, second = (session.run(feeds) for _ in range(2))
+        except WorkerError:
+            return None
+        same = all(compare(name, first[name], second[name], Tolerance()).matches for name in first)
+        return None if same else "two runs on the same inputs differ"
+
+
+def unpaired(first: Outputs, second: Outputs) -> dict[str, OutputDifference]:
+    """A mismatch for every output of either run, in order. Comparing those that both have replaces theirs."""
+    problem = "only one of the models has this output"
+    return {name: OutputDifference(name, False, None, problem) for name in {**first, **second}}
+
+
+def run_shapes(runs: Sequence[Feeds]) -> tuple[Mapping[str, tuple[int, ...]], ...]:
+    """Runs on other values of the same shapes are listed once."""
+    distinct = dict.fromkeys(tuple((name, array.shape) for name, array in feeds.items()) for feeds in runs)
+    return tuple(map(dict, distinct))
+
+
+def outputs_text(names: Sequence[str]) -> str:
+    return f"output {names[0]!r}" if len(names) == 1 else f"{len(names)} outputs"
