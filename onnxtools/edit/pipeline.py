@@ -9,6 +9,7 @@ from typing import Literal
 from onnxtools.edit.draft import Draft
 from onnxtools.edit.file_formats import FromOrt, Saver
 from onnxtools.edit.results import EditResult, ShapeChange, StepSummary
+from onnxtools.edit.side_notes import SideNotes
 from onnxtools.edit.step import Job, Step
 from onnxtools.formats.outputs import Outputs, data_path, in_folder, is_stream
 from onnxtools.formats.saving import require_weights
@@ -48,6 +49,7 @@ def run_steps(
     """
     saver = Saver(original, target, external_data)
     draft = Draft.of(original)
+    notes = SideNotes.of(draft)
     if all(step.needs_weights for step in steps):
         require_weights(original)
     if original.format == "ort":
@@ -86,6 +88,8 @@ def run_steps(
             warnings=(),
             steps=tuple(summaries),
         )
+        job.warnings += result.verification.warnings
+        job.warnings += notes.iter_warnings(saved, changed=changed or bool(result.changes))
         for step in steps:
             result = step.report(result, job, saved)
         result = replace(result, warnings=tuple(dict.fromkeys(job.warnings)))

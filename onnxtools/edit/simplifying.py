@@ -1,5 +1,6 @@
 """Simplifying with onnxsim, and putting back what it changes without need."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,7 +33,9 @@ class Simplify(Step):
 
     def apply(self, job: Job) -> str:
         before = _count_nodes(job.draft)
+        products = _count_products(job.draft)
         job.draft = _simplify(job.draft, job.original.path, job.scratch, job.settings.progress)
+        job.warnings += _gemm_warnings(products, _count_products(job.draft))
         return f"Simplified: {before:,} -> {_count_nodes(job.draft):,} nodes"
 
     def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
@@ -42,6 +45,21 @@ class Simplify(Step):
 
 def _count_nodes(draft: Draft) -> int:
     return sum(len(graph.node) for graph in iter_graphs(draft.proto.graph))
+
+
+def _count_products(draft: Draft) -> Counter[str]:
+    nodes = (node for graph in iter_graphs(draft.proto.graph) for node in graph.node)
+    return Counter(node.op_type for node in nodes if node.op_type in ("MatMul", "Gemm"))
+
+
+def _gemm_warnings(before: Counter[str], after: Counter[str]) -> list[str]:
+    turned = min(before["MatMul"] - after["MatMul"], after["Gemm"] - before["Gemm"])
+    if turned <= 0:
+        return []
+    return [
+        f"simplifying turned {turned:,} MatMul node{'' if turned == 1 else 's'} into Gemm, which ONNX Runtime's 4-bit "
+        "quantizer skips. Quantize first, if you mean to"
+    ]
 
 
 def _simplify(draft: Draft, label: str, scratch: Path, progress: Progress) -> Draft:
