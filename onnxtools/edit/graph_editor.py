@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from onnxtools.edit.draft import Draft, pair_graphs
@@ -37,17 +38,21 @@ class GraphEditor:
         self._names = Names(taken)
         self._added: dict[Node | None, list[onnx.NodeProto]] = {}
         self._released: list[Wire] = []
-        self._constants: dict[tuple[str, tuple[int, ...]], str] = {}
+        self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
 
     def __contains__(self, node: Node) -> bool:
         return node in self._protos
 
-    def constant(self, hint: str, values: Sequence[int], dtype: type[np.integer[Any]] = np.int64) -> str:
+    def input(self, node: Node, slot: int) -> str:
+        """What the node reads there now."""
+        return self._protos[node].input[slot]
+
+    def constant(self, hint: str, values: NDArray[Any]) -> str:
         """A new initializer of the main graph, which subgraphs can read too."""
-        key = hint, tuple(values)
+        key = values.dtype.name, values.shape, values.tobytes()
         if key in self._constants:
             return self._constants[key]
-        tensor = numpy_helper.from_array(np.array(values, dtype), self._names.fresh(hint))
+        tensor = numpy_helper.from_array(values, self._names.fresh(hint))
         self._constants[key] = tensor.name
         self._model.graph.initializer.append(tensor)
         if self._model.ir_version < 4:
@@ -73,7 +78,7 @@ class GraphEditor:
         name = node.inputs[slot]
         tensor = next((self._stored(wire) for wire in self._wires(node, [name]) if self._uses[wire] == 1), None)
         if tensor is None:
-            self.set_input(node, slot, self.constant(f"{name}_rebatched", values, dtype))
+            self.set_input(node, slot, self.constant(f"{name}_rebatched", np.array(values, dtype)))
             return
         for field in ("int32_data", "int64_data", "external_data", "data_location"):
             tensor.ClearField(field)

@@ -99,6 +99,71 @@ BAKED = {
     "declared dynamic": FLATTEN.replace("[1,3,2,2]", "[B,3,2,2]").replace("[1,5]", "[B,5]"),
     "declared dynamic, with -1": "g (float[B,2,3] x) => (float[B,6] y) <int64[2] t = {1,-1}> { y = Reshape(x, t) }",
 }
+BAKED |= {
+    "a mask read through GatherND": """g (float[1,3] x) => (float[1,1,3] y) <int64[1,1,3,2] i = {0,2, 0,0, 0,-1}>
+        { y = GatherND(x, i) }""",
+    "GatherND of two rows": """g (float[2,3] x) => (float[2,2] y) <int64[2,2,2] i = {0,2, 0,0, 1,2, 1,0}>
+        { y = GatherND(x, i) }""",
+    "flat indices that are computed": """g (float[2,3] x) => (float[2,2] y)
+        <int64[2,1] rows = {0,1}, int64 three = {3}, int64[2] at = {2,0}, int64[1] flat = {-1}>
+        { f = Reshape(x, flat)  o = Mul(rows, three)  i = Add(o, at)  y = Gather(f, i) }""",
+    "flat indices whose arange is gone": """g (float[1,4,2] x) => (float[1,2] y) <int64[2] flat = {4,2}, int64 z = {0}>
+        { f = Reshape(x, flat)  s = Gather<axis=2>(x, z)  i = ArgMax<axis=1, keepdims=0>(s)  y = Gather(f, i) }""",
+    "flat indices with a free dim": """g (float[1,n] x) => (float[1] y) <int64[1] flat = {-1}>
+        { f = Reshape(x, flat)  i = ArgMax<axis=1, keepdims=0>(x)  y = Gather(f, i) }""",
+    "int32 indices into steps times batch": """g (float[2,3] x) => (float[2,2] y)
+        <int64[1] flat = {6}, int32[2,2] i = {4,0,-1,1}>
+        { t = Transpose(x)  f = Reshape(t, flat)  y = Gather(f, i) }""",
+    "arange beside an ArgMax": """g (float[2,4] x) => (float[2] y) <int64[2,1] rows = {0,1}>
+        { a = ArgMin<axis=1>(x)  i = Concat<axis=1>(rows, a)  y = GatherND(x, i) }""",
+    "a range that follows the batch": """g (float[1,4] x) => (float[1] y) <int64 z = {0}, int64 one = {1},
+        int64 four = {4}, int64[1] flat = {-1}> { s = Shape(x)  n = Gather(s, z)  r = Range(z, n, one)
+        o = Mul(r, four)  a = ArgMax<axis=1, keepdims=0>(x)  i = Add(o, a)  f = Reshape(x, flat)  y = Gather(f, i) }""",
+    "GatherElements": """g (float[1,3] x) => (float[1,2] y) <int64[1,2] i = {2,0}>
+        { y = GatherElements<axis=1>(x, i) }""",
+    "GatherElements by row": """g (float[2,2] x) => (float[2,2] y) <int64[2,2] i = {0,0,1,1}>
+        { y = GatherElements<axis=0>(x, i) }""",
+    "ScatterND": """g (float[2,3] x) => (float[2,3] y) <int64[2,2] i = {0,1,1,1}, float[2] u = {7,7}>
+        { y = ScatterND(x, i, u) }""",
+    "ScatterND into zeros": """g (float[1,2] x) => (float[1,3] y) <int64[1,2,2] i = {0,2,0,0}, float[1,3] z = {0,0,0}>
+        { y = ScatterND(z, i, x) }""",
+    "ScatterElements into zeros": """g (float[1,3] x) => (float[1,3] y) <float[1,3] z = {0,0,0}, int64[1] k = {2}>
+        { v, i = TopK(x, k)  y = ScatterElements<axis=1>(z, i, v) }""",
+    "a sort of the rows that is undone": """g (float[2,3] x) => (float[2,3] y) <int64[2] z = {0,0},
+        int64[2] rows = {0,1}, int64 first = {0}> { c = Gather<axis=1>(x, first)  n = Shape(c)  v, order = TopK(c, n)
+        s = Gather(x, order)  back = ScatterElements(z, order, rows)  t = Tanh(s)  y = Gather(t, back) }""",
+    "RoiAlign": """g (float[1,1,4,4] x) => (float[1,1,2,2] y) <float[1,4] box = {0,0,3,2}, int64[1] i = {0}>
+        { y = RoiAlign<output_height=2, output_width=2>(x, box, i) }""",
+    "equal rows that are computed": """g (float[2,3] x) => (float[2,3] y) <float[2,3] c = {1,1,1,1,1,1}, int64 a = {1}>
+        { p = CumSum(c, a)  s = Softmax(p)  y = Add(x, s) }""",
+    "equal rows with a free dim": """g (float[2,n] x) => (float[2,n] y) <int64[1] b = {2}, int64 a = {1}> {
+        n = Shape<start=1>(x)  t = Concat<axis=0>(b, n)  c = ConstantOfShape<value = float[1] {1}>(t)
+        p = CumSum(c, a)  y = Mul(x, p) }""",
+    "a bias for steps times batch": """g (float[2,3] x) => (float[2,3] y) <int64[1] flat = {6}, int64[2] b = {3,2},
+        float[6] c = {1,1,2,2,3,3}> { t = Transpose(x)  f = Reshape(t, flat)  s = Mul(f, c)  r = Reshape(s, b)
+        y = Transpose(r) }""",
+    "a Transpose written as a Reshape": f"""g (float[1,4,2] x) => (float[1,3] y) <int64[3] steps = {{4,1,2}},
+        float[1,9,2] w = {floats(18)}, float[1,9,3] r = {floats(27)}, int64[2] t = {{1,3}}>
+        {{ s = Reshape(x, steps)  all, last = GRU<hidden_size=3>(s, w, r)  y = Reshape(last, t) }}""",
+    "a Transpose merged into a Reshape": """g (float[1,6] x) => (float[1,6] y) <int64[2] a = {3,2}, int64[2] b = {1,6}>
+        { r = Reshape(x, a)  s = Softmax<axis=0>(r)  y = Reshape(s, b) }""",
+    "a Transpose that was left out": f"""g (float[1,1,2] x) => (float[1,3] y) <int64[1] z = {{0}},
+        float[1,9,2] w = {floats(18)}, float[1,9,3] r = {floats(27)}, float[1,1,2] c = {{1,2}}>
+        {{ s = Mul(x, c)  all, last = GRU<hidden_size=3>(s, w, r)  y = Squeeze(last, z) }}""",
+    "two inputs through one network": """g (float[2,3] x) => (float[2,3] y) <int64[2] sizes = {2,2}>
+        { n = Neg(x)  c = Concat<axis=0>(x, n)  e = Exp(c)  a, b = Split(e, sizes)  y = Sub(a, b) }""",
+    "a Slice of the second of two": """g (float[1,3] x) => (float[1,3] y) <int64[1] s = {1}, int64[1] e = {2}>
+        { n = Neg(x)  c = Concat<axis=0>(x, n)  y = Slice(c, s, e) }""",
+    "a Slice within each row": """g (float[1,3,2] x) => (float[1,4] y) <int64[2] a = {3,2}, int64[1] s = {1},
+        int64[1] e = {3}, int64[2] b = {1,4}> { r = Reshape(x, a)  p = Slice(r, s, e)  y = Reshape(p, b) }""",
+    "Einsum with a constant of two rows": """g (float[2,2] x) => (float[2] y) <float[2,2] c = {1,5,1,5}>
+        { y = Einsum<equation="bi,bi->b">(c, x) }""",
+    "a Loop's constant state": """g (float[2,2] x) => (float[2,2] y) <int64 n = {3}, float[2,2] h = {1,2,1,2}> {
+        y = Loop(n, "", h) <body = l (int64 i, bool go, float[2,2] v) => (bool more, float[2,2] w) {
+            more = Identity(go)  w = Mul(v, x) }> }""",
+    "declared dynamic, with mixed rows": """g (float[B,2,3] x) => (float[B,2,3] y) <int64[3] t = {1,2,-1}>
+        { r = Reshape(x, t)  n = Softmax(r)  s = Shape(x)  y = Reshape(n, s) }""",
+}
 
 
 @pytest.mark.parametrize("batch", [6, "N"])
@@ -220,6 +285,40 @@ def test_what_cannot_be_repaired_names_the_node(text, batch, save, edit, tmp_pat
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<float[2,2] c = {1,2,3,4}> { [culprit] e = Exp(c)  n = Neg(e)  y = Add(x, n) }",
+        "<int64[2] i = {1,0}> { [culprit] g = Gather(x, i)  n = Neg(g)  y = Add(x, n) }",
+        "<int64[2,1] i = {0,1}, float[2,2] table = {1,2,3,4}, int64[1] one = {1}>"
+        " { [culprit] s = Squeeze(i, one)  g = Gather(table, s)  y = Add(x, g) }",
+    ],
+)
+def test_a_refusal_names_the_node_that_holds_the_old_batch(text, save, edit):
+    with pytest.raises(OnnxToolsError, match="node 'culprit'"):
+        edit(save(f"g (float[2,2] x) => (float[2,2] y) {text}"), batch=3)
+
+
+def test_an_input_of_rows_is_not_left_at_the_old_batch_to_get_past_a_node(save, edit):
+    text = """g (float[2,3] x, float[2,3] other) => (float[2,3] y, float[2,3] z) <float[2,3] c = {1,2,3,4,5,6}>
+        { y = Neg(x)  n = Neg(other)  [culprit] z = Add(n, c) }"""
+    with pytest.raises(OnnxToolsError, match="node 'culprit'"):
+        edit(save(text), batch=3)
+
+
+def test_indices_that_the_caller_gives_for_the_rows_are_left_alone(save, edit, outputs_of):
+    saved = edit(save("g (float[B,2] x, int64[B] order) => (float[B,2] y) { y = Gather(x, order) }"), batch=3).path
+    x = np.arange(6, dtype=np.float32).reshape(3, 2)
+    np.testing.assert_array_equal(outputs_of(saved, x=x, order=np.array([2, 0, 0]))[0], x[[2, 0, 0]])
+
+
+def test_a_repair_that_needs_a_newer_opset_says_so(save, edit):
+    text = """<ir_version: 4, opset_import: ["" : 9]> g (float[1,3] x) => (float[1,2] y)
+        <int64[1] flat = {3}, int64[1,2] i = {2,0}> { f = Reshape(x, flat)  y = Gather(f, i) }"""
+    with pytest.raises(OnnxToolsError, match="convert --opset 11"):
+        edit(save(text), batch="N")
+
+
 def test_the_batch_is_taken_to_pass_through_an_unknown_operator(save, edit):
     path = save("""<ir_version: 10, opset_import: ["" : 21, "own" : 1]> g (float[1,2,3] x) => (float[1,6] y)
         <int64[2] t = {1,6}, float[1,2,3] m> { m = own.Magic(x)  y = Reshape(m, t) }""")
@@ -244,7 +343,12 @@ STEPS_FIRST = """g (float[5,2,4] query, float[7,2,4] memory) => (float[5,2,4] y)
     { m = ReduceMean(memory, steps)  y = Add(query, m) }"""
 
 
-@pytest.mark.parametrize("flags", [["query=1", "memory=-2"], ["query=1, memory=1"]])
+def test_where_the_first_axes_disagree_the_batch_axis_is_asked_for(save, edit):
+    with pytest.raises(OnnxToolsError, match="--batch-axis query=1 --batch-axis memory=1"):
+        edit(save(STEPS_FIRST), batch=3)
+
+
+@pytest.mark.parametrize("flags", [["query=1", "memory=-2"], ["query=1, memory=1"], ["memory=1"]])
 def test_the_batch_axis_can_be_named(flags, save, run, tmp_path):
     named = [f"--batch-axis={flag}" for flag in flags]
     assert run("analyze", save(STEPS_FIRST), "--batch", 3, *named, "-o", tmp_path / "out.onnx").status == 0

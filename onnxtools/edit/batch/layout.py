@@ -6,6 +6,7 @@ can't be assumed equal to a baked size, so each node that holds the old batch sh
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from operator import mul
 
@@ -13,6 +14,26 @@ from onnxtools.operators.facts import Element, Fact, product
 from onnxtools.symbolic.formulas import Formula, Size
 
 PROBE = 100_003
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """The batch lies on `axis`, whose length is outer * batch * inner: steps*batch has an outer factor."""
+
+    axis: int
+    outer: Size = 1
+    inner: Size = 1
+
+    @property
+    def alone(self) -> bool:
+        """Whether the axis is nothing but the batch."""
+        return self.outer == self.inner == 1
+
+    def length(self, batch: int) -> Size:
+        return self.outer * batch * self.inner
+
+    def on(self, axis: int) -> "Place":
+        return Place(axis, self.outer, self.inner)
 
 
 def holds_batch(extent: Element) -> bool:
@@ -67,3 +88,10 @@ def rank_landings(
         return axis != same_place, axis not in ones, target[axis] != -1, axis == len(after) - 1, -axis
 
     return tuple(sorted(axes, key=doubt))
+
+
+def position_of(axis: int, axes: object, rank: int) -> int | None:
+    """The position of `axis` in a list of axes. No list means every axis."""
+    if not isinstance(axes, tuple):
+        return axis
+    return next((position for position, listed in enumerate(axes) if listed in (axis, axis - rank)), None)

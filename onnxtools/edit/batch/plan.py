@@ -1,19 +1,28 @@
-"""Deciding what a change of batch takes: which inputs carry it, and which operands need a fix."""
+"""Deciding what a change of batch takes: which inputs carry it, and which operands need a fix.
+
+Where the shapes leave a choice, the likeliest option is guessed. If the pass then meets an obstacle, the guesses that
+led there are changed one at a time, for as long as that gets the batch further or mixes the rows in fewer places.
+"""
 
 import math
-import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from onnxtools.edit.batch.equal_rows import EqualRows
+from onnxtools.edit.batch.fixes import Fix, NodeInput
 from onnxtools.edit.batch.layout import PROBE, batch_axes, old_shape
-from onnxtools.edit.batch.repairs import Fix, NodeInput, RepairFinder
-from onnxtools.model import Model, Node, node_label
-from onnxtools.operators.facts import Fact
+from onnxtools.edit.batch.obstacles import Obstacle, iter_running, survey
+from onnxtools.edit.batch.repairs import RepairFinder
+from onnxtools.edit.batch.static_values import StaticValues
+from onnxtools.edit.batch.trail import Trail
+from onnxtools.edit.batch.visit import Pass
+from onnxtools.graph.index import graph_index
+from onnxtools.graph.links import Wire
+from onnxtools.model import Model, Node
 from onnxtools.runtime.batch_axes import BatchAxes
+from onnxtools.runtime.worker import Worker
 from onnxtools.shapes.inference import infer
-from onnxtools.shapes.results import Conflict, GraphShapes, ModelShapes, NodeShapes
+from onnxtools.shapes.results import ModelShapes
 
 T = TypeVar("T")
 
@@ -21,16 +30,8 @@ UNNAMED = "unnamed_dim_"
 """Starts the name that a nameless input dim has during the probe."""
 
 # A wrong guess costs one more pass, so small graphs get more of them.
-_MOST_PASSES, _FEWEST_PASSES, _NODE_VISITS = 64, 3, 100_000
-
-
-@dataclass(frozen=True, slots=True)
-class BatchObstacle:
-    position: int
-    """How many nodes the batch got through."""
-    reason: str
-    fatal: bool = True
-    """False if the model would run, but not as it was likely meant to."""
+_MOST_PASSES, _FEWEST_PASSES, _NODE_VISITS = 96, 12, 200_000
+_SECONDS_FOR_A_VALUE = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +40,23 @@ class BatchPlan:
     """The batch axis of each input that has one."""
     baked: int
     """The batch that the model's constants hold."""
-    fixes: Mapping[NodeInput, Fix]
+    fixes: Mapping[NodeInput, Sequence[Fix]]
     probe: ModelShapes
     """The shapes at the probe batch, with the fixes made."""
-    obstacle: BatchObstacle | None
+    failure: Obstacle | None
+    mixing: tuple[Obstacle, ...]
+    oddity: str | None
+    """What would run, but not as it was likely meant to."""
+    interleaved: tuple[str, ...]
+    """The outputs in which a row's elements are not all in one piece of an axis."""
+
+    @property
+    def merit(self) -> tuple[float, int, bool]:
+        return self.failure.position if self.failure else math.inf, -len(self.mixing), self.oddity is None
+
+    @property
+    def clean(self) -> bool:
+        return not (self.failure or self.mixing or self.oddity)
 
 
 @dataclass
@@ -58,37 +72,46 @@ class _Guesses:
             self.asked[key] = len(options)
         return options[min(self.taken.get(key, 0), len(options) - 1)]
 
-    def iter_others(self) -> Iterator[dict[Hashable, int]]:
-        """Each way to change one choice, the latest choice first."""
-        for key, count in reversed(self.asked.items()):
-            yield from ({**self.taken, key: other} for other in range(count) if other != self.taken.get(key, 0))
+    def iter_others(self, plan: BatchPlan) -> Iterator[dict[Hashable, int]]:
+        """Each way to change one choice, those nearest to the plan's obstacles first."""
+        obstacles = filter(None, (*plan.mixing[-1:], plan.failure, *plan.mixing))
+        keys = [key for obstacle in obstacles for key in obstacle.guesses]
+        if plan.failure or plan.oddity:
+            # The choices of the inputs' axes are the first to be asked.
+            inputs = [key for key in self.asked if isinstance(key, str)]
+            keys += [*inputs[::-1], *reversed(self.asked)]
+        for key in dict.fromkeys(keys):
+            others = (other for other in range(self.asked.get(key, 0)) if other != self.taken.get(key, 0))
+            yield from ({**self.taken, key: other} for other in others)
 
 
 def plan_batch(model: Model, found: BatchAxes, batch: int | str) -> BatchPlan:
-    planner = _Planner(model, found)
-    untouched = None
-    if batch == planner.baked or not isinstance(found.dim, int):
-        untouched = planner.attempt(_Guesses({}), repair=False)
+    with Worker(_SECONDS_FOR_A_VALUE) as worker:
+        planner = _Planner(model, found, worker)
         if batch == planner.baked:
-            return BatchPlan(untouched.axes, planner.baked, {}, untouched.probe, None)
-        if untouched.obstacle is None:
+            untouched = planner.attempt(_Guesses({}), repair=False)
+            return replace(untouched, failure=None, mixing=(), oddity=None, interleaved=())
+        if isinstance(found.dim, int):
+            return planner.search()
+        untouched = planner.attempt(_Guesses({}), repair=False)
+        if untouched.clean:
             return untouched
-    repaired = planner.search()
-    if repaired.obstacle and untouched and untouched.obstacle and not untouched.obstacle.fatal:
-        return untouched
-    return repaired
+        repaired = planner.search()
+        if untouched.failure:
+            return repaired
+        # What a model that was built for any batch does with it is its own affair, unless it can be undone.
+        return repaired if not repaired.failure and repaired.merit > untouched.merit else untouched
 
 
 class _Planner:
-    def __init__(self, model: Model, found: BatchAxes) -> None:
+    def __init__(self, model: Model, found: BatchAxes, worker: Worker) -> None:
         self._model, self._found = model, found
         self.baked = found.dim if isinstance(found.dim, int) and found.dim > 0 else 1
         baseline = infer(model, input_shapes=self._input_shapes(found.likeliest, self.baked))
         if baseline.conflicts and (other := _batch_in_target(baseline, self.baked)):
             self.baked = other
             baseline = infer(model, input_shapes=self._input_shapes(found.likeliest, other))
-        self._baseline = baseline
-        self._equal_rows = EqualRows(baseline)
+        self._statics = StaticValues(baseline, self.baked, worker)
         # A branch that fails at the old batch as well is none that the model takes.
         every = {conflict.node for graph in baseline.graph.iter_graphs() for conflict in graph.conflicts}
         self._excused = every - {conflict.node for conflict in baseline.conflicts}
@@ -105,60 +128,50 @@ class _Planner:
         return shapes
 
     def search(self) -> BatchPlan:
-        """Start from the likeliest guesses, and change one at a time for as long as that gets the batch further."""
         guesses = _Guesses({})
-        best = self.attempt(guesses, repair=True)
-        others = guesses.iter_others()
+        first = best = self.attempt(guesses, repair=True)
+        changed: Mapping[Hashable, int] = {}
+        others = guesses.iter_others(best)
         nodes = sum(len(graph.nodes) for graph in self._model.graph.iter_graphs())
         for _ in range(max(_FEWEST_PASSES, min(_MOST_PASSES, _NODE_VISITS // max(nodes, 1)))):
-            if best.obstacle is None or (taken := next(others, None)) is None:
+            if (taken := next(others, None)) is None:
                 break
             guesses = _Guesses(taken)
             plan = self.attempt(guesses, repair=True)
-            if plan.axes and (plan.obstacle is None or plan.obstacle.position > best.obstacle.position):
-                best, others = plan, guesses.iter_others()
-        return best
+            if plan.axes and plan.merit > best.merit and self._may_leave_out(best, plan):
+                best, changed, others = plan, taken, guesses.iter_others(plan)
+        # A guess that gets past a node by mixing the rows is no repair, and would hide the node that needs one.
+        dodges = any(key in changed for obstacle in best.mixing for key in obstacle.guesses)
+        return first if first.failure and dodges else best
+
+    def _may_leave_out(self, old: BatchPlan, new: BatchPlan) -> bool:
+        """An input that has the old batch's size does without the batch only if the node that fails takes it as it is.
+
+        It is a weight then, or a shape. Any other would be a way round the obstacle that nobody asked for.
+        """
+        if old.failure is None or not isinstance(self._found.dim, int):
+            return True
+        main = graph_index(self._model).main
+        inputs = (main.find(name) for name in old.axes.keys() - new.axes.keys())
+        return all(wire and _is_operand_of(wire, old.failure.node) for wire in inputs)
 
     def attempt(self, guesses: _Guesses, *, repair: bool) -> BatchPlan:
         chosen = {name: guesses.choose(name, options) for name, options in self._found.options.items()}
         axes = {name: axis for name, axis in chosen.items() if axis is not None}
-        finder = RepairFinder(self.baked, self._equal_rows, guesses.choose)
-        shapes = self._input_shapes(axes, self.baked * PROBE)
-        probe = infer(self._model, input_shapes=shapes, _rewrite=finder if repair else None)
-        return BatchPlan(axes, self.baked, finder.fixes, probe, self._obstacle(probe, axes, strict=repair))
+        trail = Trail(axes.keys())
+        fixed = isinstance(self._found.dim, int)
+        finder = RepairFinder(self._model, Pass(self.baked, fixed, repair, self._statics, guesses.choose, trail))
+        probe = infer(self._model, input_shapes=self._input_shapes(axes, self.baked * PROBE), _rewrite=finder)
+        found = survey(probe, finder.visits, self._excused, self.baked, strict=repair)
+        interleaved = []
+        for wire, fact in zip(probe.index.main.outputs, probe.graph.outputs, strict=True):
+            extents = [(fact.shape or ())[axis] for axis in batch_axes(fact)]
+            if any(trail.mark(wire).outer.get(extent, 1) != 1 for extent in extents):
+                interleaved.append(wire.name)
+        oddity = self._odd_output(probe, axes)
+        return BatchPlan(axes, self.baked, finder.fixes, probe, found.failure, found.mixing, oddity, tuple(interleaved))
 
-    def _obstacle(self, probe: ModelShapes, axes: Mapping[str, int], *, strict: bool) -> BatchObstacle | None:
-        """Without `strict`, what a model that was built for any batch does with it is its own affair."""
-        conflicts = {each.node: each for graph in probe.graph.iter_graphs() for each in graph.conflicts}
-        dropped: dict[str, BatchObstacle] = {}
-        position = 0
-        for position, each in enumerate(_iter_running(probe.graph)):
-            node = each.node
-            if node in conflicts and node not in self._excused:
-                return BatchObstacle(position, self._explain(conflicts[node]))
-            if strict and (reason := _misuse(each, self.baked)):
-                return BatchObstacle(position, f"{node_label(node)}: {reason}")
-            if strict and not any(map(batch_axes, each.outputs)) and node.operator not in ("Shape", "Size"):
-                cause = next((dropped[name] for name in node.inputs if name in dropped), None)
-                if _drops_rows(each):
-                    cause = BatchObstacle(position, f"{node_label(node)}: it keeps only some of the rows")
-                dropped.update(dict.fromkeys(node.outputs, cause) if cause else {})
-        lost = (dropped[value.name] for value in self._model.graph.outputs if value.name in dropped)
-        return next(lost, None) or self._odd_output(probe, axes, position + 1)
-
-    def _explain(self, conflict: Conflict) -> str:
-        """The pass's reason, with "batch" in place of the probe's numbers."""
-        unit = self.baked * PROBE
-
-        def spell(match: re.Match[str]) -> str:
-            factor, rest = divmod(int(match[0]), unit)
-            if rest or not factor:
-                return match[0]
-            return "batch" if factor == 1 else f"{factor}*batch"
-
-        return f"{node_label(conflict.node)}: {re.sub(r'[0-9]{6,40}', spell, conflict.reason)}"
-
-    def _odd_output(self, probe: ModelShapes, axes: Mapping[str, int], position: int) -> BatchObstacle | None:
+    def _odd_output(self, probe: ModelShapes, axes: Mapping[str, int]) -> str | None:
         """An output with the batch on a later axis is either recurrent state, or a sign of a baked first axis."""
         unbatched = [
             probe.graph.facts[value.name].shape for value in self._model.graph.inputs if value.name not in axes
@@ -168,54 +181,26 @@ class _Planner:
             if not held or held == [0] or fact.shape is None:
                 continue
             if tuple(old_shape(fact.shape) or ()) in filter(None, unbatched):
-                return BatchObstacle(
-                    position, f"output {value.name!r} has a batch, but the input like it has none", False
-                )
+                return f"output {value.name!r} has a batch, but the input like it has none"
             fixed_there = declared and len(declared) == len(fact.shape) and isinstance(declared[held[0]], int)
             if fixed_there and fact.shape[0] == self.baked and not isinstance(self._found.dim, int):
-                return BatchObstacle(position, f"output {value.name!r} has the batch on axis {held[0]}", False)
+                return f"output {value.name!r} has the batch on axis {held[0]}"
         return None
 
 
-def _iter_running(graph: GraphShapes) -> Iterator[NodeShapes]:
-    """Every node that may run, after the nodes of its subgraphs."""
-    for each in graph.nodes:
-        if each.nested:
-            condition = each.inputs[0] if each.inputs else None
-            decided = each.nested.taken and condition and condition.value not in (None, (None,))
-            for key, inner in each.nested.graphs.items():
-                if not decided or key == each.nested.taken:
-                    yield from _iter_running(inner)
-        yield each
-
-
-def _misuse(each: NodeShapes, baked: int) -> str | None:
-    """What runs at any batch, but means something else than at the old one."""
-    if any(len(batch_axes(fact)) > 1 for fact in each.outputs):
-        return "it pairs each row with every other"
-    if each.node.operator == "Squeeze" and not each.node.get("axes") and not any(each.inputs[1:]):
-        data = each.inputs[0] if each.inputs else None
-        if baked == 1 and data and PROBE in (data.shape or ()):
-            return "it has no axes, so it removes a batch of 1 and keeps any other"
-    return None
-
-
-def _drops_rows(each: NodeShapes) -> bool:
-    picks = each.node.op_type in ("Gather", "GatherND", "GatherElements", "Slice", "Split", "Concat", "Resize")
-    return picks and bool(batch_axes(each.inputs[0] if each.inputs else None)) and all(map(_is_resolved, each.outputs))
-
-
-def _is_resolved(fact: Fact | None) -> bool:
-    return fact is not None and fact.resolved
+def _is_operand_of(wire: Wire, node: Node) -> bool:
+    """Whether the node takes it as a later input than its first, with at most a change of type or of axes."""
+    views = [vertex.output() for vertex in wire.readers if vertex.operator in ("Cast", "Identity", "Transpose")]
+    return any(vertex.node is node and slot > 0 for view in (wire, *views) if view for vertex, slot in view.uses)
 
 
 def _batch_in_target(baseline: ModelShapes, declared: int) -> int | None:
     """The batch of a model whose inputs were changed and whose Reshape was not: the one that its target fits."""
-    failing: Node = baseline.conflicts[0].node
-    each = next((each for each in _iter_running(baseline.graph) if each.node is failing), None)
-    if each is None or failing.operator != "Reshape" or len(each.inputs) < 2:
+    failing = baseline.conflicts[0].node
+    shapes = next((shapes for _, shapes in iter_running(baseline.graph) if shapes.node is failing), None)
+    if shapes is None or failing.operator != "Reshape" or len(shapes.inputs) < 2:
         return None
-    data, target = each.inputs[:2]
+    data, target = shapes.inputs[:2]
     if not data or not isinstance(data.size, int) or data.size <= 0 or not target or not target.value:
         return None
     wanted = math.prod(size if isinstance(size, int) else 0 for size in target.value)

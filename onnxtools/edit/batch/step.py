@@ -1,10 +1,12 @@
 """Changing a model's batch."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import onnx
 
+from onnxtools.edit.batch.fixes import Renumber
 from onnxtools.edit.batch.layout import PROBE, holds_batch
 from onnxtools.edit.batch.plan import UNNAMED, BatchPlan, plan_batch
 from onnxtools.edit.batch.rewriting import apply_fixes
@@ -15,8 +17,9 @@ from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import forget_inner_shapes, iter_dims, set_dim, write_inner_shapes
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Dim, Model
-from onnxtools.operators.facts import Extent, Fact
+from onnxtools.operators.facts import Extent, Fact, shape_text
 from onnxtools.runtime.batch_axes import BatchAxes, find_batch, is_nameless
+from onnxtools.runtime.row_trial import MIXED, interleaving_warning
 from onnxtools.runtime.verification import Rows
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
@@ -24,6 +27,7 @@ from onnxtools.symbolic.formulas import Formula, names, symbol
 
 _LARGEST_BATCH = (1 << 31) - 1
 _TRIAL_BATCH = 3
+_MOST_LISTED = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +38,8 @@ class BatchChange:
     """The one batch at which the original runs. None if it runs at any."""
     repairs: tuple[Repair, ...]
     warnings: tuple[str, ...]
+    mixing: str | None
+    """Names the first node that seems to mix the rows. It is shown unless the runs prove that harmless."""
 
 
 class ChangeBatch(Step):
@@ -75,6 +81,10 @@ class ChangeBatch(Step):
         return Rows(axes, self._change.old, (old, new))
 
     def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
+        verification = result.verification
+        is_confirmed = any(warning.startswith(MIXED) for warning in verification.warnings)
+        if self._change.mixing and (is_confirmed or verification.status != "passed"):
+            job.warnings.append(self._change.mixing)
         return replace(result, batch=self._batch, repairs=self._change.repairs)
 
 
@@ -86,15 +96,17 @@ def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mappi
             f"{model.path}: no input has a stated axis, so there is no batch to change. "
             "If a rank is missing, store it first with --shape --input-shape."
         )
+    if found.rival:
+        raise _ambiguous(model, found.rival)
     plan, warnings = plan_batch(model, found, batch), []
     editor = GraphEditor(draft, model.graph)
-    if not all(node in editor for node, _ in plan.fixes):
+    if model.functions and _needs_inlining(plan, editor):
         draft.inline_functions(model.path)
-        warnings.append("the model's functions were inlined, since one of them held the old batch")
+        warnings.append("the model's functions were inlined, since the batch had to be followed through them")
         model = draft.model()
         plan, editor = plan_batch(model, found, batch), GraphEditor(draft, model.graph)
-    if plan.obstacle and plan.obstacle.fatal:
-        raise _unrepairable(model, plan.obstacle.reason)
+    if plan.failure:
+        raise _unrepairable(model, plan.failure.reason)
     if outside := next((node for node, _ in plan.fixes if node not in editor), None):
         raise _unrepairable(
             model, f"{outside.operator} node {outside.name!r}: it is in a function that can't be inlined"
@@ -104,7 +116,32 @@ def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mappi
     shapes = _refresh_shapes(draft, model, found, plan, batch)
     warnings += _doubts(plan, shapes)
     old = found.dim if isinstance(found.dim, int) and found.dim > 0 else plan.baked if repairs else None
-    return BatchChange(dict(plan.axes), old, repairs, tuple(warnings))
+    return BatchChange(dict(plan.axes), old, repairs, tuple(warnings), _mixing_warning(plan, found))
+
+
+def _mixing_warning(plan: BatchPlan, found: BatchAxes) -> str | None:
+    if not plan.mixing:
+        return None
+    remedy = ". If the batch is on another axis, name it with --batch-axis" if found.guessed else ""
+    return f"the rows may be mixed at {plan.mixing[0].reason}{remedy}"
+
+
+def _needs_inlining(plan: BatchPlan, editor: GraphEditor) -> bool:
+    """A function's body serves calls of different shapes, and hides where its results come from."""
+    renumbers = any(isinstance(fix, Renumber) for fixes in plan.fixes.values() for fix in fixes)
+    return bool(plan.failure) or renumbers or not all(node in editor for node, _ in plan.fixes)
+
+
+def _ambiguous(model: Model, rival: Mapping[str, int]) -> OnnxToolsError:
+    shapes = {value.name: value.type.shape for value in model.graph.inputs if value.type}
+    listed = ", ".join(f"{name!r} {shape_text(shapes[name])}" for name in list(rival)[:_MOST_LISTED])
+    flags = " ".join(
+        f"--batch-axis {shlex.quote(f'{name}={axis}')}" for name, axis in list(rival.items())[:_MOST_LISTED]
+    )
+    return OnnxToolsError(
+        f"{model.path}: the inputs' first axes disagree, so it isn't clear which axis is the batch: {listed}. "
+        f"Name it, as in {flags}."
+    )
 
 
 def _unrepairable(model: Model, reason: str) -> OnnxToolsError:
@@ -183,4 +220,4 @@ def _doubts(plan: BatchPlan, shapes: ModelShapes) -> list[str]:
     nodes = (each for graph in shapes.graph.iter_graphs() for each in graph.nodes)
     unknown = sorted({each.node.operator for each in nodes if not each.known})
     doubts = [f"the batch can't be followed through {', '.join(unknown)}; it is taken to stay on the first axis"]
-    return [*(doubts if unknown else []), *([plan.obstacle.reason] if plan.obstacle else [])]
+    return [*(doubts if unknown else []), *filter(None, [plan.oddity]), *map(interleaving_warning, plan.interleaved)]

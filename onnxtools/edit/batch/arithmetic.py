@@ -1,0 +1,60 @@
+"""The integer arithmetic of a repair. What is known now is computed now, and the rest by nodes that are added."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxtools.edit.graph_editor import GraphEditor
+from onnxtools.model import Node
+
+Operand = str | NDArray[Any]
+"""The name of a value in the graph, or its elements."""
+
+_LARGEST_CONSTANT = 1 << 16
+_FOLDS: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.floor_divide,
+    "Mod": np.mod,
+    "Reshape": np.reshape,
+}
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+
+
+def integers(values: Any) -> NDArray[Any]:
+    return np.array(values, np.int64)
+
+
+class Arithmetic:
+    """Adds its nodes ahead of `node`, or with None ahead of the whole model. `hint` starts their names."""
+
+    def __init__(self, editor: GraphEditor, node: Node | None, hint: str) -> None:
+        self._editor, self._node, self._hint = editor, node, hint
+        self.operators: set[str] = set()
+
+    def __call__(self, operator: str, *operands: Operand | int, **attributes: Any) -> Operand:
+        """Div is given no negative numbers, on which numpy and ONNX differ."""
+        given = [integers(operand) if isinstance(operand, int) else operand for operand in operands]
+        arrays = [operand for operand in given if not isinstance(operand, str)]
+        last = given[-1]
+        if operator in _NEUTRAL and not isinstance(last, str) and last.shape == () and last == _NEUTRAL[operator]:
+            return given[0]
+        if operator in _FOLDS and len(arrays) == len(given):
+            return np.asarray(_FOLDS[operator](*arrays))
+        self.operators.add(operator)
+        names = [self.name(operand) for operand in given]
+        return self._editor.add_node(self._node, operator, names, f"{self._hint}_{operator.lower()}", **attributes)
+
+    def count_to(self, limit: Operand) -> Operand:
+        if not isinstance(limit, str) and limit <= _LARGEST_CONSTANT:
+            return np.arange(int(limit), dtype=np.int64)
+        return self("Range", 0, limit, 1)
+
+    def length(self, value: Operand, axis: int) -> Operand:
+        return self("Gather", self("Shape", value), axis)
+
+    def name(self, operand: Operand) -> str:
+        return operand if isinstance(operand, str) else self._editor.constant(f"{self._hint}_constant", operand)
