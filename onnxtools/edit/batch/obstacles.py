@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from onnxtools.edit.batch.layout import PROBE, Place, batch_axes
 from onnxtools.edit.batch.static_values import StaticValues
-from onnxtools.edit.batch.visit import Visit
+from onnxtools.edit.batch.visit import INDEX_SLOT, Visit
 from onnxtools.graph.links import Wire
 from onnxtools.model import Node, node_label
 from onnxtools.operators.facts import Fact
@@ -114,6 +114,9 @@ def _origin(reader: Node, wire: Wire, place: Place, batch: int, statics: StaticV
     seen = {wire}
     while wire.producer and not wire.constant and (shapes := statics.shapes(wire.producer)):
         operands = [pair for pair in zip(wire.producer.inputs, shapes.inputs, strict=True) if pair[0] not in seen]
+        if wire.producer.operator in INDEX_SLOT:
+            # The rows come from the indices, though a table may happen to be as long.
+            operands.reverse()
         holders = [operand for operand, fact in operands if fact and not lengths.isdisjoint(fact.shape or ())]
         holders += (operand for operand, fact in operands if fact and not lengths.isdisjoint(fact.value or ()))
         if not holders or holders[0] is None:

@@ -64,8 +64,10 @@ def reshape(visit: Visit) -> None:
     place = visit.places[0]
     natural = _natural_landings(visit, before, target, after)
     moved = _moved_landings(visit, before, after)
-    is_transpose = sorted(map(str, before)) == sorted(map(str, after)) and _without_ones(before) == _without_ones(after)
-    if is_transpose and not any(after[landing.axis] == 1 for landing in natural):
+    is_transpose = len(before) == len(after) and _without_ones(before) == _without_ones(after)
+    # From steps*batch to [1, n], the 1 is more likely the batch than n holds interleaved rows.
+    is_batch_first = after[0] == 1 and leading_products(before)[place.axis] * place.outer != 1
+    if (is_transpose or is_batch_first) and not any(after[landing.axis] == 1 for landing in natural):
         landings = moved + natural
     else:
         landings = natural + moved
