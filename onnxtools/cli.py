@@ -2,33 +2,41 @@
 
 import argparse
 import atexit
+import errno
 import gc
 import importlib
 import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout, suppress
+from itertools import takewhile
 from types import ModuleType
 from typing import NoReturn, TextIO
 
 from onnxtools import __version__
-from onnxtools.errors import OnnxToolsError, hide_passwords
+from onnxtools.errors import OnnxToolsError
 
 COMMANDS = {
     "describe": "summarize models: versions, inputs, outputs and sizes",
     "dump": "list every operator, initializer and node",
-    "inspect": "print the graph with inferred shapes, or look up nodes, values and weights",
+    "inspect": "print or draw the graph; look up nodes, values and weights",
     "ortdump": "list an ORT-format model as ONNX Runtime's dumper does",
     "create": "write a small test model for an opset",
     "map-version": "match IR and opset versions with ONNX releases",
-    "analyze": "count MACs, parameters and memory; save shapes, change the batch, simplify",
-    "check": "tell whether a model is valid and which ONNX Runtime release loads it",
-    "diff": "compare two models",
-    "convert": "change a model's opset, format or input sizes, or make a runtime load it",
+    "analyze": "count MACs, parameters and memory, by operator and by module",
+    "check": "tell whether a model is valid, and which ONNX Runtime loads it",
+    "diff": "compare two models: graphs, weights and outputs",
+    "convert": "change the opset, format, sizes or precision; simplify",
     "extract": "cut a piece out of a model, or anonymize it",
-    "profile": "measure where a model's time goes, or why one is faster than another",
+    "profile": "measure where a model's time goes, or why one is faster",
+}
+_GROUPS = {
+    "See what is in a model": ("describe", "inspect", "dump", "ortdump"),
+    "Find what it costs": ("analyze", "profile"),
+    "Check and compare": ("check", "diff", "map-version"),
+    "Change or make one": ("convert", "extract", "create"),
 }
 _UNUSABLE, _INTERRUPTED, _PIPE_CLOSED, _SIGNALLED = 2, 130, 141, 128
 
@@ -40,12 +48,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = _dispatch(arguments)
         sys.stdout.flush()
         return status
-    except BrokenPipeError:
-        _discard(sys.stdout)
-        return _PIPE_CLOSED
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as error:
+        if _is_closed_pipe(error):
+            _discard(sys.stdout)
+            return _PIPE_CLOSED
         if "--debug" in arguments:
             raise
         _report(error)
@@ -57,9 +65,21 @@ def main(argv: Sequence[str] | None = None) -> int:
             _discard(sys.stderr)
 
 
+def _is_closed_pipe(error: Exception) -> bool:
+    """Windows reports it as EINVAL. It does the same for a bad file name, but then the error has that name."""
+    if isinstance(error, BrokenPipeError):
+        return True
+    invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and error.filename is None
+    return invalid and sys.platform == "win32" and not sys.stdout.isatty()
+
+
+class _UsageError(Exception):
+    pass
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(hide_passwords(message))
+        raise _UsageError(message)
 
 
 def _prepare_process() -> list[str]:
@@ -90,14 +110,25 @@ def build_parser(*, complete: bool = False) -> argparse.ArgumentParser:
     """The parser that lists the commands. It imports them, for their options, only if it is to be `complete`."""
     parser = _Parser(
         "onnxtools",
-        description="Tell what is inside an ONNX or ORT-format model.",
+        usage="onnxtools COMMAND [OPTIONS]\n       onnxtools MODEL     (short for: onnxtools describe MODEL)",
+        description="\n".join(_iter_overview()),
         epilog="Run `onnxtools COMMAND --help` for a command's options and examples.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     _add_common_options(parser)
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary, add_help=False, parents=[_command_parser(name)] if complete else [])
+    if complete:
+        commands = parser.add_subparsers(prog="onnxtools", metavar="COMMAND")
+        for name, summary in COMMANDS.items():
+            commands.add_parser(name, help=summary, add_help=False, parents=[_command_parser(name)])
     return parser
+
+
+def _iter_overview() -> Iterator[str]:
+    yield "Look into, measure, check and change ONNX and ORT-format models."
+    for title, names in _GROUPS.items():
+        yield f"\n{title}:"
+        for name in names:
+            yield f"  {name:13}{COMMANDS[name]}"
 
 
 def _command_parser(name: str) -> _Parser:
@@ -129,17 +160,71 @@ def _dispatch(arguments: list[str]) -> int:
         import argcomplete
 
         argcomplete.autocomplete(build_parser(complete=True))
-    name = next((argument for argument in arguments if argument != "--debug"), None)
-    if name not in COMMANDS:
-        parser = build_parser()
-        parser.parse_args(arguments or ["--help"])
-        parser.error("the command must come first")
-    rest = arguments.copy()
-    rest.remove(name)
-    args = _command_parser(name).parse_intermixed_args(rest)
+    name, rest = _choose_command(arguments)
+    args = _parse(name, rest)
+    if "prepare" in args:  # A group of options may need all the arguments to make sense of its own.
+        args.prepare(args)
     with redirect_stdout(sys.stderr if _sends_a_file_to_stdout(args) else sys.stdout):
         status: int = _command(name).run(args)
     return status
+
+
+def _choose_command(arguments: list[str]) -> tuple[str, list[str]]:
+    """The command, and its arguments."""
+    first = next((argument for argument in arguments if argument != "--debug"), "--help")
+    if first in COMMANDS:
+        rest = arguments.copy()
+        rest.remove(first)
+        return first, rest
+    if _is_option(first):
+        with suppress(_UsageError):
+            build_parser().parse_args([first])  # --help and --version end here.
+    words = [argument for argument in arguments if not _is_option(argument)] or [first]
+    if _is_option(first) or _is_a_model(first):
+        for word in words:
+            if word in COMMANDS and not os.path.exists(word):
+                raise OnnxToolsError(f"the command must come first, as in `onnxtools {word} MODEL`.")
+    # A folder may happen to be called "test" or "info", and then a model after it shows that a command was meant.
+    if _is_a_model(words[0]) and not (words[1:] and words[0].isalpha() and os.path.isdir(words[0])):
+        return "describe", arguments
+    from onnxtools.commands.guesses import command_advice
+
+    raise OnnxToolsError(f"there is no command {words[0]!r}. {command_advice(words[0], COMMANDS)}")
+
+
+def _is_option(argument: str) -> bool:
+    return argument.startswith("-") and argument.lstrip("-")[:1].isalpha()
+
+
+def _is_a_model(argument: str) -> bool:
+    """No command has a dot or a slash, so such a word is a path even if nothing is there."""
+    return argument == "-" or any(mark in argument for mark in "./\\") or os.path.exists(argument)
+
+
+def _parse(name: str, arguments: list[str]) -> argparse.Namespace:
+    parser = _command_parser(name)
+    try:
+        args, extra = parser.parse_known_intermixed_args(arguments)
+        if extra:
+            hint = " (an option takes one value, so repeat it or use commas)" if "=" in extra[0] else ""
+            parser.error(f"{extra[0]!r} is one argument too many{hint}")
+    except _UsageError as error:
+        _refuse_unknown_option(name, arguments)
+        raise OnnxToolsError(f"{str(error).rstrip('.')}. See `onnxtools {name} --help`.") from None
+    return args
+
+
+def _refuse_unknown_option(name: str, arguments: list[str]) -> None:
+    """A misspelt option also causes other complaints, such as that the right one is missing."""
+    from onnxtools.commands.guesses import option_advice
+
+    known = _command_parser(name)._option_string_actions
+    for argument in takewhile("--".__ne__, arguments):
+        flag = argument.partition("=")[0]
+        with_value = flag[:2] in known and known[flag[:2]].nargs != 0  # As in -ofile.
+        if _is_option(flag) and flag not in known and not with_value:
+            flags = {command: _command_parser(command)._option_string_actions for command in COMMANDS}
+            raise OnnxToolsError(f"{name} has no option {flag}. {option_advice(flag, name, flags)}") from None
 
 
 def _sends_a_file_to_stdout(args: argparse.Namespace) -> bool:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,7 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     tables.add_argument(
         "--context", type=_positive, metavar="N", help="for a decoder with a cache: memory and MACs at N tokens"
     )
-    tables.add_argument("--json", action="store_true", help="print everything as one JSON document")
+    tables.add_argument("--formulas", action="store_true", help="with free dims: a formula in each row, not a number")
+    tables.add_argument("-j", "--json", action="store_true", help="print everything as one JSON document")
     files = parser.add_argument_group("files")
     files.add_argument("--node_csv", "--node-csv", action="store_true", help="save every node as <stem>.nodes.csv")
     files.add_argument("--node_json", "--node-json", action="store_true", help="save every node as <stem>.nodes.json")
@@ -71,7 +70,8 @@ def run(args: argparse.Namespace) -> int:
     model = open_model(args.model)
     tables = any((args.all, args.info, args.io, args.op, args.modules, args.depth, args.top, args.context))
     saving = args.node_csv or args.node_json or args.html
-    args.all |= not (tables or saving or editing)
+    args.all |= not tables and (args.formulas or not (saving or editing))
+    tables |= args.all
     if not editing:
         _report(args, model, [model], args.dims, {}, model.warnings)
         return 0
@@ -143,25 +143,24 @@ def _report(
 
 
 def _sections(args: argparse.Namespace, analysis: Analysis) -> Iterator[list[str]]:
-    from onnxtools.render import costs
+    from onnxtools.render.cost_notes import note_sections
+    from onnxtools.render.cost_tables import CostTables
     from onnxtools.render.tables import Style
 
-    terminal = sys.stdout.isatty()
-    style = Style(terminal, terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb")
-    tables = (
-        (args.all or args.info, costs.overview_lines(analysis, style)),
-        (args.all or args.io, costs.io_lines(analysis, style)),
-        (args.all or args.op, costs.operator_lines(analysis, style)),
-        (args.modules or args.depth, costs.module_lines(analysis, style, args.depth or _DEFAULT_DEPTH)),
-        (args.top, costs.top_lines(analysis, style, args.top)),
+    style = Style.of_stdout()
+    tables = CostTables(analysis, style, formulas=args.formulas)
+    offered = (
+        (args.all or args.info, tables.overview()),
+        (args.all or args.io, tables.inputs_and_outputs()),
+        (args.all or args.op, tables.operators()),
+        (args.modules or args.depth, tables.modules(args.depth or _DEFAULT_DEPTH)),
+        (args.top, tables.top(args.top)),
     )
-    wanted = [list(lines) for asked, lines in tables if asked]
+    wanted = [list(lines) for asked, lines in offered if asked]
     if wanted:
         yield from wanted
-        yield list(costs.value_dim_lines(analysis, style))
-        yield list(costs.uncounted_lines(analysis, style))
-        yield list(costs.free_dims_lines(analysis))
-    yield list(costs.decoder_lines(analysis, style))
+        yield from note_sections(analysis, style, formulas=args.formulas)
+    yield list(tables.decoder())
 
 
 def _iter_files(args: argparse.Namespace, analysis: Analysis) -> Iterator[tuple[str, str, str]]:

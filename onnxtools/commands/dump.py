@@ -5,6 +5,7 @@ from collections import Counter
 
 from onnxtools.analysis.selection import OperatorFilter
 from onnxtools.commands import console
+from onnxtools.model import Model
 from onnxtools.render.dump import SECTIONS, dump_json, dump_lines
 from onnxtools.render.json_output import document
 
@@ -28,12 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--op",
         metavar="NAME,...",
-        type=lambda names: names.split(","),
+        type=_names,
         action="extend",
         help="print only the nodes of these operators, and the initializers that they read",
     )
     parser.add_argument("--hash", action="store_true", help="add a hash of each tensor's content, which reads them all")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("-j", "--json", action="store_true", help="print JSON")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -45,6 +46,8 @@ def run(args: argparse.Namespace) -> int:
         if not model.graph.nodes and not model.functions:
             console.note(f"{args.model} has no {' or '.join(args.op)} node. `--section operators` lists what it has.")
             status = 1
+        elif absent := _absent(args.op, model):
+            console.warn([f"it has no {' or '.join(absent)} node."], args.model)
     operators, sections = Counter(node.operator for node in nodes), args.section or SECTIONS
     hashes = None
     if args.hash:
@@ -61,8 +64,20 @@ def run(args: argparse.Namespace) -> int:
     return status
 
 
+def _absent(names: list[str], model: Model) -> list[str]:
+    examples = {node.operator: node for graph in model.iter_graphs() for node in graph.nodes}.values()
+    return [name for name in names if not any(map(OperatorFilter([name]).matches, examples))]
+
+
+def _names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    if not names:
+        raise argparse.ArgumentTypeError("give at least one name")
+    return names
+
+
 def _sections(text: str) -> list[str]:
-    names = text.lower().split(",")
+    names = _names(text.lower())
     for name in names:
         if name not in SECTIONS:
             raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(SECTIONS)}")

@@ -1,35 +1,45 @@
 """`--dim` and `--input-shape`, for every command that works out shapes."""
 
 import argparse
+import os
 import re
+import shlex
 from typing import Any
 
+from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.loader import load
 from onnxtools.render.text import argument_text, shorten
 
 _LARGEST = 2**63 - 1
+_THE_ONLY_INPUT = ""
+"""Stands for the name until the model is known."""
+_SHAPE_ALONE = re.compile(r"[\s\[(]*[0-9][-0-9,xX\s]*[\s\])]*")
+# After a size, and before the next name with its "=" or ":".
+_BETWEEN_ENTRIES = re.compile(r"(?<=[0-9\])])[,;\s]+(?=[^,;\s]+[=:]|[^,;\s0-9][^,;]*[=:])")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the options. They give `args.dims` and `args.input_shapes`, as the library calls take them."""
+    parser.set_defaults(prepare=_name_the_only_input)
     group = parser.add_argument_group("input sizes")
     group.add_argument(
         "--dim",
         dest="dims",
         metavar="NAME=N",
-        type=_dim,
+        type=_dims,
         action=_Collect,
         default={},
-        help="give a named dim a size, wherever it occurs; may be repeated",
+        help="give a named dim a size, wherever it occurs; repeat it, or use commas: a=1,b=2",
     )
     group.add_argument(
         "--input-shape",
         "--input_shape",
         dest="input_shapes",
         metavar="NAME=SHAPE",
-        type=_input_shape,
+        type=_input_shapes,
         action=_Collect,
         default={},
-        help="set an input's shape, as in x=1,3,224,224 or x=1x3x224x224; may be repeated",
+        help="set an input's shape, as in x=1,3,224,224; the shape alone will do for an only input; may be repeated",
     )
 
 
@@ -37,30 +47,64 @@ class _Collect(argparse.Action):
     def __call__(
         self, parser: argparse.ArgumentParser, args: argparse.Namespace, values: Any, option: str | None = None
     ) -> None:
-        name, value = values
-        given = getattr(args, self.dest)
-        if given.get(name, value) != value:
-            raise argparse.ArgumentError(self, f"{name!r} is given twice, with different sizes")
-        setattr(args, self.dest, {**given, name: value})
+        given = dict(getattr(args, self.dest))
+        for name, value in values:
+            if given.setdefault(name, value) != value:
+                raise argparse.ArgumentError(
+                    self, f"{repr(name) if name else 'a shape'} is given twice, with different sizes"
+                )
+        setattr(args, self.dest, given)
 
 
-def _dim(text: str) -> tuple[str, int]:
-    name, size = _split(text, "batch=1")
-    return name, _size(size, text)
+def _name_the_only_input(args: argparse.Namespace) -> None:
+    """Replace a shape that was given alone by the same under its input's name. Of two models, the first counts."""
+    if _THE_ONLY_INPUT not in args.input_shapes:
+        return
+    shape = args.input_shapes.pop(_THE_ONLY_INPUT)
+    sizes = ",".join(map(str, shape))
+    path = args.model if "model" in args else args.a
+    if path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)):
+        raise OnnxToolsError(f"{path}: for a piped model, name the input, as in --input-shape NAME={sizes}.")
+    names = [value.name for value in load(path).graph.inputs]
+    if not names:
+        raise OnnxToolsError(f"{path}: the model has no inputs. Leave --input-shape out.")
+    if len(names) > 1:
+        example = shlex.quote(f"{names[0]}={sizes}")
+        raise OnnxToolsError(f"{path}: the model has {len(names)} inputs. Name one, as in --input-shape {example}.")
+    if args.input_shapes.setdefault(names[0], shape) != shape:
+        raise OnnxToolsError(f"--input-shape: {names[0]!r} is given twice, with different sizes.")
 
 
-def _input_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, shape = _split(text, "x=1,3,224,224")
+def _dims(text: str) -> list[tuple[str, int]]:
+    return [(name, _size(size, text)) for name, size in _entries(text, "batch=1")]
+
+
+def _input_shapes(text: str) -> list[tuple[str, tuple[int, ...]]]:
+    if _SHAPE_ALONE.fullmatch(text):
+        return [(_THE_ONLY_INPUT, _shape(text, text))]
+    return [(name, _shape(shape, text)) for name, shape in _entries(text, "x=1,3,224,224")]
+
+
+def _shape(shape: str, text: str) -> tuple[int, ...]:
     sizes = shape.strip().strip("[]()").strip().removesuffix(",")
-    return name, tuple(_size(size, text) for size in re.split("[,xX]", sizes)) if sizes else ()
+    return tuple(_size(size, text) for size in re.split("[,xX]", sizes)) if sizes else ()
 
 
-def _split(text: str, example: str) -> tuple[str, str]:
-    # A name may hold "=", and a size can't.
-    name, _, value = argument_text(text).rpartition("=")
-    if not name:
+def _entries(text: str, example: str) -> list[tuple[str, str]]:
+    """The names and the sizes in "a=1, b=2"."""
+    whole = argument_text(text).rstrip(",; ")
+    entries = list(map(_entry, _BETWEEN_ENTRIES.split(whole)))
+    if not all(name for name, _ in entries):  # The comma is part of a name, as in "max(1, n)=4".
+        entries = [_entry(whole)]
+    if not entries[0][0]:
         raise argparse.ArgumentTypeError(f"{shorten(text, 60)!r} needs a name and a size, as in {example}")
-    return name, value
+    return entries
+
+
+def _entry(text: str) -> tuple[str, str]:
+    # A name may hold "=" or ":", and a size can't.
+    name, _, value = text.rpartition("=" if "=" in text else ":")
+    return name.strip(), value
 
 
 def _size(size: str, text: str) -> int:

@@ -1,10 +1,8 @@
-"""The tables of `profile`, which fit 100 columns."""
+"""The tables of `profile`, which fit the terminal, or 100 columns in a pipe."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-
-from rich.cells import cell_len
+from dataclasses import replace
 
 from onnxtools.analysis.costs.modules import OTHER
 from onnxtools.analysis.profiling.results import (
@@ -18,8 +16,9 @@ from onnxtools.analysis.profiling.results import (
 )
 from onnxtools.graph.names import node_name
 from onnxtools.render.costs import compact, repeated, share_text
-from onnxtools.render.tables import Style, table_lines
-from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten
+from onnxtools.render.fitting import middle
+from onnxtools.render.tables import Items, Style
+from onnxtools.render.text import byte_size, escape, plural, shape_text
 from onnxtools.runtime.child import CPU
 
 _WIDTH = 100
@@ -30,6 +29,7 @@ _LISTED_INPUTS = 8
 
 
 def profile_lines(profile: Profile, style: Style, top: int, depth: int) -> list[str]:
+    style = replace(style, width=style.width or _WIDTH)
     sections: list[Iterable[str]] = [_overview_lines(profile, style)]
     if profile.comparison:
         sections += _comparison_sections(profile, profile.comparison, style, top)
@@ -60,42 +60,6 @@ def ms_text(ms: float) -> str:
 def _labelled(profile: Profile) -> list[tuple[str, ModelProfile]]:
     """Each model, with what a heading adds to tell it from the other."""
     return list(zip((" of A", " of B") if profile.comparison else ("",), profile.models, strict=True))
-
-
-def _middle(name: str, width: int) -> str:
-    """A node's name starts with its module and ends with what tells it from its neighbours."""
-    if len(name) <= width:
-        return name
-    head = (width - 3) * 2 // 5
-    return f"{name[:head]}...{name[head + 3 - width :]}"
-
-
-class _Listing(str):
-    """A cell of items with counts, which loses whole items when it is shortened."""
-
-
-def _shortened(cell: str, width: int) -> str:
-    if not isinstance(cell, _Listing) or len(cell) <= width:
-        return _middle(cell, width)
-    kept = cell[: width - 3].rpartition(", ")[0]
-    return f"{kept}, ..." if kept else shorten(cell.partition(", ")[0] + ", ...", width)
-
-
-def _fitted(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> list[str]:
-    """A table whose widest column of text gives way, until it fits."""
-    widths = [min(max(len(row[column]) for row in (header, *rows) if row), _WIDTH) for column in range(len(align))]
-    texts = [column for column, side in enumerate(align) if side == "<"]
-    while True:
-        cut = [[_shortened(cell, width) for cell, width in zip(row, widths, strict=True)] for row in rows]
-        lines = list(table_lines(header, cut, align))
-        excess = max(map(cell_len, lines)) - _WIDTH
-        if excess <= 0 or max(widths[column] for column in texts) <= 12:
-            return lines
-        widths[max(texts, key=widths.__getitem__)] -= 1
-
-
-def _wrapped(text: str, first: str = "  ") -> list[str]:
-    return textwrap.wrap(text, _WIDTH, initial_indent=first, subsequent_indent=" " * len(first), break_on_hyphens=False)
 
 
 def _rate_text(rate: float | None) -> str:
@@ -141,24 +105,24 @@ def _overview_lines(profile: Profile, style: Style) -> Iterator[str]:
     yield style.bold("Latency")
     columns = [{"model": escape(model.path), **overview(model)} for model in profile.models]
     rows = [(label, *(column[label] for column in columns)) for label in columns[0]]
-    yield from _fitted(("", "A", "B"), rows, "<<<") if profile.comparison else _fitted((), rows, "<<")
+    yield from style.table(("", "A", "B"), rows, "<<<") if profile.comparison else style.table((), rows, "<<")
     indent = max(map(len, columns[0]))
-    yield f"  {'runtime':{indent}}  onnxruntime {escape(profile.onnxruntime)}, {escape(profile.provider)}, {threads}"
+    runtime = f"onnxruntime {escape(profile.onnxruntime)}, {escape(profile.provider)}, {threads}"
+    yield from style.paragraph(runtime, f"  {'runtime':{indent}}  ", " " * (indent + 4))
     same = all(model.input_shapes == first.input_shapes for model in profile.models)
     for label, model in [("", first)] if same else _labelled(profile):
-        # No line breaks within a shape.
-        shapes = [f"{_middle(escape(name), 40)} {shape_text(shape)}" for name, shape in model.input_shapes.items()]
-        text = ", ".join(shape.replace(" ", "\0") for shape in shapes[:_LISTED_INPUTS]) or "none"
+        shapes = [f"{middle(escape(name), 40)} {shape_text(shape)}" for name, shape in model.input_shapes.items()]
+        text = ", ".join(shapes[:_LISTED_INPUTS]) or "none"
         if len(shapes) > _LISTED_INPUTS:
             text += f" and {len(shapes) - _LISTED_INPUTS:,} more"
-        yield from (line.replace("\0", " ") for line in _wrapped(text, f"  {'inputs' + label:{indent}}  "))
+        yield from style.paragraph(text, f"  {'inputs' + label:{indent}}  ", " " * (indent + 4))
 
 
 def _module_lines(model: ModelProfile, style: Style, depth: int) -> Iterator[str]:
     if not any(cost.module for cost in model.analysis.nodes) or not model.nodes:
         return
     yield style.bold("Time by module")
-    yield from _fitted(("Module", *_TIME_HEADER), list(_module_rows(model.modules, depth, None)), "<>>>>")
+    yield from style.table(("Module", *_TIME_HEADER), list(_module_rows(model.modules, depth, None)), "<>>>>")
 
 
 def _module_rows(modules: Sequence[ModuleTime], depth: int, indent: str | None) -> Iterator[tuple[str, ...]]:
@@ -183,7 +147,7 @@ def _module_rows(modules: Sequence[ModuleTime], depth: int, indent: str | None) 
 
 
 def _kernels_text(kernels: Mapping[str, int]) -> str:
-    return _Listing(escape(", ".join(f"{count:,} {op_type}" for op_type, count in kernels.items())))
+    return Items(escape(", ".join(f"{count:,} {op_type}" for op_type, count in kernels.items())))
 
 
 def _operator_lines(model: ModelProfile, style: Style, top: int) -> Iterator[str]:
@@ -198,7 +162,7 @@ def _operator_lines(model: ModelProfile, style: Style, top: int) -> Iterator[str
         rows.append((f"({len(rest):,} more)", *_rest_cells(rest), ""))
     if rows:
         yield style.bold("Time by operator")
-        yield from _fitted(("Operator", *_TIME_HEADER, "Ran as"), rows, "<>>>><")
+        yield from style.table(("Operator", *_TIME_HEADER, "Ran as"), rows, "<>>>><")
 
 
 def _ran_as(row: NodeTime) -> str:
@@ -214,7 +178,7 @@ def _node_lines(model: ModelProfile, label: str, style: Style, top: int) -> Iter
         return
     yield style.bold(f"Slowest nodes{label}")
     rows = [(escape(row.name), escape(_ran_as(row)), *_time_cells(row)) for row in shown]
-    yield from _fitted(("Node", "Ran as", *_TIME_HEADER), rows, "<<>>>>")
+    yield from style.table(("Node", "Ran as", *_TIME_HEADER), rows, "<<>>>>")
     if any(row.fused for row in shown):
         yield "  +N: so many more nodes were fused into the same kernel."
 
@@ -226,16 +190,16 @@ def _provider_lines(model: ModelProfile, label: str, style: Style, top: int) -> 
         time_cells = ms_text(row.ms), share_text(row.time_share)
         rows.append((escape(row.name), f"{len(row.nodes):,}", *time_cells, _macs_text(row.macs), mac_share))
     yield style.bold(f"Providers{label}")
-    yield from _fitted(("Provider", "Known nodes", "ms", "Share", "MACs", "Share of MACs"), rows, "<>>>>>")
+    yield from style.table(("Provider", "Known nodes", "ms", "Share", "MACs", "Share of MACs"), rows, "<>>>>>")
     on_cpu = next((row.nodes for row in model.providers if row.name == CPU), ())
     if not on_cpu:
         return
     operators = Counter(node.op_type for node in on_cpu)
-    yield from _wrapped(f"Fell back to the CPU: {_kernels_text(dict(operators.most_common()))}.")
+    yield from style.paragraph(f"Fell back to the CPU: {_kernels_text(dict(operators.most_common()))}.")
     macs = {cost.node: cost.macs for cost in model.analysis.nodes}
     largest = sorted(on_cpu, key=lambda node: -(macs[node] or 0))[:top]
     listed = [(escape(node_name(node, "%")), escape(node.op_type), _macs_text(macs[node])) for node in largest]
-    yield from _fitted(("Node on the CPU", "Operator", "MACs"), listed, "<<>")
+    yield from style.table(("Node on the CPU", "Operator", "MACs"), listed, "<<>")
     if len(on_cpu) > top:
         yield f"  and {len(on_cpu) - top:,} more; --json lists them"
 
@@ -252,18 +216,18 @@ def verdict(speedup: float, comparison: SpeedComparison) -> str:
 
 def _comparison_sections(profile: Profile, comparison: SpeedComparison, style: Style, top: int) -> list[list[str]]:
     assert profile.speedup is not None
-    sections = [[style.bold(line) for line in _wrapped(verdict(profile.speedup, comparison), "")]]
+    sections = [[style.bold(line) for line in style.paragraph(verdict(profile.speedup, comparison), "")]]
     header = ("A ms", "B ms", "B - A")
     if comparison.operators:
         shown, rest = _chosen(comparison.operators, top)
         rows = [(*_change_cells(change), *_kernel_cells(change)) for change in shown]
         rows += [(*cells, "", "") for cells in _rest_of_changes(rest)]
-        table = _fitted(("Operator", *header, "A ran", "B ran"), rows, "<>>><<")
+        table = style.table(("Operator", *header, "A ran", "B ran"), rows, "<>>><<")
         sections.append([style.bold("Difference by operator"), *table])
     if all(any(cost.module for cost in model.analysis.nodes) for model in profile.models):
         shown, rest = _chosen(comparison.modules, top)
         rows = [*map(_change_cells, shown), *_rest_of_changes(rest)]
-        sections.append([style.bold("Difference by module"), *_fitted(("Module", *header), rows, "<>>>")])
+        sections.append([style.bold("Difference by module"), *style.table(("Module", *header), rows, "<>>>")])
     return sections
 
 
@@ -303,4 +267,4 @@ def _note_lines(profile: Profile, style: Style) -> Iterator[str]:
         if model.notes:
             yield style.bold(f"Notes{label.replace('of', 'on')}")
         for note in model.notes:
-            yield from _wrapped(escape(note), "  - ")
+            yield from style.paragraph(escape(note), "  - ", "    ")

@@ -10,13 +10,13 @@ from typing import Any
 
 from onnxtools.analysis.summary import Summary
 from onnxtools.model import Value
-from onnxtools.render.records_json import value_json
+from onnxtools.render.fitting import screen_width
+from onnxtools.render.folding import folded
 from onnxtools.render.tables import table_lines
 from onnxtools.render.text import argument_text, byte_size, escape, shorten, type_text
 
 _MOST_VALUES, _MOST_METADATA, _MOST_FILES = 8, 5, 3
 _WIDTH = 100
-_NUMBER = re.compile(r"[0-9]{1,9}")
 
 
 @cache
@@ -35,6 +35,8 @@ def onnx_library_version() -> str:
 
 
 def summary_json(summary: Summary) -> dict[str, Any]:
+    from onnxtools.render.records_json import value_json
+
     model = summary.model
     # `properties` is what the script that `describe` replaces printed, down to protobuf's text form of the opsets.
     opsets = (
@@ -133,9 +135,10 @@ def _brief(text: str) -> str:
 
 def _operators(summary: Summary) -> str:
     parts: list[str] = []
+    width = min(screen_width() or _WIDTH, _WIDTH)
     for name, count in sorted(summary.operators.items(), key=lambda entry: -entry[1]):
         name = name.rpartition(".")[2]
-        if parts and len(", ".join(parts)) + len(name) > _WIDTH - 28:
+        if parts and len(", ".join(parts)) + len(name) > width - 28:
             parts.append("...")
             break
         parts.append(f"{name} {count:,}")
@@ -152,25 +155,6 @@ def _weight_bytes(summary: Summary) -> str:
 
 
 def _folded(values: Sequence[Value]) -> list[tuple[str, str]]:
-    """One row for three or more values of a type whose names differ in one number: `past.{0-29}.key (x30)`."""
-    groups: dict[tuple[tuple[str, ...], str], list[str]] = {}
-    for value in values:
-        groups.setdefault((tuple(_NUMBER.split(value.name)), type_text(value.type)), []).append(value.name)
-    rows = []
-    for (pieces, kind), names in groups.items():
-        columns = list(zip(*map(_NUMBER.findall, names), strict=True))
-        if len(names) < 3 or sum(len(set(column)) > 1 for column in columns) != 1:
-            rows += [(escape(name), kind) for name in names]
-        else:
-            name = "".join(piece + number for piece, number in zip(pieces, [*map(_span, columns), ""], strict=True))
-            rows.append((f"{escape(name)} (x{len(names)})", kind))
-    return rows
-
-
-def _span(numbers: Sequence[str]) -> str:
-    ordered = sorted(set(numbers), key=int)
-    if len(ordered) == 1:
-        return ordered[0]
-    if int(ordered[-1]) - int(ordered[0]) + 1 == len(ordered):
-        return f"{{{ordered[0]}-{ordered[-1]}}}"
-    return f"{{{','.join(ordered if len(ordered) <= 4 else [*ordered[:2], '...', ordered[-1]])}}}"
+    kinds = [type_text(value.type) for value in values]
+    rows = folded(zip((value.name for value in values), kinds, strict=True))
+    return [(name, kinds[positions[0]]) for name, positions in rows]

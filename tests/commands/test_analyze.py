@@ -46,10 +46,14 @@ def test_each_table_alone(run, save, flag, title):
     assert [each for each in TITLES if each in out] == [title]
 
 
-def test_free_dims_give_a_formula_and_the_flags_that_bind_them(run, save):
+def test_free_dims_give_a_number_a_formula_and_the_flags_that_bind_them(run, save):
     path = save(NETWORK)
     out = run("analyze", path).out
-    assert eval(cells(out, "model_MACs")[1], {"batch": 3, "seq": 5}) == MACS
+    assert cells(out, "sample_dims")[1] == "batch=1, seq=128"
+    assert cells(out, "model_MACs")[1] == cells(out, "Total")[2] == f"{2 * 128 * 4 + 128 * 128 * 2:,}"
+    assert cells(out, "output 0")[2:] == ["[1, 128, 128]", "float32", "65,536"]
+    (formula,) = re.findall(r"MACs = (.*)", out)
+    assert eval(formula, {"batch": 3, "seq": 5}) == MACS and out.count(formula) == 1
     assert "--dim batch=1 --dim seq=128" in out
     totals = json.loads(run("analyze", "--json", path).out)["totals"]
     assert totals["macs"] is None and eval(totals["macs_formula"], {"batch": 3, "seq": 5}) == MACS

@@ -37,7 +37,8 @@ def test_tables_say_what_shares_cover(run, save, table):
 def test_a_value_dim_is_explained_and_binding_it_brings_the_shares_back(run, save):
     path = save(BY_VALUES)
     text = run("analyze", path, "--info", "--modules").out
-    assert re.search(r"model_MACs +16\*compress_1 \+ 192\n", text)
+    assert re.search(r"model_MACs +at least 192\n", text)
+    assert "MACs = 16*compress_1 + 192\n" in text
     assert "compress_1 is the length of axis 0 of picked" in text
     assert "Not Counted" not in text
     bound = run("analyze", path, "--modules", "--dim", "compress_1=4").out

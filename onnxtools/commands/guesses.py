@@ -1,0 +1,77 @@
+"""What a user may have meant by a command or an option that doesn't exist."""
+
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+
+_ELSEWHERE = {
+    "describe MODEL": "info summary summarize show ls list metadata meta io inputs outputs",
+    "dump MODEL": "print cat nodes ops operators weights",
+    "inspect MODEL": "shapes find search grep lookup",
+    "inspect MODEL --graph graph.svg": "view visualize visualise draw graph plot netron",
+    "analyze MODEL": "stats statistics macs flops params parameters count cost costs memory size",
+    "analyze MODEL --html report.html": "report html",
+    "check MODEL": "validate verify lint checker compat test",
+    "check MODEL --run": "run infer",
+    "diff A B": "compare cmp",
+    "profile MODEL": "benchmark bench perf time latency speed",
+    "convert MODEL --simplify": "simplify sim onnxsim slim optimize optimise fold",
+    "convert MODEL --float16": "fp16 float16 half",
+    "convert MODEL --opset N": "upgrade downgrade opset",
+    "convert MODEL --batch N": "batch rebatch",
+    "convert MODEL --shape": "shape infer-shapes shape-inference",
+    "extract MODEL": "cut split subgraph slice",
+    "extract MODEL --anonymize": "anonymize anonymise strip",
+    "create MODEL OPSET": "new make generate",
+    "map-version MODEL": "versions",
+    "--help": "help",
+    "--version": "version",
+}
+"""Our command line for each job, and the words that other tools have for that job."""
+
+_NOT_OURS = {
+    "quantize": "onnxruntime.quantization quantizes, and `onnxtools diff A B --layers` finds what that broke.",
+    "export": "A model's own framework exports it. `onnxtools convert MODEL` changes one that is already ONNX.",
+}
+_OTHER_SPELLINGS = {
+    "--fp16": "--float16",
+    "--half": "--float16",
+    "--batch-size": "--batch",
+    "--shapes": "--input-shape",
+}
+_LIKELY, _POSSIBLE = 0.8, 0.65
+
+
+def command_advice(word: str, commands: Collection[str]) -> str:
+    lines = {other: line for line, others in _ELSEWHERE.items() for other in others.split()}
+    word = word.lower().lstrip("-")
+    meant = word
+    if word not in lines and word not in _NOT_OURS:
+        meant = _nearest(word, commands, _LIKELY) or _nearest(word, [*commands, *lines, *_NOT_OURS], _POSSIBLE) or ""
+    if meant in _NOT_OURS:
+        return _NOT_OURS[meant]
+    if meant in lines:
+        return f"Use `onnxtools {lines[meant]}`."
+    return f"Did you mean `onnxtools {meant}`?" if meant else "`onnxtools --help` lists the commands."
+
+
+def option_advice(flag: str, command: str, flags: Mapping[str, Collection[str]]) -> str:
+    """`flags` has the options of every command."""
+    own = [name for name in flags[command] if name.startswith("--")]
+    word = "--" + flag.lower().lstrip("-").replace("_", "-")
+    word = _OTHER_SPELLINGS.get(word, word)
+    owners = [f"`onnxtools {name}`" for name in flags if word in flags[name] or flag in flags[name]]
+    # One letter says too little about which word was meant.
+    meant = _nearest(word, own, _LIKELY if owners else _POSSIBLE) if len(word) > 3 else None
+    if meant:
+        return f"Did you mean {meant}?"
+    if owners:
+        return f"{flag if len(word) == 3 else word} is an option of {' and '.join(owners[:3])}."
+    return f"`onnxtools {command} --help` lists the options."
+
+
+def _nearest(word: str, known: Collection[str], cutoff: float) -> str | None:
+    """The shortest that starts with the word, or else the most alike."""
+    longer = [name for name in known if name.startswith(word)]
+    if longer and len(word.lstrip("-")) > 1:
+        return min(longer, key=len)
+    return next(iter(get_close_matches(word, known, 1, cutoff)), None)
