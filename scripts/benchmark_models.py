@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -14,11 +15,20 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxtools.extras import require
 
 
+def floats(name: str, *shape: int | str | None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+
+
+def save_graph(path: Path, graph: onnx.GraphProto) -> None:
+    opsets = [helper.make_opsetid("", 17)]
+    if graph.node[0].domain:
+        opsets.append(helper.make_opsetid(graph.node[0].domain, 3))
+    path.write_bytes(helper.make_model(graph, ir_version=8, opset_imports=opsets).SerializeToString())
+
+
 def save(path: Path, nodes: list[onnx.NodeProto], weights: list[TensorProto], width: int) -> None:
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, width]) for name in ("x", nodes[-1].output[0]))
-    graph = helper.make_graph(nodes, "benchmark", [x], [y], weights)
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    path.write_bytes(model.SerializeToString())
+    inputs, outputs = [floats("x", 1, width)], [floats(nodes[-1].output[0], 1, width)]
+    save_graph(path, helper.make_graph(nodes, "benchmark", inputs, outputs, weights))
 
 
 def layers(width: int, storage: str, path: Path) -> None:
@@ -58,6 +68,55 @@ def chain(count: int, path: Path) -> None:
     save(path, nodes, weights, 8)
 
 
+def many_inputs(count: int, join: str, path: Path) -> None:
+    """Inputs with a dim name each and a MatMul on each, joined by one Concat or by a chain of Adds."""
+    inputs = [floats(f"x{index}", f"unk__{index}", 8) for index in range(count)]
+    products = [f"m{index}" for index in range(count)]
+    nodes = [helper.make_node("MatMul", [f"x{index}", "w"], [f"m{index}"]) for index in range(count)]
+    if join == "Concat":
+        nodes.append(helper.make_node("Concat", products, ["y"], axis=0))
+    else:
+        total = products[0]
+        for product in products[1:]:
+            nodes.append(helper.make_node("Add", [total, product], [f"sum_{product}"]))
+            total = f"sum_{product}"
+    weight = numpy_helper.from_array(np.eye(8, dtype=np.float32), "w")
+    output = floats(nodes[-1].output[0], None, 8)
+    save_graph(path, helper.make_graph(nodes, "benchmark", inputs, [output], [weight]))
+
+
+def forest(path: Path) -> None:
+    """One TreeEnsembleRegressor of 600 trees, each with 500 branches and 501 leaves."""
+    trees, branches = 600, 500
+    size = 2 * branches + 1
+    random = np.random.default_rng(0)
+    tree_ids = np.repeat(np.arange(trees), size)
+    node_ids = np.tile(np.arange(size), trees)
+    is_leaf = node_ids >= branches
+    leaves = int(is_leaf.sum())
+    node = helper.make_node(
+        "TreeEnsembleRegressor",
+        ["x"],
+        ["y"],
+        domain="ai.onnx.ml",
+        n_targets=1,
+        nodes_treeids=tree_ids.tolist(),
+        nodes_nodeids=node_ids.tolist(),
+        nodes_featureids=random.integers(0, 8, tree_ids.size).tolist(),
+        nodes_modes=np.where(is_leaf, "LEAF", "BRANCH_LEQ").tolist(),
+        nodes_values=random.random(tree_ids.size).tolist(),
+        nodes_hitrates=[1.0] * tree_ids.size,
+        nodes_missing_value_tracks_true=[0] * tree_ids.size,
+        nodes_truenodeids=np.where(is_leaf, 0, 2 * node_ids + 1).tolist(),
+        nodes_falsenodeids=np.where(is_leaf, 0, 2 * node_ids + 2).tolist(),
+        target_treeids=tree_ids[is_leaf].tolist(),
+        target_nodeids=node_ids[is_leaf].tolist(),
+        target_ids=[0] * leaves,
+        target_weights=random.random(leaves).tolist(),
+    )
+    save_graph(path, helper.make_graph([node], "benchmark", [floats("x", 1, 8)], [floats("y", 1, 1)]))
+
+
 def to_ort(source: str, path: Path) -> None:
     runtime = require("onnxruntime", "the benchmark")
     options = runtime.SessionOptions()
@@ -71,6 +130,21 @@ def minilm(path: Path) -> None:
     from huggingface_hub import hf_hub_download
 
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+
+
+def quantized_minilm(path: Path) -> None:
+    """Static int8 in the QDQ form, calibrated on the random tokens that the benchmark also runs it on."""
+    quantization = require("onnxruntime.quantization", "the benchmark")
+    with np.load(path.with_name("minilm.npz")) as arrays:
+        batches = iter([dict(arrays)])
+    reader = SimpleNamespace(get_next=lambda: next(batches, None))
+    quantization.quantize_static(path.with_name("minilm.onnx"), path, reader)
+
+
+def minilm_inputs(path: Path) -> None:
+    tokens = np.random.default_rng(0).integers(1000, 20000, (1, 128))
+    with path.open("wb") as file:
+        np.savez(file, input_ids=tokens, attention_mask=np.ones_like(tokens), token_type_ids=np.zeros_like(tokens))
 
 
 def tiny_copies(path: Path) -> None:
@@ -90,7 +164,13 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "100k.onnx": partial(chain, 100_000),
     "10k.ort": partial(to_ort, "10k.onnx"),
     "100k.ort": partial(to_ort, "100k.onnx"),
+    "batches.onnx": partial(many_inputs, 100, "Add"),
+    "400_lengths.onnx": partial(many_inputs, 400, "Concat"),
+    "4000_lengths.onnx": partial(many_inputs, 4000, "Concat"),
+    "forest.onnx": forest,
     "minilm.onnx": minilm,
+    "minilm.npz": minilm_inputs,
+    "minilm_int8.onnx": quantized_minilm,
     "minilm.ort": partial(to_ort, "minilm.onnx"),
 }
 

@@ -12,14 +12,17 @@ import itertools
 import keyword
 import math
 import re
+import threading
 import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Literal
+from weakref import WeakValueDictionary
 
 from onnxtools.symbolic.monomials import Factor, Monomial, Terms, atom_order, common_factor, degree_of, times, without
 from onnxtools.symbolic.notation import operation_text, polynomial_text
 
 Bounds = tuple[float, float]
+Kind = Literal["name", "//", "max", "min"]
 
 _MAY_BE_EMPTY = re.compile("past|cache|kv|prev|mem|hist", re.IGNORECASE)
 
@@ -31,27 +34,32 @@ class ZeroOrMore(str):
 
 
 class Atom(Factor):
-    """A factor that polynomial arithmetic can't look into."""
+    """A factor that polynomial arithmetic can't look into.
 
-    kind: Literal["name", "//", "max", "min"]
+    `_atom` keeps one object for each distinct atom, so atoms compare and hash by identity, at the speed of C.
+    """
 
-    def __init__(
-        self, kind: Literal["name", "//", "max", "min"], operands: tuple[Size, ...] = (), name: str = ""
-    ) -> None:
+    kind: Kind
+
+    def __init__(self, kind: Kind, operands: tuple[Size, ...], name: str) -> None:
         self.kind, self.operands, self.name = kind, operands, name
         self.names: frozenset[str] = frozenset([name]) if kind == "name" else frozenset().union(*map(names, operands))
-        self._counts = frozenset(name for name in self.names if isinstance(name, ZeroOrMore))
         self.bounds: Bounds = _atom_bounds(kind, operands, name)
         self.text = identifier(name) if kind == "name" else operation_text(kind, operands)
 
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Atom):
-            return False
-        # Proofs are cached by equality, and another model may use the same name for a dim that can't be 0.
-        return self.text == other.text and self.names == other.names and self._counts == other._counts
+    def __reduce__(self) -> tuple[object, ...]:
+        return _atom, (self.kind, self.operands, self.name)
 
-    def __hash__(self) -> int:
-        return hash(self.text)
+
+_ATOMS: WeakValueDictionary[object, Atom] = WeakValueDictionary()
+_MAKING_ATOMS = threading.RLock()
+
+
+def _atom(kind: Kind, operands: tuple[Size, ...] = (), name: str = "") -> Atom:
+    # Another model may use the same name for a dim that can't be 0.
+    key = kind, operands, name, isinstance(name, ZeroOrMore)
+    with _MAKING_ATOMS:
+        return _ATOMS.get(key) or _ATOMS.setdefault(key, Atom(kind, operands, name))
 
 
 class Formula:
@@ -60,12 +68,17 @@ class Formula:
     `==` compares forms: True means equal for all dims, and False means only that they are not known to be.
     """
 
-    __slots__ = ("_hash", "_text", "terms")
+    __slots__ = ("_bounds", "_hash", "_names", "_text", "terms")
 
     def __init__(self, terms: Terms[Atom]) -> None:
         self.terms = terms
         self._hash: int | None = None
         self._text: str | None = None
+        self._names: frozenset[str] | None = None
+        self._bounds: Bounds | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Formula, (self.terms,)
 
     @property
     def atom(self) -> Atom | None:
@@ -159,7 +172,7 @@ Size = int | Formula
 
 
 def symbol(name: str) -> Formula:
-    return _formula(Atom("name", name=name))
+    return _formula(_atom("name", name=name))
 
 
 def identifier(name: str) -> str:
@@ -172,7 +185,11 @@ def identifier(name: str) -> str:
 
 def names(size: Size) -> frozenset[str]:
     """The dims that a size depends on, as the model spells them."""
-    return frozenset().union(*(atom.names for monomial in _terms(size) for atom, _ in monomial))
+    if isinstance(size, int):
+        return frozenset()
+    if size._names is None:
+        size._names = frozenset().union(*(atom.names for monomial in size.terms for atom, _ in monomial))
+    return size._names
 
 
 def has_extreme(size: Size) -> bool:
@@ -182,13 +199,15 @@ def has_extreme(size: Size) -> bool:
 
 def substitute(size: Size, dims: Mapping[str, Size]) -> Size:
     """Replace dims by numbers or formulas. The result is an int once none is left."""
-    result: Size = 0
-    for monomial, coefficient in _terms(size).items():
-        term: Size = coefficient
+    if isinstance(size, int):
+        return size
+    weights: dict[Size, int] = {}
+    for monomial, coefficient in size.terms.items():
+        term: Size = 1
         for atom, power in monomial:
             term = term * _substitute_atom(atom, dims) ** power
-        result = result + term
-    return result
+        weights[term] = weights.get(term, 0) + coefficient
+    return weighted_sum(weights)
 
 
 def evaluate(size: Size, dims: Mapping[str, int]) -> int | None:
@@ -267,14 +286,25 @@ def minimum(*sizes: Size) -> Size:
 
 def at_least(a: Size, b: Size) -> bool:
     """Whether a >= b is proven for all dims. False also where it can't be told."""
+    atom = None if isinstance(b, int) else b.atom
+    if atom and atom.kind == "name" and atom.name not in names(a):
+        return False  # That dim can outgrow all the others.
     return _never_negative(a - b, 5)
 
 
 def bounds(size: Size) -> Bounds:
     """A lower and an upper bound over all dims: ints, or infinities."""
+    if isinstance(size, int):
+        return size, size
+    if size._bounds is None:
+        size._bounds = _bounds_of_terms(size.terms)
+    return size._bounds
+
+
+def _bounds_of_terms(terms: Terms[Atom]) -> Bounds:
     low: float = 0
     high: float = 0
-    for monomial, coefficient in _terms(size).items():
+    for monomial, coefficient in terms.items():
         term: Bounds = (coefficient, coefficient)
         for atom, power in monomial:
             for _ in range(power):
@@ -351,16 +381,17 @@ def _extreme(kind: Literal["max", "min"], sizes: Iterable[Size]) -> Size:
     kept: list[Size] = []
     for size in dict.fromkeys(sizes):
         atom = None if isinstance(size, int) else size.atom
-        for each in atom.operands if atom and atom.kind == kind else (size,):
-            if not any(covers(other, each) for other in kept):
-                kept = [other for other in kept if not covers(each, other)] + [each]
+        # The operands of one maximum were compared with each other when it was made.
+        operands = atom.operands if atom and atom.kind == kind else (size,)
+        added = [new for new in operands if not any(covers(old, new) for old in kept)]
+        kept = [old for old in kept if not any(covers(new, old) for new in added)] + added
     if not kept:
         raise ValueError(f"{kind} of nothing")
-    return kept[0] if len(kept) == 1 else _formula(Atom(kind, tuple(sorted(kept, key=str))))
+    return kept[0] if len(kept) == 1 else _formula(_atom(kind, tuple(sorted(kept, key=str))))
 
 
 def _substitute_atom(atom: Atom, dims: Mapping[str, Size]) -> Size:
-    if atom.names.isdisjoint(dims):
+    if not any(name in dims for name in atom.names):
         return _formula(atom)
     if atom.kind == "name":
         return dims[atom.name]
@@ -387,7 +418,7 @@ def _divide_by_number(dividend: Formula, divisor: int) -> Size:
             # (n // a + k) // b is (n + a*k) // (a*b), which keeps a chain of strided layers flat.
             others = _size({key: value for key, value in terms.items() if key != monomial})
             return whole + (inner.operands[0] + others * inner.operands[1]) // (inner.operands[1] * divisor)
-    quotient = Atom("//", (_size(terms), divisor))
+    quotient = _atom("//", (_size(terms), divisor))
     low, high = quotient.bounds
     return whole + (int(low) if low == high else _formula(quotient))
 
@@ -399,7 +430,7 @@ def _divide(dividend: Size, divisor: Formula) -> Size:
     common, number = common_factor([*_terms(dividend).items(), *divisor.terms.items()])
     if common or number > 1:
         return _size(without(_terms(dividend), common, number)) // _size(without(divisor.terms, common, number))
-    return _formula(Atom("//", (dividend, divisor)))
+    return _formula(_atom("//", (dividend, divisor)))
 
 
 def _exact_quotient(dividend: Size, divisor: Formula) -> Size | None:
