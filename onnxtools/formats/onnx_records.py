@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, make_dataclass
+from functools import partial
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from onnxtools.formats import limits, schema
 from onnxtools.formats.encoding import Names, text
+from onnxtools.formats.late import LateAttribute
 from onnxtools.formats.onnx_tensors import TensorReader
 from onnxtools.formats.value_types import value_type
 from onnxtools.model import NOTHING, Attribute, Function, Graph, Model, Node, Value, canonical_domain, opset_versions
@@ -30,8 +32,10 @@ ATTRIBUTE_KINDS = {
     14: ("type_protos", "type_protos"),
 }
 """For each `AttributeType`, our name for it and the field that holds its value."""
-# float, int, string and ints: layer after layer has the same ones, so each is converted once.
-_REPEATING_KINDS = frozenset({1, 2, 3, 7})
+# Layer after layer has the same attributes of these kinds, so each is converted once.
+_REPEATING_KINDS = frozenset({"float", "int", "string", "ints"})
+_LIST_KINDS = frozenset({"floats", "ints", "strings"})
+_LONG_LIST_BYTES = 1 << 16
 # Filling in a frozen dataclass is five times slower, so a node starts as this twin, which has the same slots.
 _OpenNode = make_dataclass("_OpenNode", [field.name for field in fields(Node)], slots=True, eq=False, repr=False)
 
@@ -43,12 +47,7 @@ class Origin:
 
 
 def read_model(source: Source, skeleton: bytes, warnings: tuple[str, ...] = ()) -> Model:
-    try:
-        proto = schema.parse("Model", skeleton)
-    except DecodeError as error:
-        if "depth" in str(error).lower():
-            raise limits.past_limit("the nesting of subgraphs", limits.MAX_GRAPH_DEPTH) from error
-        raise limits.damaged("it is not valid protobuf") from error
+    proto = _parse("Model", skeleton)
     _refuse_incomplete(proto)
     tensors = TensorReader(source)
     builder = _Builder(tensors)
@@ -88,6 +87,15 @@ def has_annotations(model: Model) -> bool:
     return False
 
 
+def _parse(message: str, data: bytes) -> Any:
+    try:
+        return schema.parse(message, data)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise limits.past_limit("the nesting of subgraphs", limits.MAX_GRAPH_DEPTH) from error
+        raise limits.damaged("it is not valid protobuf") from error
+
+
 def _refuse_incomplete(proto: Any) -> None:
     """A file that is cut between two fields still parses. Writers put `opset_import` right after the graph."""
     if not proto.HasField("graph"):
@@ -106,10 +114,11 @@ class _Builder:
         self._name = Names().__getitem__
         self._seen: dict[bytes, Attribute] = {}
         self._graphs = 0
+        self._depth = 0
         self._converters: dict[str, Callable[[Any], Any]] = {
             "tensor": tensors.dense,
             "sparse_tensor": tensors.sparse,
-            "graph": self.graph,
+            "graph": self._subgraph,
             "type_proto": value_type,
         }
 
@@ -127,6 +136,14 @@ class _Builder:
             value_info=tuple(map(self._value, proto.value_info)),
             _flat=self._graphs == number,
         )
+
+    def _subgraph(self, proto: Any) -> Graph:
+        self._depth += 1
+        if self._depth > limits.MAX_GRAPH_DEPTH:
+            raise limits.past_limit("the nesting of subgraphs", limits.MAX_GRAPH_DEPTH)
+        graph = self.graph(proto)
+        self._depth -= 1
+        return graph
 
     def function(self, proto: Any) -> Function:
         value_info = tuple(map(self._value, proto.value_info))
@@ -172,26 +189,33 @@ class _Builder:
         node.__class__ = Node
         return node  # type: ignore[no-any-return]
 
-    def _attributes(self, protos: Any) -> dict[str, Attribute]:
+    def _attributes(self, stored: Any) -> dict[str, Attribute]:
         found = {}
-        for proto in protos[:]:
-            if proto.type in _REPEATING_KINDS:
-                key = proto.SerializeToString()
-                attribute = self._seen.get(key) or self._seen.setdefault(key, self._attribute(proto))
-            else:
-                attribute = self._attribute(proto)
+        for data in stored[:]:
+            attribute = self._seen.get(data)
+            if attribute is None:
+                attribute = self._attribute(data)
+                if attribute.kind in _REPEATING_KINDS:
+                    self._seen[data] = attribute
             found[attribute.name] = attribute
         return found
 
-    def _attribute(self, proto: Any) -> Attribute:
+    def _attribute(self, data: bytes) -> Attribute:
+        proto = _parse("Attribute", data)
         name = self._name(proto.name)
         kind, field = ATTRIBUTE_KINDS.get(proto.type) or _kind_by_content(proto)
         if proto.ref_attr_name or not field:
             return Attribute(name, kind, None, text(proto.ref_attr_name))
+        if kind in _LIST_KINDS and len(data) >= _LONG_LIST_BYTES:
+            return LateAttribute.of(name, kind, partial(_read_list, data, field))
         value, convert = getattr(proto, field), self._converters.get(kind.removesuffix("s"))
         if kind.endswith("s"):
             return Attribute(name, kind, tuple(map(convert, value) if convert else value[:]))
         return Attribute(name, kind, convert(value) if convert else value)
+
+
+def _read_list(data: bytes, field: str) -> tuple[Any, ...]:
+    return tuple(getattr(schema.parse("Attribute", data), field)[:])
 
 
 def _kind_by_content(proto: Any) -> tuple[str, str]:

@@ -29,12 +29,13 @@ _MESSAGES = {
     "Attribute": "1 name string, 2 f float, 3 i int64, 4 s bytes, 5 t Tensor, 6 g Graph, 7 floats float*, "
     "8 ints int64*, 9 strings bytes*, 10 tensors Tensor*, 11 graphs Graph*, 14 tp Type, 15 type_protos Type*, "
     "20 type int32, 21 ref_attr_name string, 22 sparse_tensor SparseTensor, 23 sparse_tensors SparseTensor*",
-    "Node": "1 input string*, 2 output string*, 3 name string, 4 op_type string, 5 attribute Attribute*, "
+    # A node's attributes stay bytes, since most repeat and are parsed only once.
+    "Node": "1 input string*, 2 output string*, 3 name string, 4 op_type string, 5 attribute bytes*, "
     "7 domain string, 8 overload string, 9 metadata_props Entry*",
     "Graph": "1 node Node*, 2 name string, 5 initializer Tensor*, 11 input Value*, 12 output Value*, "
     "13 value_info Value*, 15 sparse_initializer SparseTensor*",
     "Function": "1 name string, 4 input string*, 5 output string*, 6 attribute string*, 7 node Node*, "
-    "9 opset_import Opset*, 10 domain string, 11 attribute_proto Attribute*, 12 value_info Value*, 13 overload string",
+    "9 opset_import Opset*, 10 domain string, 11 attribute_proto bytes*, 12 value_info Value*, 13 overload string",
     "Model": "1 ir_version int64, 2 producer_name string, 3 producer_version string, 4 domain string, "
     "5 model_version int64, 6 doc_string string, 7 graph Graph, 8 opset_import Opset*, 14 metadata_props Entry*, "
     "25 functions Function*",
@@ -72,6 +73,11 @@ def _pool() -> Any:
     return pool
 
 
+@cache
+def _message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"onnxtools.{name}"))
+
+
 def parse(message: str, data: bytes) -> Any:
     """Raises protobuf's `DecodeError`."""
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"onnxtools.{message}")).FromString(data)
+    return _message_class(message).FromString(data)
