@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output = parser.add_argument_group("output")
     output.add_argument("--top", type=int, default=10, metavar="N", help="rows of operators and nodes (default: 10)")
     output.add_argument("--depth", type=int, default=4, metavar="N", help="levels of the module tree (default: 4)")
-    output.add_argument("--json", action="store_true", help="print everything as one JSON document")
+    output.add_argument("-j", "--json", action="store_true", help="print everything as one JSON document")
     output.add_argument("--html", type=OutputName, metavar="FILE", help="save analyze's report, with the times")
 
 

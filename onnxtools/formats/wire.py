@@ -36,6 +36,8 @@ _WINDOW, _LONGEST_HEADER = 16 << 10, 20
 
 _Part = bytes | tuple[int, int]
 """New bytes, or the start and end of bytes that the file has."""
+_Field = tuple[int, int, int, int, int]
+"""A field's number and wire type, and where its tag starts, its body starts and its body ends."""
 
 
 def varint(number: int) -> bytes:
@@ -116,7 +118,8 @@ class _Scanner:
         children, singular, seen = _CHILDREN[kind], _SINGULAR.get(kind), set()
         parts: list[_Part] = []
         kept = start
-        for field, wire_type, head, body, stop in self._fields(start, end, depth):
+        shortest = 0 if singular else CUT_FROM
+        for field, wire_type, head, body, stop in self._fields(start, end, depth, shortest):
             if singular:
                 if field in seen or (kind == "attribute" and field in _ATTRIBUTE_LISTS):
                     return None
@@ -140,8 +143,8 @@ class _Scanner:
                 cut += stop - body
         return [*parts, (kept, end)] if cut >= CUT_FROM else None
 
-    def _fields(self, position: int, end: int, depth: int) -> Iterator[tuple[int, int, int, int, int]]:
-        """Each field's number and wire type, and where its tag starts, its body starts and its body ends."""
+    def _fields(self, position: int, end: int, depth: int, shortest: int = 0) -> Iterator[_Field]:
+        """Each field whose body has at least `shortest` bytes."""
         groups = 0
         while position < end:
             self._fields_left -= 1
@@ -167,6 +170,6 @@ class _Scanner:
             wire_type = tag & 7
             if wire_type in (GROUP_START, GROUP_END):
                 groups += 1 if wire_type == GROUP_START else -1
-            elif not groups:
+            elif length >= shortest and not groups:
                 yield tag >> 3, wire_type, position, body, stop
             position = stop

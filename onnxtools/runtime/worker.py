@@ -61,6 +61,10 @@ class Worker:
             timer.finished.wait(0.1)
             late = timer.finished.is_set()
             raise WorkerError(f"no result after {self._seconds:g} s" if late else _crash_text(status)) from error
+        except BaseException:
+            # After Ctrl-C the child is still at work, and the next call would wait for this one's answer.
+            self._stop()
+            raise
         finally:
             timer.cancel()
         if failure is not None:

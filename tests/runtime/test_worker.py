@@ -32,3 +32,14 @@ def test_the_child_ends_when_its_parent_is_killed(tmp_path):
     with subprocess.Popen([sys.executable, "-c", program]) as parent, open(lifeline) as held:
         parent.kill()
         assert select.select([held], [], [], 60)[0], "the child still holds the pipe"
+
+
+def test_an_interrupted_call_ends_the_child(monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with Worker(60) as worker:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("pickle.load", interrupt)
+            worker.call(abs, -1)
+        assert worker.call(abs, -2) == 2

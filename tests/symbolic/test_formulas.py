@@ -1,5 +1,7 @@
+import functools
 import itertools
 import operator
+import pickle
 
 import pytest
 from hypothesis import given, settings
@@ -81,3 +83,14 @@ def test_any_name_can_be_evaluated(name):
     assert eval(str(formula), {identifier(name): 5, "b": 3}) == substitute(formula, {name: 5, "b": 3}) == 10
     assert names(formula) == {name, "b"}
     assert symbol(name).label == name
+
+
+def test_formulas_stay_equal_through_a_pickle():
+    formula = maximum(a // 2, b) * past + 1
+    assert pickle.loads(pickle.dumps(formula)) - formula == 0
+
+
+def test_a_growing_maximum_keeps_only_what_may_be_the_largest():
+    dims = [symbol(f"n{index}") for index in range(30)]
+    longest = functools.reduce(maximum, [*dims, 1, dims[3] + 1, dims[4]])
+    assert set(longest.atom.operands) == {*dims, dims[3] + 1} - {dims[3]}
