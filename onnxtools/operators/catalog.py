@@ -1,15 +1,55 @@
-"""Every operator that we know. Importing this module imports all the families."""
+"""Every operator that we know. A family's file is imported when one of its operators is first asked for."""
 
 import importlib
-import pkgutil
+from collections.abc import Mapping
+from functools import cache
 
 from onnxtools.model import Node
 from onnxtools.operators import families
 from onnxtools.operators.registry import OPERATORS, Operator
 
-for _family in pkgutil.iter_modules(families.__path__):
-    importlib.import_module(f"{families.__name__}.{_family.name}")
+USUAL_OPERATORS = {
+    "convolution": "AveragePool Conv ConvTranspose GlobalAveragePool MaxPool",
+    "elementwise": (
+        "Abs Add And Cast CastLike Ceil Clip Cos CumSum Div Dropout Equal Erf Exp Floor Gelu Greater GreaterOrEqual "
+        "HardSigmoid HardSwish Identity IsNaN LeakyRelu Less LessOrEqual Log LogSoftmax Max Min Mod Mul Neg Not Or "
+        "Pow PRelu Reciprocal Relu Sigmoid Sin Softmax Sqrt Sub Tanh Trilu Where"
+    ),
+    "generators": "Constant ConstantOfShape Range Shape",
+    "indexing": "Gather GatherElements GatherND NonZero ScatterND Slice TopK",
+    "layout": "Concat Expand Flatten Pad Reshape Split Squeeze Tile Transpose Unsqueeze",
+    "normalization": "BatchNormalization InstanceNormalization LayerNormalization",
+    "products": "Gemm MatMul MatMulInteger",
+    "quantization": "DequantizeLinear DynamicQuantizeLinear QuantizeLinear",
+    "recurrent": "GRU LSTM",
+    "reductions": "ArgMax ReduceL2 ReduceMax ReduceMean ReduceSum",
+    "resizing": "Resize",
+}
+"""By family. This only saves time: any other operator is found by importing all the families."""
 
 
 def find_operator(node: Node) -> Operator | None:
-    return OPERATORS.get((node.domain, node.op_type))
+    key = node.domain, node.op_type
+    operator = OPERATORS.get(key)
+    # `define` sets the shape rule last, so a record without one may be of a family that another thread is importing.
+    if operator and operator.shapes:
+        return operator
+    if family := _usual_families().get(key):
+        importlib.import_module(f"{families.__name__}.{family}")
+        return OPERATORS[key]
+    return all_operators().get(key)
+
+
+@cache
+def all_operators() -> Mapping[tuple[str, str], Operator]:
+    """By domain and name."""
+    import pkgutil
+
+    for family in pkgutil.iter_modules(families.__path__):
+        importlib.import_module(f"{families.__name__}.{family.name}")
+    return OPERATORS
+
+
+@cache
+def _usual_families() -> dict[tuple[str, str], str]:
+    return {("", name): family for family, names in USUAL_OPERATORS.items() for name in names.split()}

@@ -12,8 +12,8 @@ from onnxtools.operators import conditions, limits
 from onnxtools.operators.axes import axis_index, same_extent, times
 from onnxtools.operators.call import Call, Unknown
 from onnxtools.operators.facts import UNKNOWN, Cause, Extent, Fact, explained, is_complete, join
-from onnxtools.operators.families.sequences import sequence_of
 from onnxtools.operators.registry import BOOL, INT64
+from onnxtools.operators.sequence_facts import sequence_of
 from onnxtools.shapes import induction
 from onnxtools.shapes.results import AnyTrip, Conflict, GraphShapes, Nested
 from onnxtools.shapes.stored import without_shapes

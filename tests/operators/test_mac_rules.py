@@ -9,9 +9,9 @@ import pytest
 from onnx import TensorProto, helper
 
 from onnxtools.analysis.costs.analysis import analyze
-from onnxtools.operators.catalog import OPERATORS
+from onnxtools.operators.catalog import all_operators
 
-KNOWN = {f"{domain}.{name}".lstrip("."): operator for (domain, name), operator in OPERATORS.items()}
+KNOWN = {f"{domain}.{name}".lstrip("."): operator for (domain, name), operator in all_operators().items()}
 COUNTED = sorted(name for name, operator in KNOWN.items() if operator.macs)
 MS = "com.microsoft."
 U8, I8, I32, I64 = TensorProto.UINT8, TensorProto.INT8, TensorProto.INT32, TensorProto.INT64

@@ -11,23 +11,24 @@ from onnx import numpy_helper
 from onnxtools import analyze, describe, diff
 from onnxtools.model import Attribute, Node
 from onnxtools.operators.axes import matrix_product
-from onnxtools.operators.catalog import OPERATORS
-from onnxtools.operators.registry import Codes, define
+from onnxtools.operators.catalog import USUAL_OPERATORS, all_operators
+from onnxtools.operators.registry import OPERATORS, Codes, define
 
 
 def test_every_operator_that_has_macs_has_a_shape_rule():
     """Where onnx defines the operator, its own rule may serve. Only the file knows what a compiled network gives."""
-    found = {key for key, operator in OPERATORS.items() if operator.macs and not operator.shapes}
+    found = {key for key, operator in all_operators().items() if operator.macs and not operator.shapes}
     assert {name for domain, name in found if not onnx.defs.has(name, domain)} == {"EPContext", "Snpe"}
 
 
 def test_no_product_is_defined_without_its_macs():
     products = re.compile("MatMul|Gemm(?!a)|Conv|Attention|LSTM|GRU|RNN|MoE")
-    free = {name for (_, name), operator in OPERATORS.items() if products.search(name) and not operator.macs}
+    free = {name for (_, name), operator in all_operators().items() if products.search(name) and not operator.macs}
     assert free == {"ConvStateReplay", "LinearAttentionGate", "MoEGroupRouter"}
 
 
 def test_an_operator_is_defined_once():
+    assert ("", "MatMul") in all_operators()
     with pytest.raises(ValueError, match="MatMul"):
         define("MatMul")
 
@@ -86,7 +87,33 @@ def test_describe_knows_every_packed_operator_without_the_shape_pass(save):
     assert parameters == 32
     assert not {"numpy", "onnx", "rich", "onnxtools.operators.call", "onnxtools.graph.index"} & set(modules)
     sizes = {name: Attribute(name, "int", 32) for name in "KN"}
-    for (domain, name), operator in OPERATORS.items():
+    for (domain, name), operator in all_operators().items():
         node = Node(name, domain, "", (), (), sizes, {})
         if operator.encodes or (operator.quantized and any(codes.packing for codes in operator.quantized(node))):
             assert [domain, name] in known, "define it in families/packed.py"
+
+
+def test_each_usual_operator_is_listed_under_its_family():
+    code = """if True:
+        import importlib, json, sys
+        from onnxtools.operators import registry
+        found = {}
+        def define(names, *domains, original=registry.define, **keywords):
+            if "" in (domains or ("",)):
+                found.update(dict.fromkeys(names.split(), sys._getframe(1).f_globals["__name__"].split(".")[-1]))
+            return original(names, *domains, **keywords)
+        registry.define = define
+        importlib.import_module("onnxtools.operators.catalog").all_operators()
+        print(json.dumps(found))
+    """
+    defined_in = json.loads(subprocess.check_output([sys.executable, "-c", code]))
+    listed = {name: family for family, names in USUAL_OPERATORS.items() for name in names.split()}
+    assert listed == {name: defined_in[name] for name in listed}
+
+
+def test_two_nodes_need_neither_numpy_nor_other_families(save):
+    path = save(one_node("a = MatMul(x, w) y = Relu(a)", w=np.zeros((16, 2), "f")))
+    code = "import sys, onnxtools.cli; onnxtools.cli.main(['analyze', sys.argv[1]]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code, path], text=True).splitlines()[-1].split()
+    assert {name.rpartition(".")[2] for name in modules if ".families." in name} == {"elementwise", "products"}
+    assert "numpy" not in modules

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnxtools.operators import limits
-from onnxtools.operators.catalog import OPERATORS
+from onnxtools.operators.catalog import all_operators
 from onnxtools.operators.facts import is_complete
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ShapeError
@@ -199,7 +199,7 @@ DAMAGED = """<ir_version: 10, opset_import: ["" : 21]> g (float[] any, float s, 
 @given(st.lists(st.sampled_from(["", "any", "s", "e", "t", "x", "q", "i", "v", "f", "lost"]), max_size=7), ATTRIBUTES)
 def test_no_rule_fails_on_a_damaged_node(shapes, inputs, attributes):
     model = onnx.parser.parse_model(DAMAGED)
-    operators = {*OPERATORS, *((schema.domain, schema.name) for schema in onnx.defs.get_all_schemas())}
+    operators = {*all_operators(), *((schema.domain, schema.name) for schema in onnx.defs.get_all_schemas())}
     for index, (domain, name) in enumerate(sorted(operators)):
         outputs = [f"out{index}_{count}" for count in range(len(inputs) % 3 + 1)]
         model.graph.node.append(onnx.helper.make_node(name, inputs, outputs, domain=domain, **attributes))

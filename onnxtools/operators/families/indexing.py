@@ -3,15 +3,13 @@
 import math
 from dataclasses import replace
 
-import numpy
-
 from onnxtools.operators import limits
 from onnxtools.operators.axes import axis_index, axis_indices, gathered, with_extent
 from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
 from onnxtools.operators.conditions import indicator
 from onnxtools.operators.elements import Order, fit
 from onnxtools.operators.facts import Extent, Fact
-from onnxtools.operators.folding import as_array, moved
+from onnxtools.operators.folding import as_array, moved, taken
 from onnxtools.operators.registry import BOOL, INT64, MICROSOFT, ONNX, define, keeps_shape
 from onnxtools.operators.spans import check_indices, span_of
 from onnxtools.symbolic.formulas import Size
@@ -35,7 +33,7 @@ def gather(call: Call) -> Outputs:
     if len(call.shape(0)) == 1 and data.ramp and length is not None and data.dtype and len(positions) == 1:
         start, step = data.ramp
         return Fact(data.dtype, shape, (fit(start + step * (positions[0] + length * (positions[0] < 0)), data.dtype),))
-    return moved(shape, [data], lambda array: array.take(numpy.array(positions, int), axis))
+    return taken(data, shape, positions, axis)
 
 
 def _check_table(data: Fact, indices: Fact, length: Extent) -> None:

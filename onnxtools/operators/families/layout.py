@@ -3,8 +3,6 @@
 import itertools
 from dataclasses import replace
 
-import numpy
-
 from onnxtools.operators import limits
 from onnxtools.operators.axes import (
     axis_index,
@@ -18,7 +16,7 @@ from onnxtools.operators.axes import (
 )
 from onnxtools.operators.call import Call, Mismatch, Output, Outputs, Unknown
 from onnxtools.operators.facts import Extent, Fact, Shape, product, shape_text, total
-from onnxtools.operators.folding import expanded, moved
+from onnxtools.operators.folding import expanded, joined, moved, taken, tiled
 from onnxtools.operators.registry import MICROSOFT, ONNX, define
 from onnxtools.operators.spans import span_of
 from onnxtools.symbolic.formulas import Size, at_least, has_extreme
@@ -136,7 +134,7 @@ def concat(call: Call) -> Outputs:
     shape = concatenated([fact.shape for fact in facts], axis)
     filled = [fact for fact in facts if fact.size != 0] if any(fact.value for fact in facts) else facts
     dtype = next((fact.dtype for fact in facts if fact.dtype), None)
-    return moved(shape, filled, lambda *arrays: numpy.concatenate(arrays, axis), dtype)
+    return joined(filled, shape, axis, dtype)
 
 
 def concatenated(shapes: list[Shape | None], axis: int) -> Shape:
@@ -178,10 +176,7 @@ def pieces(fact: Fact, axis: int, parts: Shape) -> list[Output]:
     if fact.value is None or len(lengths) < len(parts):
         return list(shapes)
     spans = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return [
-        moved(shape, [fact], lambda array, span=span: array.take(numpy.arange(*span), axis))
-        for shape, span in zip(shapes, spans, strict=True)
-    ]
+    return [taken(fact, shape, range(*span), axis) for shape, span in zip(shapes, spans, strict=True)]
 
 
 @define("Expand")
@@ -199,7 +194,7 @@ def tile(call: Call) -> Outputs:
     numbers = [count for count in repeats if isinstance(count, int)]
     if len(numbers) < len(repeats) or 0 in shape:
         return _same_span(call.fact(0), Fact(call.dtype(0), shape))
-    return _same_span(call.fact(0), moved(shape, [call.fact(0)], lambda array: numpy.tile(array, numbers)))
+    return _same_span(call.fact(0), tiled(call.fact(0), shape, numbers))
 
 
 @define("Pad", ONNX, MICROSOFT)

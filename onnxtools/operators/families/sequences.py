@@ -1,33 +1,13 @@
 """Sequences and optionals."""
 
-import functools
-from collections.abc import Iterable
-
-import numpy
-
 from onnxtools.model import ValueType
-from onnxtools.operators import limits
+from onnxtools.operators import folding, limits
 from onnxtools.operators.axes import axis_index, plus, same_extent, times, with_extent
 from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
 from onnxtools.operators.facts import UNKNOWN, Fact, Shape, join, stored_fact, total
 from onnxtools.operators.families.layout import concatenated, pieces
-from onnxtools.operators.folding import moved
 from onnxtools.operators.registry import BOOL, FLOAT, INT64, define
-
-
-def sequence_of(items: Iterable[Fact], empty: Fact | None = None) -> Fact:
-    """`empty` is the type of the items if there are none."""
-    listed = tuple(map(_as_item, items))
-    element = functools.reduce(join, listed) if listed else empty
-    if len(listed) > limits.SEQUENCE_ITEMS:
-        return Fact(kind="sequence", element=element, length=len(listed))
-    return Fact(kind="sequence", element=element, items=listed)
-
-
-def _as_item(fact: Fact) -> Fact:
-    if fact.element:
-        raise Unknown("only sequences of tensors are followed")
-    return fact
+from onnxtools.operators.sequence_facts import as_item, sequence_of
 
 
 def _item_type(call: Call) -> Fact:
@@ -55,7 +35,7 @@ def construct(call: Call) -> Outputs:
 
 @define("SequenceInsert")
 def insert(call: Call) -> Outputs:
-    items, item = call.fact(0).items, _as_item(call.fact(1))
+    items, item = call.fact(0).items, as_item(call.fact(1))
     element = item if items == () else join(call.fact(0).element or Fact(item.dtype), item)
     if items is not None and len(items) < limits.SEQUENCE_ITEMS:
         position = _position(call, 2, len(items), past_end=True) if call.has(2) else len(items)
@@ -149,7 +129,7 @@ def concat_from_sequence(call: Call) -> Outputs:
         return with_extent(joined, axis, times(joined[axis], call.fact(0).length))
     if any(item.size == 0 for item in items):
         return joined
-    return moved(joined, items, lambda *arrays: (numpy.stack if stacked else numpy.concatenate)(arrays, axis))
+    return folding.stacked(items, joined, axis) if stacked else folding.joined(items, joined, axis)
 
 
 @define("Optional")
