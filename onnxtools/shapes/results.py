@@ -61,7 +61,7 @@ class Nested:
     """For an If that free dims decide: a formula that is 1 where "then_branch" is taken, and 0 elsewhere."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # A frozen record takes three times as long to make, and there is one for each node.
 class NodeShapes:
     """A node's facts, by position. An omitted input or output is None."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from onnxtools.analysis.costs.counting import Count, MacCounter
 from onnxtools.analysis.costs.decoding import decoder_cost
@@ -81,8 +82,6 @@ class Measurement:
 
     def analysis(self) -> Analysis:
         model, graph = self._shapes.model, self._shapes.graph
-        by_node = module_paths(graph)
-        paths = [by_node.get(node, ()) for node in self._nodes]
         outputs = zip(model.graph.outputs, graph.outputs, strict=True)
         return Analysis(
             model=model,
@@ -90,8 +89,8 @@ class Measurement:
             inputs=tuple(self._value(each.name, graph.facts[each.name]) for each in model.graph.inputs),
             outputs=tuple(self._value(each.name, fact) for each, fact in outputs),
             operators=self._operators(),
-            modules=module_tree(paths, self._ledger, self._weights.unused),
-            nodes=tuple(self._node_costs(paths)),
+            modules=lambda: module_tree(self._paths, self._ledger, self._weights.unused),
+            nodes=lambda: tuple(self._node_costs()),
             uncounted=tuple(Uncounted(each.shapes.node, each.reason) for each in self._counts if each.reason),
             dims=dict(self._shapes.dims),
             sample_dims=dict(self._sample.stated),
@@ -144,9 +143,15 @@ class Measurement:
         costs.sort(key=lambda cost: (-(cost.share or 0), cost.macs == 0, -cost.parameters, -cost.count, cost.name))
         return tuple(costs)
 
-    def _node_costs(self, paths: Sequence[ModulePath]) -> Iterator[NodeCost]:
+    @cached_property
+    def _paths(self) -> list[ModulePath]:
+        by_node = module_paths(self._shapes.graph)
+        return [by_node.get(node, ()) for node in self._nodes]
+
+    def _node_costs(self) -> Iterator[NodeCost]:
         live = {each.node: size for each, size in zip(self._shapes.graph.nodes, self._timeline[1:], strict=True)}
-        for index, (count, parameters, path) in enumerate(zip(self._counts, self._weights.by_node, paths, strict=True)):
+        rows = zip(self._counts, self._weights.by_node, self._paths, strict=True)
+        for index, (count, parameters, path) in enumerate(rows):
             shapes = count.shapes
             nbytes = total([self._memory.nbytes(fact) for fact in shapes.outputs if fact])
             yield NodeCost(

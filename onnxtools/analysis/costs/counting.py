@@ -34,6 +34,8 @@ class MacCounter:
         self.assumed_free: dict[str, None] = {}
         """The unknown operators that were taken to have no MACs."""
         self._order = Order()
+        self._counted: dict[int, tuple[NodeShapes, Size]] = {}
+        """By the identity of its outputs, which the shape pass shares among nodes that repeat each other."""
 
     def count(self, graph: GraphShapes) -> list[Count]:
         """Every node, each followed by those of its subgraphs. A function's body is part of the call's count."""
@@ -54,9 +56,13 @@ class MacCounter:
         return counts
 
     def _count_operator(self, count: Count) -> None:
-        node = count.shapes.node
+        node, outputs = count.shapes.node, count.shapes.outputs
+        if outputs and id(outputs) in self._counted:
+            count.macs = self._counted[id(outputs)][1]
+            return
         try:
             count.macs = self._own_macs(count.shapes)
+            self._counted[id(outputs)] = count.shapes, count.macs  # Holding them keeps the identity from being reused.
         except Unknown as error:
             count.reason = str(error.cause_at(node))
         except Mismatch as error:

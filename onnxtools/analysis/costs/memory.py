@@ -29,14 +29,17 @@ class Memory:
 
     def timeline(self, graph: GraphShapes, *, owns_inputs: bool = True) -> list[int]:
         """The live bytes before the first node, and then while each node runs."""
-        order = self._index.order(graph.graph)
-        last_read = {name: step for step, node in enumerate(order, 1) for name in self._index.reads(node)}
+        last_read: dict[str, int] = {}
+        for step, node in enumerate(self._index.order(graph.graph), 1):
+            for name in node.inputs if graph.graph._flat else self._index.reads(node):
+                last_read[name] = step
         last_read.update((value.name, len(graph.nodes)) for value in graph.graph.outputs)
         freed = [0] * (len(graph.nodes) + 1)
 
         def allocate(name: str, fact: Fact | None, step: int) -> int:
             size = self._number(fact) if fact else 0
-            freed[max(last_read.get(name, step), step)] += size
+            last = last_read.get(name, step)
+            freed[last if last > step else step] += size
             return size
 
         inputs = graph.graph.inputs if owns_inputs else ()
@@ -55,11 +58,13 @@ class Memory:
 
     def _number(self, fact: Fact) -> int:
         size = self.nbytes(fact)
+        if isinstance(size, int):
+            return size
         number = None if size is None else self._sample.number(size)
         if number is None:
             self.unsized += 1
             return 0
-        self.sampled |= not isinstance(size, int)
+        self.sampled = True
         return number
 
     def _inner_peak(self, nested: Nested) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,7 +28,7 @@ def assign_weights(model: Model, nodes: Sequence[Node]) -> Ownership:
         positions |= _first_calls(graph_index(model), nodes)
     weights = find_weights(model)
     first_users: dict[Weight, Node] = {}
-    direct_reads: Counter[Weight] = Counter()
+    direct_reads = dict.fromkeys(weights.values(), 0)
     for node, slot, weight in iter_reads(model, weights):
         first_users.setdefault(weight, node)
         direct_reads[weight] += node.inputs[slot] == weight.name

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
+from onnxtools.analysis.costs.deferred import Deferred
 from onnxtools.model import Dim, Model, Node, ValueType
 from onnxtools.reprs import short_repr
 from onnxtools.shapes.results import ValueDim
@@ -118,7 +119,7 @@ class DecoderCost:
     """The sizes of the dims that are no lengths, such as the batch."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Analysis:
     model: Model
     totals: Totals
@@ -126,9 +127,11 @@ class Analysis:
     outputs: tuple[ValueCost, ...]
     operators: tuple[OperatorCost, ...]
     """The costliest first."""
-    modules: tuple[ModuleCost, ...]
-    nodes: tuple[NodeCost, ...]
+    # On a large graph these two take a quarter of the time, and the usual tables need neither.
+    modules: Deferred[tuple[ModuleCost, ...]] = Deferred()  # noqa: RUF009
+    nodes: Deferred[tuple[NodeCost, ...]] = Deferred()  # noqa: RUF009
     """In execution order, each followed by the nodes of its subgraphs."""
+    _: KW_ONLY
     uncounted: tuple[Uncounted, ...]
     dims: Mapping[str, int]
     """The named dims that are bound, by name or through an input's shape."""
@@ -145,6 +148,9 @@ class Analysis:
     """The positions in `nodes` of those that are uncounted, the likely costliest first."""
 
     __repr__ = short_repr
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in vars(self)}
 
     @property
     def coverage(self) -> Coverage:

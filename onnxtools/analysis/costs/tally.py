@@ -34,9 +34,15 @@ class Ledger:
         self._whole_number = sample.number(self.whole.macs)
 
     def tally(self, indices: Sequence[int]) -> Tally:
-        counts = [self._counts[index] for index in indices]
-        parameters = sum(self._weights.by_node[index] for index in indices)
-        return Tally(parameters, add_up(each.macs for each in counts), not any(each.reason for each in counts))
+        parameters, sizes, complete = 0, [], True
+        for index in indices:
+            count = self._counts[index]
+            parameters += self._weights.by_node[index]
+            if count.macs != 0:
+                sizes.append(count.macs)
+            if count.reason:
+                complete = False
+        return Tally(parameters, add_up(sizes), complete)
 
     def private(self, indices: Sequence[int]) -> int:
         """The parameters that the nodes share with no other, which don't depend on which node comes first."""

@@ -1,3 +1,6 @@
+import pickle
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
@@ -85,3 +88,11 @@ def test_a_node_without_a_scope_takes_its_module_from_its_weight_or_its_bias(sav
     model.graph.initializer.append(numpy_helper.from_array(np.zeros(4, np.float32), "head.bias"))
     model.graph.node.append(helper.make_node("Add", ["head.bias", "v3"], ["y"], "/Add"))
     assert [node.module for node in analyze(save(model)).nodes] == [("block.0", "up"), (), ("head",), ("head",)]
+
+
+def test_nodes_and_modules_are_made_on_first_use_and_survive_a_copy(save):
+    analysis = analyze(save(chain("/a/MatMul", "/b/MatMul")))
+    copied = pickle.loads(pickle.dumps(analysis))
+    assert outline(copied.modules) == [("a", 1, 16, []), ("b", 1, 16, [])]
+    assert [node.macs for node in copied.nodes] == [16, 16]
+    assert analysis.nodes is analysis.nodes is replace(analysis, warnings=()).nodes
