@@ -1,12 +1,15 @@
 """What `convert` and `extract` share: the model, where its weights go, and the report."""
 
 import argparse
+from dataclasses import replace
 
 from onnxtools.commands import console
-from onnxtools.edit.results import EditResult
+from onnxtools.edit.results import EditResult, StepSummary
 from onnxtools.model import Model
 from onnxtools.render.edits import edit_json, edit_lines
 from onnxtools.render.json_output import document
+
+_MOST_DETAILS = 24
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,5 +34,12 @@ def report(model: Model, edit: EditResult, args: argparse.Namespace) -> int:
     if args.json:
         print(document({"edit": edit_json(edit)}, (*model.warnings, *edit.warnings)))
     else:
-        console.print_lines(edit_lines(edit))
+        console.print_lines(edit_lines(replace(edit, steps=tuple(map(_shortened, edit.steps)))))
     return 1 if edit.path is None else 0
+
+
+def _shortened(step: StepSummary) -> StepSummary:
+    left = len(step.details) - _MOST_DETAILS
+    if left < 2:
+        return step
+    return replace(step, details=(*step.details[:_MOST_DETAILS], f"and {left:,} more, which --json lists"))

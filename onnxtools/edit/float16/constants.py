@@ -34,6 +34,8 @@ _DIVISORS = {("Div", 1), ("Log", 0), ("Reciprocal", 0)}
 @dataclass(slots=True)
 class Constants:
     kept: dict[Vertex, str] = field(default_factory=dict)
+    tiny: set[Vertex] = field(default_factory=set)
+    """Those that are kept for a number that is too small."""
     clamped: set[Wire] = field(default_factory=set)
     masked: set[Wire] = field(default_factory=set)
     """The values that a mask is part of, which may be as negative as they like."""
@@ -64,9 +66,9 @@ def judge_constants(graph: TypedGraph, progress: Progress) -> Constants:
             _keep(found, graph, wire, _CARRY_HUGE, f"the {extreme:.3g} in {name!r} is too large")
         elif 0 < abs(extreme) < SMALLEST:
             through = _CARRY_EPSILON if tensor.size == 1 else MOVERS
-            _keep(found, graph, wire, through, f"the {extreme:.3g} in {name!r} is too small")
+            found.tiny |= _keep(found, graph, wire, through, f"the {extreme:.3g} in {name!r} is too small")
         elif _divides(wire) and (least := _least(tensor)) < SMALLEST:
-            _keep(found, graph, wire, MOVERS, f"the {least:.3g} in {name!r} is too small")
+            found.tiny |= _keep(found, graph, wire, MOVERS, f"the {least:.3g} in {name!r} is too small")
     return found
 
 
@@ -99,14 +101,16 @@ def _takes_mask(graph: TypedGraph, vertex: Vertex) -> bool:
     return vertex.node.op_type in _SATURATING or vertex.node.op_type.endswith("Attention")
 
 
-def _keep(found: Constants, graph: TypedGraph, wire: Wire, through: frozenset[str], reason: str) -> None:
+def _keep(found: Constants, graph: TypedGraph, wire: Wire, through: frozenset[str], reason: str) -> set[Vertex]:
+    """Returns the nodes that read the value, or what the operators `through` make of it."""
     if wire.producer:
         found.kept.setdefault(wire.producer, reason)
     for vertex, _ in iter_reads(wire):
         found.kept[vertex] = reason
-    for value in graph.spread(wire, through):
-        for vertex, _ in iter_reads(value):
-            found.kept.setdefault(vertex, f"{reason}, and reaches this node")
+    reached = {vertex for value in graph.spread(wire, through) for vertex, _ in iter_reads(value)}
+    for vertex in reached:
+        found.kept.setdefault(vertex, f"{reason}, and reaches this node")
+    return reached
 
 
 def _divides(wire: Wire) -> bool:

@@ -2,19 +2,23 @@
 
 No trial on short inputs would show that, so they are found from the graph: a float that comes from integers and small
 constants alone, and that ends as an integer, as the scale of a Resize, or as the angle of a position's encoding.
+An angle that comes from the data, such as a vocoder's phase, is found by its measured size.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from onnxtools.edit.float16.operands import TYPED_BY_ATTRIBUTE
 from onnxtools.edit.float16.typed_graph import MOVERS, TypedGraph, iter_reads
 from onnxtools.edit.flow import reach
 from onnxtools.graph.links import Vertex, Wire
+from onnxtools.operators.catalog import find_operator
 from onnxtools.symbolic.formulas import Formula
 
 _ROUNDING = ("Ceil", "Floor", "Round")
 _EXACT_OPERANDS = {"Cos": (0,), "Sin": (0,), "OneHot": (0, 1), "Range": (0, 1, 2), "Resize": (1, 2), "Upsample": (1,)}
 _KEEP_THEIR_DATA = ("Resize", "Upsample")
+_LARGEST_ANGLE = 64
+"""From here on, float16's steps are a sixteenth of a radian or more."""
 
 
 def counting_nodes(graph: TypedGraph) -> dict[Vertex, str]:
@@ -28,6 +32,7 @@ def counting_nodes(graph: TypedGraph) -> dict[Vertex, str]:
     counts = reach((wire for _, wire in ends), lambda wire: counts_read(wire.producer))
     nodes = [vertex for vertex, _ in ends if vertex.operator not in _KEEP_THEIR_DATA]
     nodes += (wire.producer for wire in counts if wire.producer)
+    nodes += (vertex for vertex in graph.vertices if vertex.operator == "AffineGrid")
     kept = dict.fromkeys(nodes, "it computes with sizes or positions")
     for vertex in graph.vertices:
         if _casts_free_size(graph, vertex):
@@ -35,6 +40,29 @@ def counting_nodes(graph: TypedGraph) -> dict[Vertex, str]:
             readers = [reader for size in sizes for reader, _ in iter_reads(size)]
             kept.update(dict.fromkeys([vertex, *readers], "it computes with the size of a free dim"))
     return kept
+
+
+def angle_nodes(graph: TypedGraph, ranges: Mapping[Wire, tuple[float, float]]) -> dict[Vertex, str]:
+    """Each Sin and Cos of a large angle, and the nodes that lead to it from the last layers with weights."""
+    kept: dict[Vertex, str] = {}
+
+    def sources(vertex: Vertex) -> Iterator[Vertex]:
+        for wire in graph.float_inputs(vertex):
+            if wire.producer and wire.producer not in kept and not _is_layer(wire.producer):
+                yield wire.producer
+
+    for vertex in graph.vertices:
+        angle = vertex.input(0) if vertex.operator in ("Cos", "Sin") else None
+        size = max(map(abs, ranges[angle])) if angle in ranges else 0
+        if size > _LARGEST_ANGLE:
+            reason = f"the angle of {vertex.label} was measured at {size:.3g}"
+            kept.update(dict.fromkeys(reach([vertex], sources), reason))
+    return kept
+
+
+def _is_layer(vertex: Vertex) -> bool:
+    operator = find_operator(vertex.node)
+    return bool(operator and operator.macs)
 
 
 def _activations(graph: TypedGraph) -> set[Wire]:

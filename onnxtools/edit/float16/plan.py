@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from onnxtools.edit.float16.constants import LARGEST, SMALLEST, Constants
-from onnxtools.edit.float16.counts import counting_nodes
+from onnxtools.edit.float16.counts import angle_nodes, counting_nodes
 from onnxtools.edit.float16.operands import Slots, half_slots, lacking_kernels
 from onnxtools.edit.float16.typed_graph import TypedGraph, iter_reads
 from onnxtools.graph.links import Vertex, Wire
@@ -23,13 +23,13 @@ Ranges = Mapping[Wire, tuple[float, float]]
 class Plan:
     converted: dict[Vertex, Slots]
     kept: dict[Vertex, str]
-    """In the order in which they run."""
+    """In the order in which they run, but with the many that compute positions or add an epsilon last."""
     clamped: set[Wire]
 
 
 def make_plan(graph: TypedGraph, constants: Constants, ranges: Ranges, release: RuntimeRelease) -> Plan:
     vertices = [vertex for vertex in graph.vertices if _has_floats(graph, vertex)]
-    counting = counting_nodes(graph)
+    counting = angle_nodes(graph, ranges) | counting_nodes(graph)
     converted, kept = {}, {}
     for vertex in vertices:
         visit = graph.visits.get(vertex.node)
@@ -52,7 +52,12 @@ def make_plan(graph: TypedGraph, constants: Constants, ranges: Ranges, release: 
     for vertex in [vertex for vertex in converted if vertex not in kept and _is_island(graph, vertex, kept)]:
         kept[vertex] = "its neighbours stay in float32"
     converted = {vertex: slots for vertex, slots in converted.items() if vertex not in kept}
-    return Plan(converted, {vertex: kept[vertex] for vertex in vertices if vertex in kept}, constants.clamped)
+
+    def is_routine(vertex: Vertex) -> tuple[bool, bool]:
+        return vertex in constants.tiny, vertex in counting
+
+    listed = sorted((vertex for vertex in vertices if vertex in kept), key=is_routine)
+    return Plan(converted, {vertex: kept[vertex] for vertex in listed}, constants.clamped)
 
 
 def _has_floats(graph: TypedGraph, vertex: Vertex) -> bool:
@@ -65,7 +70,15 @@ def _quantization(graph: TypedGraph, vertex: Vertex) -> str | None:
         return "it is part of the model's quantization"
     if any(wire.producer and _decodes_activation(wire.producer) for wire in graph.float_inputs(vertex)):
         return "it works on quantized activations"
+    if _casts_sums(vertex) or any(wire.producer and _casts_sums(wire.producer) for wire in graph.float_inputs(vertex)):
+        return "it scales the sums of an integer layer"
     return None
+
+
+def _casts_sums(vertex: Vertex) -> bool:
+    """Five products of two bytes may already be too large, whatever was measured."""
+    sums = vertex.input(0) if vertex.operator == "Cast" else None
+    return bool(sums and sums.producer and sums.producer.operator in ("ConvInteger", "MatMulInteger"))
 
 
 def _decodes_activation(vertex: Vertex) -> bool:

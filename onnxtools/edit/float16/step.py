@@ -111,7 +111,13 @@ class Float16(Step):
     def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
         details = tuple(self._details)
         steps = [replace(step, details=details) if step.step == self.name else step for step in result.steps]
-        return replace(result, steps=tuple(steps), verification=self._discounted(result.verification))
+        verdict = self._discounted(result.verification)
+        if verdict.status == "mismatch" and verdict.outputs:
+            job.warnings.append(
+                "float16's rounding may be more than this model can bear. To judge the result by other means, "
+                "save it with a wider --atol; `onnxtools diff --layers` then shows where the error arises"
+            )
+        return replace(result, steps=tuple(steps), verification=verdict)
 
     def _discounted(self, verdict: Verification) -> Verification:
         """A detector finds nothing in noise, whether it is ruined or not. Such an output neither passes nor fails."""
