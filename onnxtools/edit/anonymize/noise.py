@@ -69,11 +69,15 @@ class Noise:
 
 
 def similar_number(number: Any, random: np.random.Generator) -> Any:
-    """Another numpy scalar of that type and sign: a float of the same octave, or an integer that is a bit smaller."""
+    """Another numpy scalar of that type, sign and octave. An integer doesn't grow, so that an index stays valid.
+
+    Anyone can replay `random`, so the result must depend on nothing finer than the octave.
+    """
     if number.dtype.kind == "c":
         return number.dtype.type(complex(similar_number(number.real, random), similar_number(number.imag, random)))
     if "int" in number.dtype.name:
-        return number.dtype.type(int(int(number) * random.uniform(0.75, 0.99)))
+        octave = (1 << int(number).bit_length()) >> 1
+        return number.dtype.type(octave if number > 0 else -octave)
     _, exponent = math.frexp(float(number))
     return number.dtype.type(math.copysign(math.ldexp(random.uniform(0.5, 0.99), exponent), float(number)))
 

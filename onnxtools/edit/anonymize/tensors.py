@@ -36,8 +36,9 @@ class Scrambler:
 
     def __init__(self, skeleton: Skeleton) -> None:
         self._skeleton = skeleton
-        # No seed comes from the model, so that the noise can't be traced back to it.
-        self._seeds = itertools.count(1)
+        # No seed comes from the model, so that the noise can't be traced back to it. A small one might be
+        # the very seed that the model's weights were drawn with.
+        self._seeds = itertools.count(0x6F6E6E78)
         self._random = np.random.default_rng(0)
         self._numbers: dict[tuple[str, bytes], Any] = {}
         self._words: dict[bytes, bytes] = {b"": b""}
