@@ -155,6 +155,13 @@ def test_a_private_operator_loses_its_name_and_attributes(hide):
     assert result.verification.status == "not_verified"
 
 
+def test_an_operator_of_the_runtime_keeps_its_settings(hide):
+    model = network("y = com.microsoft.QuickGelu<alpha = 1.5>(x)")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    (node,) = onnx.load(hide(model).path).graph.node
+    assert (node.op_type, node.attribute) == ("QuickGelu", model.graph.node[0].attribute)
+
+
 def test_what_steers_shapes_stays_and_the_report_says_so(hide, outputs_of):
     body = 'h = MatMul(x, w) r = Reshape(h, shape) big = Resize(r, "", scales) y = Mul(big, half)'
     steering = {"shape": np.array([-1, 1, 4, 8]), "scales": np.array([1, 1, 1.7531, 2], np.float32)}

@@ -85,12 +85,13 @@ def test_an_activation_that_is_too_large_keeps_its_producer_and_readers(halve):
     assert_close(result, model, x=X)
 
 
-def test_an_epsilon_stays_float32_up_to_the_division(halve):
+def test_a_normalization_bears_zeros_and_outliers(halve):
     body = "h = MatMul(x, w) s = Mul(h, h) m = ReduceMean(s) e = Add(m, eps) r = Sqrt(e) y = Div(h, r)"
     model = network(body, eps=1e-12)
     result = halve(model)
-    assert kept(result).keys() == {"make_e", "make_r", "make_y"}
+    assert kept(result).keys() == {"make_s", "make_m", "make_e", "make_r", "make_y"}
     assert_close(result, model, x=0 * X)
+    assert_close(result, model, x=1000 * X)
 
 
 def test_a_mask_is_clamped(halve):

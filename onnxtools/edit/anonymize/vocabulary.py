@@ -28,7 +28,7 @@ def is_public_attribute(domain: str, op_type: str, name: str) -> bool:
     for release in kernels.measured_releases():
         for opset in (1, defs.onnx_opset_version()):
             schema = kernels.schema(release, domain, op_type, opset)
-            if schema and name in (schema.attributes or ()):
+            if schema and schema.attributes and name in schema.attributes.kinds:
                 return True
     return False
 

@@ -1,7 +1,7 @@
 """Which nodes become float16, and why each of the others stays in float32."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from onnxtools.edit.float16.constants import LARGEST, SMALLEST, Constants
@@ -23,13 +23,14 @@ Ranges = Mapping[Wire, tuple[float, float]]
 class Plan:
     converted: dict[Vertex, Slots]
     kept: dict[Vertex, str]
-    """In the order in which they run, but with the many that compute positions or add an epsilon last."""
+    """In the order in which they run, but with the many that compute positions or normalize last."""
     clamped: set[Wire]
 
 
 def make_plan(graph: TypedGraph, constants: Constants, ranges: Ranges, release: RuntimeRelease) -> Plan:
     vertices = [vertex for vertex in graph.vertices if _has_floats(graph, vertex)]
     counting = angle_nodes(graph, ranges) | counting_nodes(graph)
+    squaring = dict.fromkeys(_iter_sums_of_squares(graph), "it sums squares, which overflow from 256 on")
     converted, kept = {}, {}
     for vertex in vertices:
         visit = graph.visits.get(vertex.node)
@@ -41,6 +42,7 @@ def make_plan(graph: TypedGraph, constants: Constants, ranges: Ranges, release: 
             or counting.get(vertex)
             or _quantization(graph, vertex)
             or _activation(graph, vertex, ranges, constants.masked)
+            or squaring.get(vertex)
         ):
             kept[vertex] = reason
         else:
@@ -54,7 +56,7 @@ def make_plan(graph: TypedGraph, constants: Constants, ranges: Ranges, release: 
     converted = {vertex: slots for vertex, slots in converted.items() if vertex not in kept}
 
     def is_routine(vertex: Vertex) -> tuple[bool, bool]:
-        return vertex in constants.tiny, vertex in counting
+        return vertex in constants.tiny or vertex in squaring, vertex in counting
 
     listed = sorted((vertex for vertex in vertices if vertex in kept), key=is_routine)
     return Plan(converted, {vertex: kept[vertex] for vertex in listed}, constants.clamped)
@@ -62,6 +64,15 @@ def make_plan(graph: TypedGraph, constants: Constants, ranges: Ranges, release: 
 
 def _has_floats(graph: TypedGraph, vertex: Vertex) -> bool:
     return vertex.operator not in _NO_ARITHMETIC and bool(graph.float_inputs(vertex) or graph.float_outputs(vertex))
+
+
+def _iter_sums_of_squares(graph: TypedGraph) -> Iterator[Vertex]:
+    """The variance of a normalization that is spelled out. Real inputs give it outliers that a trial may not."""
+    for vertex in graph.vertices:
+        summed = vertex.input(0) if vertex.operator in ("ReduceMean", "ReduceSum") else None
+        power = summed.producer if summed else None
+        if power and (power.operator == "Pow" or (power.operator == "Mul" and power.input(0) is power.input(1))):
+            yield from (power, vertex)
 
 
 def _quantization(graph: TypedGraph, vertex: Vertex) -> str | None:
