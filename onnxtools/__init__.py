@@ -16,13 +16,16 @@ _MODULES = {
     "analysis.costs.analysis": ("analyze",),
     "analysis.costs.results": ("Analysis",),
     "analysis.inspecting.inspection": ("Inspection", "inspect"),
+    "analysis.profiling.profiler": ("profile",),
+    "analysis.profiling.results": ("Profile",),
     "analysis.summary": ("Summary", "describe"),
     "dtypes": ("DType",),
     "edit.converting": ("convert",),
     "edit.editing": ("edit_model",),
-    "example.creation": ("CreatedModel", "create"),
+    "edit.extracting": ("extract",),
     "edit.results": ("EditResult",),
     "errors": ("LoadError", "OnnxToolsError", "WeightsError"),
+    "example.creation": ("CreatedModel", "create"),
     "formats.loader": ("load",),
     "model": ("Attribute", "Function", "Graph", "Model", "Node", "Tensor", "Value", "ValueType"),
     "versions.lookup": ("VersionMatch", "map_version"),
@@ -43,6 +46,7 @@ __all__ = [
     "ModelDiff",
     "Node",
     "OnnxToolsError",
+    "Profile",
     "Summary",
     "Tensor",
     "Value",
@@ -56,9 +60,11 @@ __all__ = [
     "describe",
     "diff",
     "edit_model",
+    "extract",
     "inspect",
     "load",
     "map_version",
+    "profile",
 ]
 
 if TYPE_CHECKING:
@@ -69,10 +75,13 @@ if TYPE_CHECKING:
     from onnxtools.analysis.costs.analysis import analyze
     from onnxtools.analysis.costs.results import Analysis
     from onnxtools.analysis.inspecting.inspection import Inspection, inspect
+    from onnxtools.analysis.profiling.profiler import profile
+    from onnxtools.analysis.profiling.results import Profile
     from onnxtools.analysis.summary import Summary, describe
     from onnxtools.dtypes import DType
     from onnxtools.edit.converting import convert
     from onnxtools.edit.editing import edit_model
+    from onnxtools.edit.extracting import extract
     from onnxtools.edit.results import EditResult
     from onnxtools.errors import LoadError, OnnxToolsError, WeightsError
     from onnxtools.example.creation import CreatedModel, create

@@ -14,9 +14,9 @@ prepare_environment() {
     echo "Installing onnxtools into $folder ..." >&2
     "$python" -m venv --clear "$folder"
     local install=("$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@")
-    # onnxsim has no wheel for some platforms, and only --simplify needs it.
-    if ! "${install[@]}" --only-binary onnxsim --editable ".[all]" >&2; then
-        echo "Trying again without onnxsim ..." >&2
+    # onnxsim and pygraphviz have no wheel for some platforms, and only --simplify and the pictures need them.
+    if ! "${install[@]}" --only-binary onnxsim,pygraphviz --editable ".[all]" >&2; then
+        echo "Trying again without onnxsim and pygraphviz ..." >&2
         "${install[@]}" --editable ".[runtime]" >&2
     fi
     echo "$wanted" >"$folder/installed"
