@@ -11,17 +11,19 @@ from onnxtools.commands import shape_options
 from onnxtools.commands.console import OutputName, note, open_model, print_lines, report_error, warn
 from onnxtools.errors import OnnxToolsError, WeightsError
 from onnxtools.formats.outputs import Outputs, is_stream
-from onnxtools.model import Model, Tensor
+from onnxtools.model import Model, Node, Tensor
 from onnxtools.render.json_output import document
 from onnxtools.render.text import argument_text, escape
 
 if TYPE_CHECKING:
     from onnxtools.analysis.inspecting.inspection import Inspection
+    from onnxtools.shapes.results import ModelShapes
 
 EXAMPLES = (
     "onnxtools inspect model.onnx --dim N=1",
     "onnxtools inspect model.onnx Y '*weight*'",
     "onnxtools inspect model.onnx --graph model.dot",
+    "onnxtools inspect model.onnx --graph head.dot --module head",
     "onnxtools inspect model.onnx Y --graph near.mmd --radius 3",
 )
 _PICTURE_FORMATS = ("dot", "mmd", "svg", "png")
@@ -35,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--full", action="store_true", help="print every element of the tensors that match")
     parser.add_argument("--save", type=OutputName, metavar="FILE", help="save the one tensor that matches as .npy")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("-j", "--json", action="store_true", help="print one JSON document")
     pictures = parser.add_argument_group("pictures")
     pictures.add_argument(
         "--graph",
@@ -43,6 +45,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="draw the nodes around NAME, or the whole model by module: .dot, .mmd, or with Graphviz .svg and .png",
     )
+    pictures.add_argument(
+        "--module", type=argument_text, metavar="PATH", help="draw only this module, as `analyze --modules` names it"
+    )
+    pictures.add_argument("--wide", action="store_true", help="draw from left to right")
     pictures.add_argument(
         "--radius", type=int, metavar="N", help=f"how many steps from NAME to draw (default: {_DEFAULT_RADIUS})"
     )
@@ -62,6 +68,10 @@ def _check_usage(args: argparse.Namespace) -> None:
         raise OnnxToolsError("--graph doesn't combine with --full or --save. Run the command twice.")
     if args.radius is not None and (args.radius < 0 or not (args.graph and args.names)):
         raise OnnxToolsError("--radius takes a number of 0 or more, and needs a NAME and --graph FILE.")
+    if args.module is not None and (args.names or not args.graph):
+        raise OnnxToolsError("--module needs --graph FILE, and doesn't combine with a NAME.")
+    if args.wide and not args.graph:
+        raise OnnxToolsError("--wide needs --graph FILE.")
     if args.graph and _picture_format(args.graph) not in _PICTURE_FORMATS:
         raise OnnxToolsError(f"{args.graph}: --graph writes .dot, .mmd, .svg or .png. End the name with one of those.")
 
@@ -128,13 +138,17 @@ def _draw(model: Model, args: argparse.Namespace) -> int:
     from onnxtools.render.graph_pictures import dot, mermaid
     from onnxtools.render.graphviz import lay_out
     from onnxtools.render.matches import missing_json
+    from onnxtools.shapes.inference import infer_with_value_dims
 
     radius = _DEFAULT_RADIUS if args.radius is None else args.radius
-    picture, missing = draw(model, names=args.names, radius=radius, dims=args.dims, input_shapes=args.input_shapes)
+    shapes = infer_with_value_dims(model, args.dims, args.input_shapes)
+    only = None if args.module is None else _module_nodes(shapes, args.module)
+    picture, missing = draw(shapes, names=args.names, radius=radius, only=only)
+    picture.title = (args.module or "").strip()
     _warn(picture.warnings, model)
     if not missing:
         suffix = _picture_format(args.graph)
-        text = mermaid(picture) if suffix == "mmd" else dot(picture)
+        text = mermaid(picture, wide=args.wide) if suffix == "mmd" else dot(picture, wide=args.wide)
         content = lay_out(text, suffix) if suffix in ("svg", "png") else text.encode("utf-8", "replace")
         with Outputs([model]) as outputs:
             outputs.stage(args.graph).write_bytes(content)
@@ -145,6 +159,17 @@ def _draw(model: Model, args: argparse.Namespace) -> int:
     elif not missing:
         print(f"Saved {escape(str(args.graph))}")
     return _report_missing(missing, model)
+
+
+def _module_nodes(shapes: ModelShapes, path: str) -> set[Node]:
+    from onnxtools.analysis.costs.module_names import module_paths
+    from onnxtools.edit.extract.modules import module_nodes
+
+    if not any(module_paths(shapes.graph).values()):
+        raise OnnxToolsError(
+            f"{shapes.model.path}: its nodes name no modules. Leave out --module, or give a node's NAME and --radius."
+        )
+    return module_nodes(shapes, [path])
 
 
 def _warn(warnings: Sequence[str], model: Model) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,39 +10,34 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from onnxtools import __version__
-from onnxtools.analysis.costs.results import Analysis, ModuleCost, NodeCost
-from onnxtools.graph.names import node_name
-from onnxtools.render import costs
-from onnxtools.render.text import byte_size, escape, shape_text
+from onnxtools.analysis.costs.results import Analysis
+from onnxtools.analysis.inspecting.pictures import scene_of
+from onnxtools.render.graphviz import HOW_TO_INSTALL
+from onnxtools.render.report_data import MOST_BOXES, ReportData
+from onnxtools.render.report_numbers import Numbers
+from onnxtools.render.report_text import ReportText
+from onnxtools.render.text import escape
 
 if TYPE_CHECKING:
-    from onnxtools.analysis.profiling.results import ModuleTime, Profile
+    from onnxtools.analysis.profiling.results import ModelProfile, Profile
+
+_LONGEST_WORD = 24
 
 
 def report_html(analysis: Analysis) -> str:
-    data = {"modules": list(map(_module, analysis.modules)), "nodes": list(map(_node, analysis.nodes))}
-    return _page(analysis, _headlines(analysis), analysis.warnings, data)
+    return _page(analysis, analysis.warnings, None, "")
 
 
 def profile_html(profile: Profile) -> str:
     """The report of the first model, with a time for each module and node, and the text of `profile` as a section."""
-    from onnxtools.render.profile import ms_text, profile_lines
+    from onnxtools.render.profile import profile_lines
     from onnxtools.render.tables import Style
 
     model = profile.models[0]
-    analysis = model.analysis
-    data = {
-        "modules": _timed_modules(model.modules, analysis.modules),
-        "nodes": [(*_node(cost), round(ms, 6)) for cost, ms in zip(analysis.nodes, model.node_ms, strict=True)],
-        "latency": model.latency_ms.median,
-    }
-    headlines = {"latency": f"{ms_text(model.latency_ms.median)} ms", **_headlines(analysis)}
-    return _page(analysis, headlines, profile.warnings, data, "\n".join(profile_lines(profile, Style(), 10, 2)))
+    return _page(model.analysis, profile.warnings, model, "\n".join(profile_lines(profile, Style(), 10, 2)))
 
 
-def _page(
-    analysis: Analysis, headlines: dict[str, str], warnings: Sequence[str], data: dict[str, Any], timing: str = ""
-) -> str:
+def _page(analysis: Analysis, warnings: Sequence[str], profile: ModelProfile | None, timing: str) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("onnxtools.render"),
         autoescape=True,
@@ -50,72 +46,29 @@ def _page(
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters.update(name=escape, node_name=node_name, macs=costs.macs_cell, share=costs.share_text)
+    environment.filters.update(name=escape, words=_words, code_pieces=_code_pieces)
+    numbers = Numbers(analysis.sample_dims)
+    data: dict[str, Any] = ReportData(scene_of(analysis), numbers, profile).build()
     return environment.get_template("report.html").render(
         title=escape(Path(analysis.model.path).name),
         version=__version__,
-        analysis=analysis,
-        headlines=headlines,
+        text=ReportText(analysis, numbers, profile),
         warnings=warnings,
         timing=timing,
-        overview=costs.overview(analysis),
-        values=costs.io_rows(analysis),
-        causes=costs.by_cause(analysis.uncounted),
-        sample_dims=costs.dims_text(analysis.sample_dims),
+        how_to_install=HOW_TO_INSTALL,
+        most_boxes=MOST_BOXES,
         data=data,
     )
 
 
-def _headlines(analysis: Analysis) -> dict[str, str]:
-    totals = analysis.totals
-    if totals.macs is not None:
-        macs = costs.compact(totals.macs)
-    elif isinstance(totals.macs_at_least, int):
-        macs = f"≥ {costs.compact(totals.macs_at_least, round_down=True)}"
-    else:
-        macs = "depend on dims"
-    return {
-        "MACs": macs,
-        "parameters": costs.compact(totals.parameters),
-        "weights": "unknown" if totals.weight_bytes is None else byte_size(totals.weight_bytes),
-        "peak activations": ("≥ " if totals.unsized_tensors else "") + byte_size(totals.peak_live_bytes),
-        "nodes": f"{len(analysis.nodes):,}",
-    }
+def _words(name: str) -> list[str]:
+    """The pieces between which a line may break, as in report.js."""
+    words = []
+    for piece in re.split(r"(?<=[/.*])", name):
+        words += re.split(r"(?<=_)|(?<=[a-z])(?=[A-Z])", piece) if len(piece) > _LONGEST_WORD else [piece]
+    return words
 
 
-def _module(module: ModuleCost) -> dict[str, Any]:
-    return {
-        "name": escape(costs.module_name(module)),
-        "macs": costs.macs_cell(module),
-        "share": module.share or 0,
-        "parameters": module.parameters,
-        "children": list(map(_module, module.children)),
-        "nodes": module.node_indices,
-    }
-
-
-def _timed_modules(times: Sequence[ModuleTime], modules: Sequence[ModuleCost]) -> list[dict[str, Any]]:
-    """The times follow the modules in order, and go on with the rows for kernels that are in no module."""
-    rows = []
-    for position, time in enumerate(times):
-        row = {"name": escape(time.name), "macs": "0", "share": 0, "parameters": 0, "nodes": ()}
-        children: Sequence[ModuleCost] = ()
-        if position < len(modules):
-            row, children = _module(modules[position]), modules[position].children
-        rows.append({**row, "ms": time.ms, "children": _timed_modules(time.children, children)})
-    return rows
-
-
-def _node(cost: NodeCost) -> tuple[Any, ...]:
-    """A row, not an object, since the keys would double the page. report.js names the columns."""
-    return (
-        escape(node_name(cost.node, "%")),
-        escape(cost.node.op_type),
-        escape("/".join(cost.module)),
-        " ".join(map(shape_text, cost.output_shapes)),
-        costs.macs_cell(cost),
-        cost.share or 0,
-        cost.parameters,
-        cost.output_bytes,
-        cost.live_bytes,
-    )
+def _code_pieces(sentence: str) -> list[str]:
+    """Every second piece was in backticks."""
+    return re.split(r"(?<![^\s(])`([^`]+)`", sentence)

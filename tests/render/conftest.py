@@ -1,11 +1,13 @@
 """Headless Chromium, driven through its DevTools pipe so that clicks and keys are real input events."""
 
 import base64
+import importlib.util
 import json
 import os
 import select
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -84,8 +86,28 @@ class Browser:
             const box = target.getBoundingClientRect();
             [box.x + box.width / 2, box.y + box.height / 2];
         }}""")
+        self.click_at(x, y)
+
+    def click_at(self, x, y):
         for kind in ("mousePressed", "mouseReleased"):
             self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+
+    def press(self, key):
+        code = {"Tab": 9, "Enter": 13, "End": 35, "Home": 36, "ArrowLeft": 37, "ArrowRight": 39}[key]
+        text = {"text": "\r"} if key == "Enter" else {}
+        self.call("Input.dispatchKeyEvent", type="keyDown", key=key, windowsVirtualKeyCode=code, **text)
+        self.call("Input.dispatchKeyEvent", type="keyUp", key=key, windowsVirtualKeyCode=code)
+
+    def back(self):
+        script = "new Promise(done => { addEventListener('popstate', () => done(), { once: true }); history.back(); })"
+        self.call("Runtime.evaluate", expression=script, awaitPromise=True)
+
+    def box(self, selector):
+        """Where the first match is in the window."""
+        return self.evaluate(f"document.querySelector({json.dumps(selector)}).getBoundingClientRect().toJSON()")
+
+    def is_shown(self, selector):
+        return self.evaluate(f"Boolean(document.querySelector({json.dumps(selector)})?.checkVisibility())")
 
     def type(self, text):
         self.call("Input.insertText", text=text)
@@ -114,3 +136,27 @@ def browser(chromium):
     assert chromium.seen("Runtime.exceptionThrown") == []
     assert [each for each in chromium.seen("Log.entryAdded") if each["entry"]["level"] == "error"] == []
     assert len(chromium.seen("Network.requestWillBeSent")) == 1
+
+
+@pytest.fixture
+def no_graphviz(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+
+
+@pytest.fixture
+def graphviz():
+    if not (shutil.which("dot") or importlib.util.find_spec("pygraphviz")):
+        pytest.skip("Graphviz is not installed")
+
+
+@pytest.fixture(params=["dot", "pygraphviz"])
+def each_graphviz(request, monkeypatch, tmp_path):
+    """One of the two, with the other out of reach."""
+    if request.param == "pygraphviz":
+        pytest.importorskip("pygraphviz")
+        monkeypatch.setenv("PATH", str(tmp_path))
+    elif shutil.which("dot"):
+        monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    else:
+        pytest.skip("Graphviz's dot is not on PATH")

@@ -1,11 +1,8 @@
 import re
-import shutil
 from xml.etree import ElementTree
 
 import onnx
 import pytest
-
-needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz's dot is not on PATH")
 
 
 def chain(count, name="n{}"):
@@ -72,6 +69,77 @@ def test_the_caches_of_folded_layers_share_a_box(draw):
     assert found == [("h.0-7, x8", "[2]", "v8"), ("past_*, x8", "[2]", "h.0-7, x8"), ("v0", "[2]", "h.0-7, x8")]
 
 
+def layers(count=3):
+    nodes = " ".join(
+        f"""["/body/layer.{n}/up/MatMul"] u{n} = MatMul (v{n}, w)
+        ["/body/layer.{n}/act/Relu"] r{n} = Relu (u{n})
+        ["/body/layer.{n}/Add"] v{n + 1} = Add (r{n}, v{n})"""
+        for n in range(count)
+    )
+    return f"""g (float[N, 2] x) => (float y) <float[2, 2] w = {{1, 2, 3, 4}}> {{
+        ["/stem/Neg"] v0 = Neg (x) {nodes} ["/head/MatMul"] y = MatMul (v{count}, w)
+    }}"""
+
+
+@pytest.mark.parametrize(
+    ("path", "first", "copies"),
+    [("body/layer.1", 1, 1), ("body.layer.1", 1, 1), (" layer.1/ ", 1, 1), ("body/layer.0-2, x3", 0, 3)],
+)
+def test_a_module_is_drawn_alone_with_the_values_that_cross_its_edge(draw, path, first, copies):
+    picture = draw(layers(), "mmd", "--module", path, "--dim", "N=5")
+    ends = sorted((source, target) for source, _, target in arrows(picture))
+    assert ends == [("Add", f"v{first + 1}"), ("act", "Add"), ("up", "act"), (f"v{first}", "Add"), (f"v{first}", "up")]
+    assert f"{copies * 5 * 2 * 2} MACs #40;{copies * 25}.0#37;" in picture
+
+
+def test_a_module_without_submodules_shows_its_nodes(draw):
+    assert arrows(draw(layers(), "mmd", "--module", "head")) == [("MatMul", "[N, 2]", "y"), ("v3", "[N, 2]", "MatMul")]
+
+
+def test_a_module_that_only_computes_shapes_is_drawn_too(draw):
+    model = """g (float[2] x) => (float y) {
+        ["/size/Shape"] s = Shape (x) ["/size/Abs"] a = Abs (s) ["/use/Reshape"] y = Reshape (x, a)
+    }"""
+    assert ("Shape", "[1]", "Abs") in arrows(draw(model, "mmd", "--module", "size"))
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "message"),
+    [
+        (layers(), ["--module", "haed"], "The nearest: 'head'"),
+        (layers(), ["--module", ""], "no module ''"),
+        (layers(), ["y", "--module", "head"], "doesn't combine with a NAME"),
+        (chain(2), ["--module", "head"], "name no modules. Leave out --module"),
+    ],
+    ids=["misspelt", "empty", "with a name", "no modules"],
+)
+def test_a_wrong_module_is_refused(run, save, tmp_path, model, arguments, message):
+    outcome = run("inspect", save(model), *arguments, "--graph", tmp_path / "g.dot")
+    assert outcome.status == 2 and message in outcome.err and not (tmp_path / "g.dot").exists()
+
+
+def test_macs_are_numbers_at_the_stated_sizes(draw):
+    picture = draw(layers(), "dot", "--module", "head")
+    size = int(re.search(r"The MACs are for N=(\d+)", picture)[1])
+    assert f">{size * 2 * 2} MACs (25.0%)<" in picture
+
+
+def test_shapes_too_long_to_read_become_numbers(draw):
+    name = "a_dim_with_a_long_name" * 4
+    picture = draw(chain(2).replace("[N,", f"[{name},"), "mmd")
+    assert "The shapes and MACs are for" in picture
+    assert all(re.fullmatch(r"\[\d+, 2\]", label) for _, label, _ in arrows(picture))
+
+
+def test_a_wide_picture_runs_from_left_to_right(draw, graphviz):
+    def size(*flags):
+        _, _, width, height = ElementTree.fromstring(draw(chain(8), "svg", *flags)).get("viewBox").split()
+        return float(width) / float(height)
+
+    assert size("--wide") > 1 > size()
+    assert draw(chain(2), "mmd", "--wide").startswith("flowchart LR")
+
+
 def test_a_large_graph_gives_a_bounded_picture(draw):
     assert 10 < draw(chain(2000), "dot").count("fillcolor") < 120
     assert draw(chain(2000), "dot", "w").count("<b>MatMul</b>") == 200
@@ -87,8 +155,7 @@ def awkward():
     return model
 
 
-@needs_graphviz
-def test_names_stay_text_in_graphviz(draw):
+def test_names_stay_text_in_graphviz(draw, each_graphviz):
     picture = ElementTree.fromstring(draw(awkward(), "svg", "v2"))
     texts = {each.text.replace("\xa0", " ") for each in picture.iter("{http://www.w3.org/2000/svg}text")}
     assert {*NAMES[:3], "two\\nlines 卷积 \\uffff"} <= texts
@@ -100,15 +167,13 @@ def test_names_stay_text_in_mermaid(draw):
     assert any("#34;#93;#59; x -#62; y" in label for label in labels)
 
 
-@needs_graphviz
-def test_png(draw):
+def test_png(draw, each_graphviz):
     assert draw(chain(3, "/layer.{}/MatMul"), "png").startswith(b"\x89PNG")
 
 
-def test_without_graphviz_the_error_says_what_to_do(run, save, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
+def test_without_graphviz_the_error_says_what_to_do(run, save, tmp_path, no_graphviz):
     outcome = run("inspect", save(chain(1)), "--graph", tmp_path / "g.svg")
-    assert outcome.status == 2 and "Graphviz" in outcome.err and not (tmp_path / "g.svg").exists()
+    assert outcome.status == 2 and "pip install pygraphviz" in outcome.err and not (tmp_path / "g.svg").exists()
 
 
 def test_an_unknown_name_writes_nothing(run, save, tmp_path):

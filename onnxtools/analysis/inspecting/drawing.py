@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from onnxtools.analysis.inspecting.inspection import shape_warnings
 from onnxtools.analysis.inspecting.lookup import NameFinder
 from onnxtools.analysis.inspecting.neighbourhood import neighbourhood
-from onnxtools.analysis.inspecting.outline import outline
+from onnxtools.analysis.inspecting.outline import Outliner
 from onnxtools.analysis.inspecting.pictures import Picture, Scene
-from onnxtools.model import Model
-from onnxtools.shapes.inference import infer_with_value_dims
+from onnxtools.model import Node
+from onnxtools.shapes.results import ModelShapes
 
 
 def draw(
-    model: Model,
-    *,
-    names: Sequence[str],
-    radius: int,
-    dims: Mapping[str, int],
-    input_shapes: Mapping[str, Sequence[int]],
+    shapes: ModelShapes, *, names: Sequence[str], radius: int, only: Collection[Node] | None
 ) -> tuple[Picture, dict[str, tuple[str, ...]]]:
-    """The neighbourhood of the names, or without any the whole model; and the nearest names to each that is missing."""
-    shapes = infer_with_value_dims(model, dims, input_shapes)
+    """A picture, and the nearest names to each that is missing.
+
+    It shows the neighbourhood of the names. Without any, it is the outline of the nodes in `only`, or of the model.
+    """
     scene = Scene(shapes)
-    found, missing = NameFinder(shapes.index).find_all(names)
-    picture = neighbourhood(scene, found, radius) if names else outline(scene)
+    if names:
+        found, missing = NameFinder(shapes.index).find_all(names)
+        picture = neighbourhood(scene, found, radius)
+    else:
+        picture, missing = Outliner(scene, only=only).whole(), {}
     picture.warnings[:0] = shape_warnings(shapes)
     return picture, missing

@@ -1,99 +1,192 @@
-"""A picture of a whole model: its modules, opened as far as the picture stays readable, with repeated layers folded."""
+"""Pictures by module: of a whole model, of one module, or of a run of nodes that another picture shows as one box.
+
+Modules are opened, the costliest first, as far as the picture stays readable. Repeated layers are drawn once. What is
+still too much for one picture is merged into runs, so the work for Graphviz is bounded whatever the graph's size.
+"""
 
 from __future__ import annotations
 
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
 from onnxtools.analysis.costs.module_names import ModulePath
 from onnxtools.analysis.costs.modules import OTHER
-from onnxtools.analysis.costs.results import ModuleCost
+from onnxtools.analysis.costs.results import Cost, ModuleCost, NodeCost
 from onnxtools.analysis.inspecting.pictures import Box, Picture, Scene, data_sources
 from onnxtools.graph.links import Wire
 from onnxtools.model import Node, Value
 
 MAX_BOXES = 120
 _READABLE_BOXES = 40
-_LOOSE_NODES, _LOOSE_ENDS = 16, 6
+_LOOSE_NODES, _LOOSE_ENDS, _MOST_STUBS = 16, 6, 12
 _TABLE_SIZE = 1000
 _WORTH_OPENING = 0.02
 
+Lineage = tuple[ModuleCost, ...]
+"""A module after those that it is in."""
 
-def outline(scene: Scene) -> Picture:
-    return _Outline(scene).picture()
 
-
-class _Outline:
-    def __init__(self, scene: Scene) -> None:
+class Outliner:
+    def __init__(self, scene: Scene, *, boxes: int = _READABLE_BOXES, only: Collection[Node] | None = None) -> None:
+        """Modules are opened up to about `boxes` boxes. With `only`, the other nodes are neither drawn nor counted."""
         self._scene, self._analysis = scene, scene.analysis
-        self._drawn = _data_nodes(scene)
-        in_order = (cost.node for cost in self._analysis.nodes if cost.node in self._drawn)
-        self._ranks = {node: rank for rank, node in enumerate(in_order)}
-        self._members: dict[int, list[Node]] = {}
-        """The drawn nodes of each module, by the module's id: hashing a module would walk its whole tree."""
-        self._lineage: dict[Node, tuple[ModuleCost, ...]] = {}
+        self._readable, self._only = boxes, only
+        self._data = _data_nodes(scene)
+        self._ranks = _ranks(self._analysis.nodes, self._data)
+        self._costs: dict[int, list[NodeCost]] = {}
+        """The nodes in each module, by the module's id: hashing a module would walk its whole tree."""
+        self._lineage: dict[Node, Lineage] = {}
         self._index(self._analysis.modules, ())
 
-    def _index(self, modules: Sequence[ModuleCost], above: tuple[ModuleCost, ...]) -> None:
+    def _index(self, modules: Sequence[ModuleCost], above: Lineage) -> None:
         for module in modules:
             lineage = (*above, module)
             self._index(module.children, lineage)
-            own = [node for at in module.node_indices if (node := self._analysis.nodes[at].node) in self._drawn]
-            self._lineage.update(dict.fromkeys(own, lineage))
-            self._members[id(module)] = own + [node for each in module.children for node in self._members[id(each)]]
+            costs = [self._analysis.nodes[at] for at in module.node_indices]
+            if self._only is not None:
+                costs = [cost for cost in costs if cost.node in self._only]
+            self._lineage.update((cost.node, lineage) for cost in costs)
+            for child in module.children:
+                costs += self._costs[id(child)]
+            self._costs[id(module)] = costs
 
-    def picture(self) -> Picture:
+    def whole(self) -> Picture:
+        """Of the model, or of the innermost module that has all the nodes of `only`."""
+        lineage: Lineage = ()
+        modules = self._analysis.modules
+        while self._only is not None:
+            filled = [module for module in modules if self._costs[id(module)]]
+            if len(filled) != 1:
+                break
+            lineage += (filled[0],)
+            modules = filled[0].children
+        return self.module(lineage)
+
+    def module(self, lineage: Lineage) -> Picture:
+        """The empty lineage is the model's."""
+        top = lineage[-1] if lineage else None
+        modules = top.children if top else self._analysis.modules
+        if top is None:
+            costs = [cost for module in modules for cost in self._costs[id(module)]]
+        else:
+            costs = self._costs[id(top)]
+        working = {cost.node for cost in costs if cost.node.op_type != "Constant" or cost.node in self._data}
+        # A module that only computes shapes is shown as it is.
+        drawn = working & self._data or working
+        if top is None or top.children:
+            boxes = self._open_modules(modules, top or self._analysis.totals, drawn)
+        else:
+            boxes = self._node_boxes([cost.node for cost in costs if cost.node in drawn], (), _READABLE_BOXES)
+        picture = self._wired(boxes, lineage, is_whole=top is None and self._only is None)
+        picture.left_out = len(working) - len(drawn)
+        return picture
+
+    def group(self, box: Box, lineage: Lineage) -> Picture:
+        """Of the boxes that were merged into `box`, which is in the picture of `lineage` or of one of its groups."""
+        parts = [inner for part in box.parts for inner in part.parts or [part]]
+        if len(parts) > _READABLE_BOXES:
+            parts = box.parts
+        return self._wired([part.unframed() for part in parts], lineage + box.inside, is_whole=False)
+
+    def _wired(self, parts: list[Box], lineage: Lineage, *, is_whole: bool) -> Picture:
         picture = self._scene.blank_picture()
-        picture.boxes = self._open_modules()
-        if len(picture.boxes) > MAX_BOXES:
-            picture.boxes = self._merge_runs(picture.boxes)
+        picture.is_in_module = any(module.name != OTHER for module in lineage)
+        picture.boxes = self._merge_runs(parts) if len(parts) > MAX_BOXES else parts
         boxes = {node: box for box in picture.boxes for node in box.nodes}
         index = self._scene.index
-        inputs = self._end_boxes(picture, "input", index.main.inputs)
-        outputs = self._end_boxes(picture, "output", [wire for wire in index.main.wires if wire.is_output])
-
-        def connect(wire: Wire, target: Box, reader: Node | None) -> None:
-            # The input of a subgraph comes from the node that holds it.
-            producer = wire.producer or (wire.scope and wire.scope.owner)
-            source = boxes.get(producer.node) if producer else inputs.get(wire)
-            if source and not (producer and reader and self._in_other_copies(producer.node, reader)):
-                picture.connect(source, target, self._scene.value(wire))
-
+        copy = self._one_copy(boxes, lineage)
+        arriving: list[tuple[Wire, Box]] = []
         for node, box in boxes.items():
             for wire in data_sources(index.vertex(node)):
-                connect(wire, box, node)
-        for wire, box in outputs.items():
-            connect(wire, box, None)
+                # The input of a subgraph comes from the node that holds it.
+                producer = wire.producer or (wire.scope and wire.scope.owner)
+                if producer and producer.node in boxes and (producer.node in copy) == (node in copy):
+                    if not self._in_other_copies(producer.node, node):
+                        picture.connect(boxes[producer.node], box, self._scene.value(wire))
+                elif node in copy and (not producer or producer.node in self._data):
+                    arriving.append((wire, box))
+        leaving = [(wire, boxes[node]) for node in copy for wire in self._iter_leaving(node, copy)]
+        first = index.main.inputs if is_whole else []
+        last = [wire for wire in index.main.wires if wire.is_output] if is_whole else []
+        sources = self._end_boxes(picture, "input", first + [wire for wire, _ in arriving])
+        targets = self._end_boxes(picture, "output", last + [wire for wire, _ in leaving])
+        for wire, box in arriving:
+            picture.connect(sources[wire], box, self._scene.value(wire))
+        for wire, box in leaving:
+            picture.connect(box, targets[wire], self._scene.value(wire))
+        for wire in first:
+            if wire in targets:
+                picture.connect(sources[wire], targets[wire], self._scene.value(wire))
         _merge_twins(picture)
         return picture
 
+    def _one_copy(self, nodes: Collection[Node], lineage: Lineage) -> dict[Node, None]:
+        """In folded layers, the fullest copy stands for all at the picture's edge."""
+        depth = sum(module.name != OTHER for module in lineage)
+        copies: dict[ModulePath, dict[Node, None]] = {}
+        for node in nodes:
+            copies.setdefault(self._scene.costs[node].module[:depth], {})[node] = None
+        return max(copies.values(), key=len, default={})
+
+    def _iter_leaving(self, node: Node, within: Collection[Node]) -> Iterator[Wire]:
+        for wire in filter(None, self._scene.index.vertex(node).outputs):
+            readers = [reader.node for reader in wire.consumers if reader.node not in within]
+            if node in self._data:
+                readers = [reader for reader in readers if reader in self._data]
+            if readers or _is_model_end(wire, "output"):
+                yield wire
+
     def _end_boxes(self, picture: Picture, kind: Literal["input", "output"], ends: list[Wire]) -> dict[Wire, Box]:
         """Those that differ only in a number, such as each layer's cache, share a box."""
+        own = [wire for wire in dict.fromkeys(ends) if _is_model_end(wire, kind)]
+        stubs = [wire for wire in dict.fromkeys(ends) if not _is_model_end(wire, kind)]
+        boxes: dict[Wire, Box] = {}
+        for value, family in self._families(own, MAX_BOXES, f"{kind}s").items():
+            boxes.update(dict.fromkeys(family, picture.add(Box(kind, value=value, repeats=len(family)))))
+        for value, family in self._families(stubs, _MOST_STUBS, "values").items():
+            box = Box("stub", value=value, repeats=len(family), beyond=self._beyond(family[0], kind, picture))
+            boxes.update(dict.fromkeys(family, picture.add(box)))
+        return boxes
+
+    def _beyond(self, wire: Wire, kind: str, picture: Picture) -> Node | None:
+        """The node at the other end of a value that enters or leaves the picture."""
+        if kind == "input":
+            return wire.producer.node if wire.producer else None
+        drawn = {node for box in picture.boxes for node in box.nodes}
+        outside = [reader.node for reader in wire.consumers if reader.node not in drawn]
+        return min(outside, key=lambda node: node not in self._data, default=None)
+
+    def _families(self, ends: list[Wire], most: int, name_of_all: str) -> dict[Value, list[Wire]]:
         families: dict[Value, list[Wire]] = {}
         for end in ends:
             value = self._scene.value(end)
             name = re.sub(r"\d+", "*", value.name) if len(ends) > _LOOSE_ENDS else value.name
             families.setdefault(Value(name, value.type), []).append(end)
-        if len(families) > MAX_BOXES:
-            families = {Value(f"{kind}s", None): ends}
-        boxes: dict[Wire, Box] = {}
-        for value, family in families.items():
-            box = Box(kind, value=value if len(family) > 1 else self._scene.value(family[0]), repeats=len(family))
-            boxes.update(dict.fromkeys(family, picture.add(box)))
-        return boxes
+        if len(families) > most:
+            return {Value(name_of_all, None): ends}
+        return {value if len(wires) > 1 else self._scene.value(wires[0]): wires for value, wires in families.items()}
 
-    def _open_modules(self) -> list[Box]:
-        boxes = list(self._boxes(self._analysis.modules, ()))
+    def _open_modules(self, modules: Sequence[ModuleCost], whole: Cost, drawn: set[Node]) -> list[Box]:
+        def weight(box: Box) -> float:
+            return self._weight(box, whole)
+
+        loose = _LOOSE_NODES
+        if not any(self._scene.costs[node].module for node in drawn):
+            loose = _READABLE_BOXES
+        elif whole is self._analysis.totals:
+            # The nodes around a model's modules, such as those that make a mask, are seldom what a reader looks for.
+            loose = _LOOSE_NODES * self._readable // _READABLE_BOXES
+        boxes = list(self._boxes(modules, (), drawn, loose))
         closed: set[Box] = set()
-        while candidates := [box for box in boxes if box not in closed and self._weight(box) >= _WORTH_OPENING]:
-            box = max(candidates, key=self._weight)
+        while candidates := [box for box in boxes if box not in closed and weight(box) >= _WORTH_OPENING]:
+            box = max(candidates, key=weight)
             assert box.module is not None
-            parts = list(self._boxes(box.module.children, (*box.inside, box.module)))
-            limit = MAX_BOXES if len(boxes) == 1 else _READABLE_BOXES
-            trivial = len(boxes) > 1 and len(parts) <= 2 and not any(map(self._weight, parts))
+            parts = list(self._boxes(box.module.children, (*box.inside, box.module), drawn, _LOOSE_NODES))
+            limit = MAX_BOXES if len(boxes) == 1 else self._readable
+            trivial = len(boxes) > 1 and len(parts) <= 2 and not any(map(weight, parts))
             if trivial or (len(parts) > 1 and len(boxes) + len(parts) - 1 > limit):
                 closed.add(box)
             else:
@@ -101,25 +194,27 @@ class _Outline:
                 boxes[at : at + 1] = parts
         return boxes
 
-    def _weight(self, box: Box) -> float:
+    def _weight(self, box: Box, whole: Cost) -> float:
         if box.module is None or not box.module.children:
             return 0
-        totals = self._analysis.totals
+        share = (box.module.share or 0) / whole.share if whole.share else 0
         # Where all MACs are counted they say what matters, and an embedding table needn't be opened.
-        if totals.macs_at_least is None and box.module.share is not None:
-            return box.module.share
-        share = 0 if self._scene.coverage == "unbound" else box.module.share or 0
-        return max(share, box.module.parameters / max(totals.parameters, 1))
+        if whole.macs_at_least is None and whole.share:
+            return share
+        if self._scene.coverage == "unbound":
+            share = 0
+        return max(share, box.module.parameters / max(whole.parameters, 1))
 
-    def _boxes(self, modules: Sequence[ModuleCost], inside: tuple[ModuleCost, ...]) -> Iterator[Box]:
+    def _boxes(self, modules: Sequence[ModuleCost], inside: Lineage, drawn: set[Node], loose: int) -> Iterator[Box]:
         for module in modules:
-            nodes = self._members[id(module)]
+            costs = self._costs[id(module)]
+            nodes = [cost.node for cost in costs if cost.node in drawn]
             if module.name == OTHER:
-                yield from self._node_boxes(nodes, inside)
+                yield from self._node_boxes(nodes, inside, loose)
             elif nodes:
-                yield Box("module", nodes, module=module, costs=[module], inside=inside)
+                yield Box("module", nodes, module=module, costs=list(costs), inside=inside)
 
-    def _node_boxes(self, nodes: list[Node], inside: tuple[ModuleCost, ...]) -> list[Box]:
+    def _node_boxes(self, nodes: list[Node], inside: Lineage, loose: int) -> list[Box]:
         """In folded layers, the nth node of an operator shares its box with the nth of every other copy."""
         boxes: dict[tuple[str, int], Box] = {}
         seen: Counter[tuple[ModulePath, str]] = Counter()
@@ -133,7 +228,7 @@ class _Outline:
             else:
                 boxes[key] = self._scene.node_box(node)
                 boxes[key].inside = inside
-        return list(boxes.values()) if len(boxes) <= _LOOSE_NODES else self._merge_free_nodes(list(boxes.values()))
+        return list(boxes.values()) if len(boxes) <= loose else self._merge_free_nodes(list(boxes.values()))
 
     def _merge_free_nodes(self, boxes: list[Box]) -> list[Box]:
         """Nodes without MACs that run one straight after another become one box."""
@@ -161,12 +256,26 @@ class _Outline:
         return False
 
 
-def _group(run: list[Box], inside: tuple[ModuleCost, ...]) -> Box:
+def _ranks(costs: Sequence[NodeCost], data: set[Node]) -> dict[Node, int]:
+    """Places in the order of execution, in which the nodes that work on data follow each other without a gap."""
+    ranks = {}
+    for rank, cost in enumerate(sorted(costs, key=lambda cost: cost.node not in data)):
+        ranks[cost.node] = rank
+    return ranks
+
+
+def _is_model_end(wire: Wire, kind: str) -> bool:
+    if kind == "output":
+        return wire.is_output and wire.scope is not None and wire.scope.owner is None
+    return wire.producer is None and not (wire.scope and wire.scope.owner)
+
+
+def _group(run: list[Box], inside: Lineage) -> Box:
     if len(run) == 1:
         return run[0]
     nodes = [node for box in run for node in box.nodes]
     costs = [cost for box in run for cost in box.costs]
-    return Box("group", nodes, costs=costs, inside=inside)
+    return Box("group", nodes, costs=costs, inside=inside, parts=run)
 
 
 def _merge_twins(picture: Picture) -> None:
@@ -182,7 +291,7 @@ def _merge_twins(picture: Picture) -> None:
             first = firsts.setdefault((box.nodes[0].operator, frozenset(around), *map(id, box.inside)), box)
             if first is not box:
                 twins.add(box)
-                first.costs += box.costs
+                first.costs = first.costs + box.costs
                 first.repeats += 1
     picture.boxes = [box for box in picture.boxes if box not in twins]
     picture.arrows = {ends: values for ends, values in picture.arrows.items() if twins.isdisjoint(ends)}

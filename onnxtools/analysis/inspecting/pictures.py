@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from onnxtools.analysis.costs.analysis import Measurement
-from onnxtools.analysis.costs.results import Analysis, Cost, Coverage, ModuleCost, NodeCost, awaited_dims
+from onnxtools.analysis.costs.results import Analysis, Coverage, ModuleCost, NodeCost, awaited_dims
 from onnxtools.analysis.inspecting.typed_graphs import typed_graphs, typed_value
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Node, Tensor, Value
+from onnxtools.shapes.inference import infer_with_value_dims
 from onnxtools.shapes.results import ModelShapes
 
 
@@ -22,7 +23,8 @@ class Box:
     nodes: list[Node] = field(default_factory=list)
     value: Value | None = None
     module: ModuleCost | None = None
-    costs: list[Cost] = field(default_factory=list)
+    costs: list[NodeCost] = field(default_factory=list)
+    """Of all that it stands for, also of the nodes in a module that are not drawn."""
     weights: dict[str, Tensor] = field(default_factory=dict)
     """The stored tensors that a node reads."""
     inside: tuple[ModuleCost, ...] = ()
@@ -30,18 +32,30 @@ class Box:
     focus: bool = False
     repeats: int = 1
     """How many inputs, outputs or side-by-side nodes it stands for."""
+    parts: list[Box] = field(default_factory=list)
+    """The boxes that were merged into a group."""
+    beyond: Node | None = None
+    """The node outside the picture that a stub leads to or comes from."""
+
+    def unframed(self) -> Box:
+        return replace(self, inside=())
 
 
 @dataclass(slots=True)
 class Picture:
     sample_dims: Mapping[str, int]
-    """The sizes that the shares are for, if they depend on any."""
+    """The sizes at which formulas become numbers."""
     coverage: Coverage
     value_dims: Sequence[str]
     """Those that the MACs wait for."""
     boxes: list[Box] = field(default_factory=list)
     arrows: dict[tuple[Box, Box], list[Value]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    title: str = ""
+    is_in_module: bool = False
+    """Whether all its nodes are in one module, which their names then need not repeat."""
+    left_out: int = 0
+    """How many nodes are not drawn because they only compute shapes or prepare weights."""
 
     def add(self, box: Box) -> Box:
         self.boxes.append(box)
@@ -55,18 +69,16 @@ class Picture:
 class Scene:
     """A model's index, types and costs, which every kind of picture draws on."""
 
-    def __init__(self, shapes: ModelShapes) -> None:
-        self.analysis: Analysis = Measurement(shapes).analysis()
+    def __init__(self, shapes: ModelShapes, analysis: Analysis | None = None) -> None:
+        self.analysis = analysis or Measurement(shapes).analysis()
         self.index = shapes.index
         self.costs: Mapping[Node, NodeCost] = {cost.node: cost for cost in self.analysis.nodes}
-        totals = self.analysis.totals
-        depends = isinstance(totals.macs_at_least, str) or (totals.macs is None and totals.macs_formula is not None)
         self.coverage = self.analysis.coverage
-        self.sample_dims = self.analysis.sample_dims if depends and self.coverage != "unbound" else {}
+        self._value_dims = [dim.name for dim in awaited_dims(self.analysis)]
         self._graphs = typed_graphs(shapes)
 
     def blank_picture(self) -> Picture:
-        return Picture(self.sample_dims, self.coverage, [dim.name for dim in awaited_dims(self.analysis)])
+        return Picture(self.analysis.sample_dims, self.coverage, self._value_dims)
 
     def value(self, wire: Wire) -> Value:
         return typed_value(wire, self._graphs)
@@ -74,6 +86,16 @@ class Scene:
     def node_box(self, node: Node) -> Box:
         weights = {wire.name: wire.constant for wire in self.index.vertex(node).sources if wire.constant}
         return Box("node", [node], costs=[self.costs[node]] if node in self.costs else [], weights=weights)
+
+
+def scene_of(analysis: Analysis) -> Scene:
+    """An analysis keeps no element types, so the shape pass runs again at its sizes."""
+    given: dict[str, list[int | str]] = {}
+    for declared, actual in zip(analysis.model.graph.inputs, analysis.inputs, strict=True):
+        shape = actual.type.shape if actual.type and actual.type != declared.type else None
+        if shape is not None and all(isinstance(dim, int) for dim in shape):
+            given[actual.name] = [dim for dim in shape if dim is not None]
+    return Scene(infer_with_value_dims(analysis.model, analysis.dims, given), analysis)
 
 
 def data_sources(vertex: Vertex) -> list[Wire]:

@@ -1,13 +1,11 @@
+// The bytes that are alive at each node. The pointer and the keys move one marker, and a click or Enter opens its node.
+const PEAK_REACH = 8, REACH = 2;
+
 function drawMemory() {
   const chart = byId("memory"), steps = nodes.filter(node => node.live !== null);
+  if (!chart) return;
   chart.replaceChildren();
-  if (!steps.length) return;
-  const add = (tag, attributes, text) => {
-    const made = chart.appendChild(document.createElementNS(chart.namespaceURI, tag));
-    for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-    made.textContent = text ?? "";
-    return made;
-  };
+  const add = (tag, attributes, text) => shape(chart, tag, attributes, text);
   const highest = some => some.reduce((a, b) => (b.live > a.live ? b : a));
   const peak = highest(steps), frame = chart.getBoundingClientRect();
   const left = 72, right = frame.width - 6, top = 8, bottom = frame.height - 20;
@@ -31,18 +29,39 @@ function drawMemory() {
   add("path", { class: "curve", d: curve });
 
   const marker = add("circle", { r: 5 });
-  const point = column => {
-    const node = columns[column];
-    marker.setAttribute("cx", x(column + 0.5));
+  const columnOf = step => Math.ceil((step + 1) * count / steps.length) - 1;
+  const peakStep = steps.indexOf(peak);
+  let current = peakStep;
+  const point = step => {
+    current = Math.min(Math.max(step, 0), steps.length - 1);
+    const node = steps[current], reading = (node === peak ? "Peak of " : "") + byteSize(node.live) + " at " + node.name;
+    marker.setAttribute("cx", x(columnOf(current) + 0.5));
     marker.setAttribute("cy", y(node.live));
-    byId("memory-reading").textContent = (node === peak ? "Peak of " : "") + byteSize(node.live) + " at " + node.name;
+    byId("memory-reading").textContent = reading;
+    chart.setAttribute("aria-valuenow", current + 1);
+    chart.setAttribute("aria-valuetext", reading);
   };
+  // A spike is narrower than a hand is steady, so the pointer takes the highest node near it.
   const under = event => {
-    const across = (event.clientX - chart.getBoundingClientRect().left - left) / (right - left);
-    return Math.min(Math.max(Math.floor(across * count), 0), count - 1);
+    const across = event.clientX - chart.getBoundingClientRect().left;
+    if (Math.abs(across - x(columnOf(peakStep) + 0.5)) <= PEAK_REACH) return peakStep;
+    const columnAt = place => Math.min(Math.max(Math.floor((place - left) / (right - left) * count), 0), count - 1);
+    const near = columns.slice(columnAt(across - REACH), columnAt(across + REACH) + 1);
+    return steps.indexOf(highest([columns[columnAt(across)], ...near]));
   };
+  chart.setAttribute("aria-valuemin", 1);
+  chart.setAttribute("aria-valuemax", steps.length);
   chart.onpointermove = event => point(under(event));
-  chart.onpointerleave = () => point(columns.indexOf(peak));
-  chart.onclick = event => { enter([root]); showNode(columns[under(event)]); };
-  chart.onpointerleave();
+  chart.onpointerleave = () => point(peakStep);
+  chart.onclick = event => reveal(steps[under(event)]);
+  chart.onkeydown = event => {
+    const leap = Math.ceil(steps.length / 20);
+    const moves = { ArrowLeft: -1, ArrowRight: 1, PageUp: -leap, PageDown: leap, Home: -Infinity, End: Infinity, Escape: peakStep - current };
+    if (event.altKey || event.metaKey) return;
+    if (event.key === "Enter") reveal(steps[current]);
+    else if (event.key in moves) point(current + moves[event.key]);
+    else return;
+    event.preventDefault();
+  };
+  point(peakStep);
 }

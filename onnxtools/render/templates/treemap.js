@@ -1,19 +1,16 @@
 const HUES = [214, 28, 150, 275, 350, 185, 48, 95];
-const MOST_TILES = 150, TITLE_HEIGHT = 23, DEEPEST = 5;
+const MOST_TILES = 150, TITLE_HEIGHT = 23, DEEPEST = 5, LETTER_WIDTH = 7.6;
 
-// The modules in a module, or else its nodes: those that have an area, the largest first.
+// The modules and nodes in a place: those that have an area, the largest first.
 function partsOf(item) {
   if (!item.children) return [];
-  const parts = item.children.length ? item.children : item.nodes.map(index => nodes[index]);
-  const sized = parts.filter(part => part[state.metric] > 0).sort((a, b) => b[state.metric] - a[state.metric]);
-  if (sized.length <= MOST_TILES) return sized;
-  const rest = sized.splice(MOST_TILES - 1);
+  const parts = [...item.children, ...item.nodes].filter(part => part[state.metric] > 0);
+  parts.sort((a, b) => b[state.metric] - a[state.metric]);
+  if (parts.length <= MOST_TILES) return parts;
+  const rest = parts.splice(MOST_TILES - 1);
   const sum = key => rest.reduce((total, part) => total + part[key], 0);
-  const children = item.children.length ? rest : [];
-  return sized.concat({
-    name: grouped(rest.length) + " more", share: sum("share"), parameters: sum("parameters"), ms: sum("ms"),
-    children, nodes: children.length ? [] : rest.map(node => node.index),
-  });
+  const name = grouped(rest.length) + " more", partial = rest.some(part => part.partial);
+  return parts.concat({ name, macs: sum("macs"), parameters: sum("parameters"), ms: sum("ms"), partial, isRest: true });
 }
 
 // Bruls, Huizing and van Wijk's layout: a row along the shorter side grows while its tiles get squarer.
@@ -38,27 +35,34 @@ function squarify(parts, [x, y, width, height]) {
   return boxes;
 }
 
-function tile(part, trail, [x, y, width, height], hue, isGroup) {
+// The figures on a tile, the more telling one first.
+function amountsOf(part) {
+  if (state.metric === "ms") return [percent(part.ms / data.latency), msText(part.ms)];
+  if (state.metric === "parameters") return [compact(part.parameters)];
+  return [part.partial ? "" : part.share, macsText(part)].filter(Boolean);
+}
+
+function tile(part, [x, y, width, height], hue, isGroup) {
   const made = element("button", "", isGroup ? "tile group" : "tile");
-  made.type = "button";
   made.style.cssText = "left:" + x + "px;top:" + y + "px;width:" + width + "px;height:" + height + "px;--hue:" + hue;
-  const amount = { ms: msText(part.ms), share: percent(part.share), parameters: grouped(part.parameters) }[state.metric];
+  made.classList.toggle("partial", Boolean(part.partial));
+  made.item = part;
   if (width > 44 && height > 20) {
-    made.append(element("b", part.children ? part.name : part.type));
-    if (!part.children && height > 58) made.append(element("span", part.name.split("/").slice(-4).join("/")));
-    if (isGroup || height > 40) made.append(element("span", amount));
+    made.append(element("b", marked(part.type ?? part.name, part)));
+    const fitting = amountsOf(part).filter(amount => amount.length * LETTER_WIDTH < width - 14);
+    made.append(...fitting.map(amount => element("span", amount)));
+    if (part.type) made.append(element("i", part.name.split("/").slice(-4).join("/")));
   } else {
     made.classList.add("bare");
+    made.tabIndex = -1;
   }
-  const macs = part.macs ? "MACs: " + part.macs + " " : "MACs: ";
-  made.title = [part.name, macs + percent(part.share), "Parameters: " + grouped(part.parameters)].join("\n");
-  if (timed) made.title += "\nTime: " + msText(part.ms) + " " + percent(part.ms / data.latency);
-  made.onclick = () => (part.children ? enter(trail.concat(part)) : showNode(part));
+  made.title = [marked(part.name, part), ...figuresOf(part)].join("\n");
+  made.onclick = () => (part.isRest ? listNodes("") : part.children ? go(part) : select(part));
   return made;
 }
 
-function drawParts(trail, box, hue, depth, palette) {
-  const parts = partsOf(trail.at(-1));
+function drawParts(place, box, hue, depth, palette) {
+  const parts = partsOf(place);
   squarify(parts, box).forEach(([x, y, width, height], position) => {
     const part = parts[position], inner = partsOf(part);
     // A module's name says more than its nodes do, so they show only once it is all there is.
@@ -67,27 +71,29 @@ function drawParts(trail, box, hue, depth, palette) {
     // A tile that fills nearly everything is only a frame, so the colours tell its parts apart.
     const isFrame = hue === null && isGroup && width * height > 0.85 * box[2] * box[3];
     const own = hue ?? HUES[isFrame || !part.children ? 0 : palette.used++ % HUES.length];
-    byId("treemap").append(tile(part, trail, [x, y, width, height], own, isGroup));
+    byId("treemap").append(tile(part, [x, y, width, height], own, isGroup));
     if (isGroup) {
       const inside = [x + 4, y + TITLE_HEIGHT, width - 8, height - TITLE_HEIGHT - 4];
-      drawParts(trail.concat(part), inside, isFrame ? null : own, depth + 1, palette);
+      drawParts(part, inside, isFrame ? null : own, depth + 1, palette);
     }
   });
 }
 
+function markTile() {
+  for (const made of byId("treemap").children) made.classList.toggle("selected", made.item === state.node);
+}
+
 function drawTreemap() {
   const map = byId("treemap");
-  for (const [id, metric] of METRICS) byId(id).setAttribute("aria-pressed", state.metric === metric);
-  byId("trail").replaceChildren(...state.trail.map((module, depth) => {
-    const step = element("button", module.name);
-    step.disabled = depth === state.trail.length - 1;
-    step.onclick = () => enter(state.trail.slice(0, depth + 1));
-    return step;
-  }));
+  if (map.hidden) return;
   map.replaceChildren();
-  drawParts(state.trail, [0, 0, map.clientWidth, map.clientHeight], null, 0, { used: 1 });
+  const isCut = state.metric === "macs" && state.place.partial;
+  drawParts(state.place, [0, 0, map.clientWidth, map.clientHeight - (isCut ? 22 : 0)], null, 0, { used: 1 });
   if (!map.children.length) {
-    const missing = { ms: "time", share: "counted MACs", parameters: "parameters" }[state.metric];
-    map.append(element("p", "No " + missing + " here.", "faint"));
+    const missing = { ms: "time of its own", macs: isCut ? "counted MACs" : "MACs", parameters: "parameters" }[state.metric];
+    map.append(element("p", "This has no " + missing + ".", "faint empty"));
+  } else if (isCut) {
+    map.append(element("p", "Areas cover only the MACs that were counted.", "faint"));
   }
+  markTile();
 }

@@ -1,0 +1,140 @@
+// The current place's graph, drawn from the coordinates that Graphviz gave when the page was written.
+const MARGIN = 10, LINE = 14, SMALLEST_READABLE = 0.8;
+const view = { svg: null, scale: 1 };
+
+function boxesOf(place) {
+  return place.boxes ??= (place.picture?.boxes ?? []).map(([x, y, width, height, kind, lines, target]) => {
+    const box = { x, y, width, height, kind, lines, nodes: [] };
+    if (Array.isArray(target)) box.nodes = target.map(at => nodes[at]);
+    else box.place = places[target];
+    box.items = box.place ? [box.place] : kind === "node" ? box.nodes : [];
+    box.holds = node => (box.place ? nodesOf(box.place).has(node) : box.items.includes(node));
+    return box;
+  });
+}
+
+function makeButton(group, label, action) {
+  group.setAttribute("role", "button");
+  group.setAttribute("tabindex", 0);
+  group.setAttribute("aria-label", label);
+  group.onclick = action;
+  group.onkeydown = event => {
+    if (event.key !== "Enter" && event.key !== " ") return;
+    event.preventDefault();
+    action();
+  };
+}
+
+const sumOf = (box, key) => box.items.reduce((total, item) => total + (item[key] ?? 0), 0);
+
+function drawBox(svg, box) {
+  const { x, y, width, height, kind } = box, first = box.nodes[0];
+  const group = box.drawn = shape(svg, "g", { class: "box " + kind });
+  group.classList.toggle("partial", box.items.some(item => item.partial));
+  shape(group, "rect", { x, y, width, height, rx: box.place ? 2 : 9 });
+  const lines = timed && box.items.length ? [...box.lines, timeText(sumOf(box, "ms"))].filter(Boolean) : box.lines;
+  const top = y + (height - LINE * lines.length) / 2 + 11;
+  lines.forEach((line, row) => {
+    shape(group, "text", { x: x + width / 2, y: top + LINE * row, class: row ? "" : "title" }, line).room = width - 8;
+  });
+  if (box.place) makeButton(group, "Enter " + box.place.name, () => go(box.place));
+  else if (kind === "node") makeButton(group, first.name, () => select(first));
+  else if (first) makeButton(group, "Follow to " + first.name, () => go(homeOf(first), first));
+  shape(group, "title", {}, group.getAttribute("aria-label") ?? box.lines[0]);
+}
+
+function drawArrow(svg, [[tipX, tipY, ...curve], [x, y], lines]) {
+  const [endX, endY] = curve.slice(-2), acrossX = (tipY - endY) * 0.42, acrossY = (endX - tipX) * 0.42;
+  shape(svg, "path", { class: "arrow", d: "M" + curve.slice(0, 2) + "C" + curve.slice(2) });
+  const corners = [tipX, tipY, endX + acrossX, endY + acrossY, endX - acrossX, endY - acrossY];
+  shape(svg, "polygon", { class: "tip", points: corners.join(" ") });
+  if (x === undefined) return;
+  lines.forEach((line, row) => shape(svg, "text", { x, y: y + 11 + LINE * (row - lines.length / 2), class: "label" }, line));
+}
+
+function explainMissingPicture(place) {
+  const path = trailOf(place).slice(1).map(step => step.path), name = [...nodesOf(place)][0]?.name;
+  const note = byId("picture").appendChild(element("p", "", "faint empty"));
+  if (!name) return note.append("This has no nodes to draw.");
+  note.append("No picture of this. ", place.problem ?? byId("over-limit").textContent);
+  if (place.problem) return;
+  const quoted = text => "'" + text.replaceAll("'", "'\\''") + "'";
+  const part = path.every(Boolean) ? "--module " + quoted(path.join("/")) : quoted(name) + " --radius 20";
+  note.append(" Draw it with ", element("code", "onnxtools inspect MODEL " + part + " --graph part.svg"));
+}
+
+function drawPicture() {
+  const place = state.place, picture = place.picture;
+  byId("picture").replaceChildren();
+  byId("zoom").hidden = !picture;
+  byId("picture-note").textContent = picture ? "Click a box to enter it or to see its node." : "";
+  view.svg = null;
+  if (!picture) return explainMissingPicture(place);
+  if (picture.leftOut) byId("picture-note").append(" Not drawn: " + plural(picture.leftOut, "node") + " for shapes and weights.");
+  const [width, height] = picture.size.map(length => length + 2 * MARGIN);
+  const svg = view.svg = shape(byId("picture"), "svg", { viewBox: [-MARGIN, -MARGIN, width, height].join(" ") });
+  for (const [x, y, width, height] of picture.frames) shape(svg, "rect", { class: "frame", x, y, width, height, rx: 8 });
+  for (const arrow of picture.arrows) drawArrow(svg, arrow);
+  for (const [x, y, width, , at] of picture.frames) {
+    const group = shape(svg, "g", { class: "frame-title" });
+    shape(group, "text", { x: x + 8, y: y + 16 }, marked(places[at].name, places[at])).room = width - 12;
+    makeButton(group, "Enter " + places[at].name, () => go(places[at]));
+  }
+  for (const box of boxesOf(place)) drawBox(svg, box);
+  // The layout could only guess how wide this browser's font is.
+  const tooWide = [...svg.querySelectorAll("text")].filter(text => text.room && text.getComputedTextLength() > text.room);
+  for (const text of tooWide) {
+    text.setAttribute("textLength", text.room);
+    text.setAttribute("lengthAdjust", "spacingAndGlyphs");
+  }
+  paintPicture();
+  fitPicture();
+}
+
+// The larger a box's part of the place, the warmer its colour.
+function paintPicture() {
+  const isTold = state.metric !== "macs" || !state.place.partial;
+  for (const box of boxesOf(state.place)) {
+    const part = isTold ? sumOf(box, state.metric) / state.place[state.metric] : 0;
+    box.drawn.dataset.heat = part >= 0.25 ? 3 : part >= 0.05 ? 2 : part >= 0.005 ? 1 : 0;
+  }
+}
+
+function zoomPicture(scale) {
+  const pane = byId("picture"), { width, height } = view.svg.viewBox.baseVal, change = scale / view.scale;
+  const middle = [pane.scrollLeft + pane.clientWidth / 2, pane.scrollTop + pane.clientHeight / 2];
+  view.scale = scale;
+  view.svg.style.cssText = "width:" + width * scale + "px;height:" + height * scale + "px";
+  pane.scrollTo(middle[0] * change - pane.clientWidth / 2, middle[1] * change - pane.clientHeight / 2);
+}
+
+// As much of the picture as can be shown at a scale of `least` or more, from its first box.
+function fitPicture(least = SMALLEST_READABLE) {
+  if (!view.svg) return;
+  const pane = byId("picture"), { width, height } = view.svg.viewBox.baseVal;
+  const across = (pane.offsetWidth - 18) / width, whole = Math.min(across, (pane.offsetHeight - 4) / height);
+  zoomPicture(Math.min(whole >= least ? whole : Math.max(across, least), 1));
+  const first = boxesOf(state.place).reduce((a, b) => (b.y < a.y ? b : a));
+  pane.scrollTo((first.x + first.width / 2 + MARGIN) * view.scale - pane.clientWidth / 2, 0);
+}
+
+function markBox() {
+  const pane = byId("picture");
+  for (const box of boxesOf(state.place)) {
+    if (!box.drawn.classList.toggle("selected", box.holds(state.node))) continue;
+    const inner = box.drawn.getBoundingClientRect(), outer = pane.getBoundingClientRect();
+    if (inner.top < outer.top || inner.bottom > outer.bottom || inner.left < outer.left || inner.right > outer.right) {
+      pane.scrollBy(inner.x - outer.x + (inner.width - outer.width) / 2, inner.y - outer.y + (inner.height - outer.height) / 2);
+    }
+  }
+}
+
+function startPicture() {
+  const [smaller, fit, larger] = byId("zoom").children, pane = byId("picture");
+  smaller.onclick = () => zoomPicture(Math.max(view.scale / 1.3, 0.02));
+  larger.onclick = () => zoomPicture(Math.min(view.scale * 1.3, 3));
+  fit.onclick = () => fitPicture(0);
+  pane.onpointermove = event => {
+    if (event.buttons === 1 && event.pointerType === "mouse") pane.scrollBy(-event.movementX, -event.movementY);
+  };
+}
