@@ -43,12 +43,12 @@ def infer_with_value_dims(
 
     In `graph`, one that is not bound is unknown, as it is for `infer`. In `full_graph` it is a name.
     """
-    from onnxtools.shapes.value_dims import ValueDims
-
     inputs = Inputs(model, dims or {}, input_shapes or {}, deferring=True)
     known = None if inputs.other_dims else infer_from(model, inputs)
     if known and not known.depends_on_values:
         return known
+    from onnxtools.shapes.value_dims import ValueDims
+
     lengths = ValueDims(model, inputs)
     full = infer_from(model, inputs, lengths=lengths)
     if lengths.bind(full.graph):
