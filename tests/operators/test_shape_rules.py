@@ -1,9 +1,12 @@
 """Each rule against a run of onnxruntime, with dims bound and free."""
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+
+from tests.shapes.conftest import parse
 
 DIMS = {"B": 2, "S": 5, "H": 11, "W": 14, "past": 3, "T": 8}
 END = 2**63 - 1
@@ -397,6 +400,35 @@ def test_group_query_attention(agrees, packed, past, total):
         y, a, b = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>({operands}, n, t)"""
     inputs += "" if past is None else ", float[1,2,past,8] p"
     agrees(graph(inputs, nodes), {"S": 5, "T": total, "past": past}, feeds={"n": total - 1})
+
+
+def test_sparse_attention_writes_into_its_cache(shapes):
+    inputs = "float[1,3,64] q, float[1,2,32,8] p, float[1,2,32,8] r"
+    constants = "int32[1,3] a = {0, 1, 3}, int32[1,3] b = {0, 0, 1}, int32[1] n = {3}"
+    node = "com.microsoft.SparseAttention<num_heads=4, kv_num_heads=2, sparse_block_size=16>(q, , , p, r, a, b, n, n)"
+    model = parse(f"g ({inputs}) => (y, k, v) <{constants}> {{ y, k, v = {node} }}")
+    session = ort.InferenceSession(model.SerializeToString())
+    binding = session.io_binding()
+    binding.bind_cpu_input("q", np.ones((1, 3, 64), "f"))
+    binding.bind_output("y")
+    caches = [ort.OrtValue.ortvalue_from_numpy(np.ones((1, 2, 32, 8), "f")) for _ in range(2)]
+    for past, present, cache in zip("pr", "kv", caches, strict=True):
+        binding.bind_ortvalue_input(past, cache)
+        binding.bind_ortvalue_output(present, cache)
+    session.run_with_iobinding(binding)
+    assert [list(fact.shape) for fact in shapes(model).graph.outputs] == [y.shape() for y in binding.get_outputs()]
+
+
+def test_product_of_a_sparse_matrix(shapes):
+    model = parse(graph("sparse_tensor(float[3,4]) x, float[4,5] w", "y = com.microsoft.SparseToDenseMatMul(x, w)"))
+    values, places = np.ones(2, "f"), np.array([[0, 0], [1, 2]])
+    sparse = ort.SparseTensor.sparse_coo_from_numpy(np.array([3, 4]), values, places, ort.OrtDevice.make("cpu", 0))
+    feeds = {
+        "x": ort.OrtValue.ort_value_from_sparse_tensor(sparse),
+        "w": ort.OrtValue.ortvalue_from_numpy(np.ones((4, 5), "f")),
+    }
+    (real,) = ort.InferenceSession(model.SerializeToString()).run_with_ort_values(None, feeds)
+    assert list(shapes(model).graph.outputs[0].shape) == real.shape()
 
 
 BOUNDS = st.integers(-9, 9) | st.sampled_from([END, -END, 2**31 - 1])

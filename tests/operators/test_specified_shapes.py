@@ -1,4 +1,4 @@
-"""Operators that a plain run on the CPU can't show, against the shapes that their specifications give."""
+"""Operators that not every CPU can run, against the shapes that their specifications give."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from tests.operators.test_mac_rules import BLOB, GROUPED, HEADS, I8, I32, MS, ONE, PACKED, U8, int32, single, typed
 
 NHWC = "com.ms.internal.nhwc."
-CACHE, PAGES = [2, 2, 9, 8], [6, 16, 2, 8]
+PAGES = [6, 16, 2, 8]
 OFFSETS = [typed(I32, 2, 3), typed(I32, 3)]
 CASES = [
     (NHWC + "Conv", [[2, 7, 9, 4], [6, 4, 3, 3]], {}, [(2, 5, 7, 6)]),
@@ -20,7 +20,6 @@ CASES = [
     (MS + "MatMulNBitsQLoRA", [[3, 32], BLOB], PACKED, [(3, 5)]),
     (MS + "MoEPacked", [[3, 32], [3, 8]], {}, [(3, 32)]),
     (MS + "QOrderedMatMul", [typed(I8, 2, 3, 4), ONE, typed(I8, 4, 5)], {}, [(2, 3, 5)]),
-    (MS + "SparseToDenseMatMul", [[4, 3], [4, 5]], {"transA": 1}, [(3, 5)]),
     (MS + "RouterGateUpProj", [[3, 4], [4, 18]], {"router_size": 8}, [(3, 8), (3, 5)]),
     (MS + "GatedRelativePositionBias", [[2, 3, 8]], HEADS, [(2, 4, 3, 3)]),
     (MS + "GatedRelativePositionBias", [[5, 8], *[ONE] * 5, OFFSETS[0]], HEADS, [(2, 4, 3, 3)]),
@@ -28,7 +27,6 @@ CASES = [
     (MS + "PackedAttention", [[5, 10], [10, 24], [24], *OFFSETS], HEADS, [(5, 8)]),
     (MS + "PackedMultiHeadAttention", [[5, 8], [5, 8], [5, 12], None, *OFFSETS], HEADS, [(5, 12)]),
     (MS + "PackedMultiHeadAttention", [[5, 4, 3, 2], None, None, None, *OFFSETS], HEADS, [(5, 8)]),
-    (MS + "SparseAttention", [[2, 3, 64], None, None, CACHE, CACHE], GROUPED, [(2, 3, 32), (2, 2, 9, 8), (2, 2, 9, 8)]),
     (MS + "PagedAttention", [[5, 32], [5, 16], [5, 16], PAGES, PAGES], GROUPED, [(5, 32), (6, 16, 2, 8)]),
     (MS + "DynamicSparseAttention", [[2, 3, 32], [2, 3, 16], [2, 3, 16]], GROUPED, [(2, 3, 32)]),
     (
