@@ -31,6 +31,9 @@ GRID = f"({IMAGE}, float[1,2,2,2])"
 ROIS = f"({IMAGE}, float[1,4], int64[1]{{0}})"
 GRU = "(float[1,1,1], float[1,3,1], float[1,3,1])"
 ATTENTION = "com.microsoft.Attention"
+HEADS = "com.microsoft.MultiHeadAttention<num_heads=2>"
+EMBEDDING = "com.microsoft.EmbedLayerNormalization"
+SKIP_NORM = "com.microsoft.SkipLayerNormalization"
 NBITS = "com.microsoft.MatMulNBits<K=32, N=1, "
 SCAN = "Scan<num_scan_inputs=1, body=b (float[2] row) => (float[2] out) { out = Neg(row) }, "
 
@@ -84,9 +87,7 @@ EXAMPLES = {
         f"{ATTENTION}<num_heads=$>(float[1,1,2], float[2,6]{{{'1,' * 11}1}}, float[6])", "3", "2"
     ),
     "attention-ranks": Example(f"{ATTENTION}<num_heads=2>(float[$], float[4,12], float[12])", "2,4", "1,2,4"),
-    "query-rank": Example(
-        "com.microsoft.MultiHeadAttention<num_heads=2>(float[$], float[1,2,4], float[1,2,4])", "2,4", "1,2,4"
-    ),
+    "query-rank": Example(f"{HEADS}(float[$], float[1,2,4], float[1,2,4])", "2,4", "1,2,4"),
     "negative-block": Example("DequantizeLinear<block_size=$>(int8[2], float[]{1})", "-1", "0", 21),
     "cast-rounding": Example('Cast<to=6, round_mode="$">(float[2])', "floor", "up", 24),
     "scatter-mode": Example('TensorScatter<mode="$">(float[1,4,2], float[1,1,2])', "ring", "circular", 24),
@@ -104,6 +105,37 @@ EXAMPLES = {
     "sum-reverse": Example("CumSum<reverse=$>(float[2], int64[]{0})", "2", "1"),
     "reversal-axes": Example("ReverseSequence<batch_axis=0, time_axis=$>(float[2,2,2], int64[2])", "2", "1"),
     "one-sided-inverse": Example("DFT<inverse=1, onesided=$>(float[1,3,2])", "1", "0"),
+    "scan-direction": Example(SCAN + "scan_output_directions=[$]>(float[3,2])", "2", "1"),
+    "value-rank": Example(f"{HEADS}(float[1,2,4], float[1,2,4], float[$])", "2,4", "1,2,4"),
+    "embedding-ranks": Example(
+        f'{EMBEDDING}(int32[1,2], "", float[2,4], float[2,4], "", float[$], float[4])', "1,4", "4"
+    ),
+    "skip-norm-epsilon": Example(f"{SKIP_NORM}<epsilon=$>(float[1,2,4], float[1,2,4], float[4])", "-1.0", "0.0"),
+    "loss-shapes": Example("SoftmaxCrossEntropyLoss(float[2,3], int64[$])", "3", "2", 17),
+    "packed-inner-size": Example(NBITS + packed(4, 32).replace("[1,32]", "[1,$]") + ")", "16", "32"),
+    "cast-target": Example("Cast<to=$>(float[2])", "0", "6"),
+    "transpose-order": Example("Transpose<perm=[$]>(float[2,2])", "1", "1,0"),
+    # The late rules.
+    "stft-rule": Example('STFT(float[$], int64[]{2}, "", int64[]{4})', "1,16", "1,16,1"),
+    "group-norm-rule": Example("GroupNormalization<num_groups=2>(float[1,4,2,2], float[$], float[4])", "1,4", "4", 21),
+    "one-sided-complex": Example("DFT<onesided=$>(float[1,4,2])", "1", "0"),
+    "dft-axis": Example("DFT<axis=$>(float[1,4,1])", "2", "1"),
+    "gemm-inner-size": Example("Gemm(float[2,3], float[$,2])", "4", "3"),
+    "layer-norm-axis": Example("LayerNormalization<axis=$>(float[2,2], float[2])", "2", "1"),
+    "einsum-output": Example('Einsum<equation="ij->$">(float[2,2])', "ik", "ji"),
+    "comparison-broadcast": Example("GreaterOrEqual(float[2], float[$])", "3", "2"),
+    "range-step": Example("Range(int64[]{0}, int64[]{4}, int64[]{$})", "0", "1"),
+    "gather-batch": Example("GatherND<batch_dims=$>(float[2,2], int64[2,1])", "-1", "1"),
+    "tile-repeats": Example("Tile(float[2], int64[1]{$})", "-1", "1"),
+    "zero-dilation": Example(f"Conv<dilations=[1,$]>{CONV}", "0", "1"),
+    "negative-pads": Example(f"Conv<pads=[0,0,0,$]>{CONV}", "-1", "1"),
+    "conv-rank": Example("Conv($)", "float[1,2], float[2,2]", "float[1,2,3], float[2,2,1]"),
+    "transposed-negative-pads": Example(f"ConvTranspose<pads=[0,0,0,$]>{CONV}", "-1", "1"),
+    "transposed-output-shape": Example(f"ConvTranspose<output_shape=[$]>{CONV}", "1,2,8,8", "8,8"),
+    "transposed-groups": Example(f"ConvTranspose<group=$>{CONV}", "3", "2"),
+    "one-hot-depth": Example("OneHot(int64[2], int64[]{$}, float[2])", "-1", "3"),
+    "grid-shape": Example(f"GridSample({IMAGE}, float[1,2,2,$])", "3", "2"),
+    "column-blocks": Example("Col2Im(float[1,4,4], int64[2]{3,3}, int64[2]{2,$})", "0", "2"),
 }
 
 _OPERAND = re.compile(r"([a-z]+\d*)\[([\w,]*)\](\{.*?\})?")
@@ -129,9 +161,10 @@ def build(example: Example, part: str) -> onnx.ModelProto:
     imports = [helper.make_opsetid("", example.opset)]
     ir_version = max(4, helper.find_min_ir_version_for(imports))
     header = f'<ir_version: {ir_version}, opset_import: ["": {example.opset}, "com.microsoft": 1]>'
+    outputs = "y, mask" if operator == EMBEDDING else "y"
     stored = f"<{', '.join(constants)}>" if constants else ""
     model = onnx.parser.parse_model(
-        f"{header} g ({', '.join(inputs)}) => (float y) {stored} {{ y = {operator}({names} }}"
+        f"{header} g ({', '.join(inputs)}) => (float y) {stored} {{ {outputs} = {operator}({names} }}"
     )
     model.graph.output[0].ClearField("type")
     return model

@@ -14,7 +14,7 @@ from typing import Any
 import onnx
 from onnx import checker
 
-from onnxtools.analysis.checking import installed, late_rules
+from onnxtools.analysis.checking import installed
 from onnxtools.analysis.checking.findings import Fault, fault
 from onnxtools.analysis.checking.isolation import Crashed, Guard
 from onnxtools.analysis.checking.storage import damage
@@ -171,8 +171,7 @@ class _NodeChecker:
         if message is None:
             return None
         kind = node.op_type, re.sub(r"\(.*\)", "", message)
-        found = fault("invalid-node", message, location, EXPORT_AGAIN, kind)
-        return replace(found, spared=late_rules.sparing(node.op_type, message))
+        return fault("invalid-node", message, location, EXPORT_AGAIN, kind)
 
     @staticmethod
     def _not_imported(domain: str, location: str) -> Fault:

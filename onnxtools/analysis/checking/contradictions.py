@@ -8,7 +8,7 @@ from itertools import permutations
 from onnxtools.analysis.checking.findings import Fault, fault
 from onnxtools.analysis.checking.structure import EXPORT_AGAIN
 from onnxtools.analysis.checking.support import bindings
-from onnxtools.analysis.checking.uses import Body, type_string
+from onnxtools.analysis.checking.uses import Body, produced_type, type_string
 from onnxtools.graph.names import place
 from onnxtools.model import Dim, Graph, ValueType
 from onnxtools.operators.facts import Extent, Fact, shape_text
@@ -74,8 +74,8 @@ def _stored(body: Body, *, main: bool) -> Iterator[Fault]:
         if stored is None or name not in computed or (fact := facts.get(name)) is None:
             continue
         role = "output" if name in outputs else "value"
-        stated, inferred = type_string(stored), type_string(fact)
         step = computed[name]
+        stated, inferred = type_string(stored), produced_type(step.node, fact)
         if stored.kind == "tensor" and stated is None and step.node.op_type != "Constant":
             message = f"the {role} is stored as a tensor of no element type"
             yield fault("invalid-value", message, f"{role} {name!r}", "Store its element type, or no type.", "stored")

@@ -83,8 +83,8 @@ class Fit:
         fixes: dict[Obstacle, str] = {}
         for use, obstacle in self._obstacles_in(release):
             if obstacle.code == "not-checked":
-                message, fix = f"kernels not checked: {obstacle.text}", "Store the types of its inputs in `value_info`."
-                yield Fault(obstacle.code, message, use.locations, fix, "types")
+                fix = _fix(None, [obstacle.advice or "store the types of its inputs in `value_info`"])
+                yield Fault(obstacle.code, f"kernels not checked: {obstacle.text}", use.locations, fix, fix)
                 continue
             if obstacle not in fixes:
                 fixes[obstacle] = self._mend(use, obstacle, release)

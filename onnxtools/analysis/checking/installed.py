@@ -1,6 +1,7 @@
 """What the installed onnx knows. It may be older than the model, and must then be asked about less."""
 
 from functools import lru_cache
+from typing import Any
 
 import onnx
 from onnx import defs
@@ -42,6 +43,17 @@ def is_newer(domain: str, op_type: str, opset: int) -> bool:
     # Most operators don't change with each opset, and the kernel table tells which.
     schema = kernels.schema(kernels.measured_releases()[-1], domain, op_type, opset)
     return schema is not None and schema.since > known
+
+
+def may_lack_function(domain: str, op_type: str, opset: int) -> bool:
+    """Whether a function may define the operator in that opset, although the installed onnx can't give its body."""
+    if domain not in DOMAINS or opset <= newest_opset(domain):
+        return False
+    # onnx's stub for `OpSchema` lacks everything about functions.
+    schema: Any = find_schema(domain, op_type, opset)
+    if schema is None:
+        return is_newer(domain, op_type, opset)
+    return bool(schema.has_function or schema.has_context_dependent_function)
 
 
 def newer_fault(what: str, location: str) -> Fault:

@@ -69,6 +69,16 @@ def _switch(name: str, operators: str, attribute: str) -> Row:
     return _number(name, operators, attribute, lambda value: value not in (0, 1), "use 0 or 1")
 
 
+def _ranks(name: str, operators: str, allowed: dict[int, tuple[int, ...]], fix: str) -> Row:
+    """`allowed` has the ranks of some inputs, by position."""
+
+    def applies(call: Call) -> bool:
+        shapes = {slot: call.fact(slot).shape for slot in allowed if call.has(slot)}
+        return any(shape is not None and len(shape) not in allowed[slot] for slot, shape in shapes.items())
+
+    return Row(name, operators, applies, "inputs of these ranks", fix)
+
+
 def _pads_reach_kernel(call: Call) -> bool:
     return any(pad >= size for pad, size in zip(call.integers("pads"), call.integers("kernel_shape") * 2, strict=True))
 
@@ -177,6 +187,22 @@ def _miscounts_directions(call: Call) -> bool:
     return any(len(call.integers(name)) != count for name, count in counts.items() if name in call.node.attributes)
 
 
+def _has_odd_direction(call: Call) -> bool:
+    directions = {*call.integers("scan_input_directions", ()), *call.integers("scan_output_directions", ())}
+    return not directions <= {0, 1}
+
+
+def _labels_miss_scores(call: Call) -> bool:
+    scores, labels = call.shape(0), call.shape(1)
+    fixed = all(isinstance(size, int) for size in (*scores, *labels))
+    return fixed and scores[:1] + scores[2:] != labels
+
+
+def _input_misses_k(call: Call) -> bool:
+    width = call.shape(0)[-1]
+    return isinstance(width, int) and width != call.integer("K", width)
+
+
 # fmt: off
 ROWS = (
     _spelling("auto-pad", f"{_CONVOLUTIONS} {_POOLS}", "auto_pad", "NOTSET VALID SAME_UPPER SAME_LOWER"),
@@ -214,8 +240,8 @@ ROWS = (
 
     _number("recurrent-layout", _RECURRENT, "layout", lambda layout: layout != 0, "transpose the data to layout 0"),
     _number("recurrent-clip", "GRU LSTM", "clip", lambda clip: clip <= 0, "remove `clip` to clip nothing"),
-    Row("recurrent-size", _RECURRENT, lambda call: call.integer("hidden_size", 0) <= 0,
-        "no positive hidden_size", "state `hidden_size`"),
+    Row("recurrent-size", _RECURRENT, lambda call: "hidden_size" not in call.node.attributes,
+        "no hidden_size", "state `hidden_size`"),
     _spelling("recurrent-direction", _RECURRENT, "direction", "forward reverse bidirectional"),
     Row("activation-count", _RECURRENT, _miscounts_activations,
         "that number of activations", "list each activation once for each direction"),
@@ -224,6 +250,7 @@ ROWS = (
         "activations={activations}", "use those that ONNX lists for the operator"),
     Row("scan-directions", "Scan", _miscounts_directions,
         "that number of directions", "give one for each scanned input or output"),
+    Row("scan-direction", "Scan", _has_odd_direction, "a direction other than 0 or 1", "use 0 or 1"),
 
     Row("scale-axis", _QUANTIZING, _scale_misses_axis,
         "a scale whose length is not that of its axis", "set `axis`, whose default is 1, to the scale's axis"),
@@ -240,24 +267,33 @@ ROWS = (
     _number("odd-bits", "com.microsoft.MatMulNBits", "bits", lambda bits: bits not in (2, 4, 8), "quantize to 4 bits"),
     _number("block-size", "com.microsoft.MatMulNBits", "block_size",
             lambda size: size < 16 or int(size).bit_count() > 1, "use a power of two from 16 on"),
+    Row("packed-inner-size", "com.microsoft.MatMulNBits", _input_misses_k,
+        "K={K} for an input of another width", "correct `K`"),
     _number("negative-block", _QUANTIZING, "block_size", lambda size: size < 0, "use 0 for no blocks"),
+    _number("cast-target", "Cast", "to", lambda to: to == 0, "name an element type"),
     _spelling("cast-rounding", "Cast", "round_mode", "up down nearest"),
     Row("cast-saturate", "Cast", _saturates_other_type, "saturate=0 for a type other than float8", "remove `saturate`"),
 
     _number("lrn-size", "LRN", "size", lambda size: size <= 0 or size % 2 == 0, "use an odd size"),
     _number("lrn-alpha", "LRN", "alpha", lambda alpha: alpha <= 0, "use a positive alpha"),
     _number("lrn-beta", "LRN", "beta", lambda beta: beta <= 0, "use a positive beta"),
-    Row("lrn-rank", "LRN", lambda call: len(call.shape(0)) != 4, "an input of this rank", "reshape it to four axes"),
+    _ranks("lrn-rank", "LRN", {0: (4,)}, "reshape its input to four axes"),
     _number("norm-order", "LpNormalization", "p", lambda p: p not in (1, 2), "use 1 or 2"),
     _number("no-heads", "com.microsoft.Attention com.microsoft.MultiHeadAttention com.microsoft.GroupQueryAttention",
             "num_heads", lambda heads: heads <= 0, "state the number of heads"),
     Row("attention-weight", "com.microsoft.Attention", _weight_misses_heads,
         "a weight that num_heads={num_heads} doesn't divide", "correct `num_heads`", stored=1),
-    Row("attention-ranks", "com.microsoft.Attention",
-        lambda call: len(call.shape(0)) != 3 or (call.has(2) and len(call.shape(2)) != 1),
-        "inputs of these ranks", "give it an input of three axes, and a bias of one"),
-    Row("query-rank", "com.microsoft.MultiHeadAttention com.microsoft.GroupQueryAttention",
-        lambda call: len(call.shape(0)) not in (3, 5), "a query of this rank", "give it a query of three axes"),
+    _ranks("attention-ranks", "com.microsoft.Attention", {0: (3,), 2: (1,)},
+           "give it an input of three axes, and a bias of one"),
+    _ranks("query-rank", "com.microsoft.MultiHeadAttention com.microsoft.GroupQueryAttention", {0: (3, 5)},
+           "give it a query of three axes"),
+    _ranks("value-rank", "com.microsoft.MultiHeadAttention", {2: (3, 4)}, "give it values of three or four axes"),
+    _ranks("embedding-ranks", "com.microsoft.EmbedLayerNormalization", {0: (2,), 2: (2,), 3: (2,), 5: (1,), 6: (1,)},
+           "give it ids and tables of two axes, and a gamma and a beta of one"),
+    _number("skip-norm-epsilon", "com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization",
+            "epsilon", lambda epsilon: epsilon < 0, "use a small positive epsilon"),
+    Row("loss-shapes", "SoftmaxCrossEntropyLoss", _labels_miss_scores,
+        "labels of this shape", "give the labels the shape of the scores without axis 1"),
     Row("rotary-heads", "RotaryEmbedding",
         lambda call: call.integer("rotary_embedding_dim") > 0 and not call.integer("num_heads", 0),
         "rotary_embedding_dim but no num_heads", "state `num_heads`"),
@@ -270,6 +306,9 @@ ROWS = (
     Row("integer-zero-divisor", "Div",
         lambda call: _is_of_kind(call, 1, "int", "uint") and 0 in (call.fact(1).value or ()),
         "a constant integer divisor of 0", "mend the constant", stored=1),
+    Row("transpose-order", "Transpose",
+        lambda call: sorted(call.integers("perm")) != list(range(len(call.integers("perm")))),
+        "perm={perm}", "list each axis once, counting from 0"),
     _spelling("shift-direction", "BitShift", "direction", "LEFT RIGHT"),
     _spelling("pad-mode", "Pad", "mode", "constant reflect edge wrap"),
     _spelling("depth-mode", "DepthToSpace", "mode", "DCR CRD"),

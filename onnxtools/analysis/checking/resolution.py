@@ -121,7 +121,7 @@ class _Resolver:
             return None
         if node.op_type in _READ_NO_VALUES:
             inputs = tuple([self._knowledge.without_elements(known) if known else None for known in inputs])
-        elif any(map(_is_unread, step.inputs)):
+        elif any(map(_is_unread, inputs, step.inputs)):
             return None
         ruling = self._rules.ruling(node, frame.opsets[node.domain], inputs, signatures)
         if ruling.crashed:
@@ -171,9 +171,11 @@ def _is_folded(node: Node, inputs: Operands) -> bool:
     return node.op_type not in _NEVER_FOLDED
 
 
-def _is_unread(fact: Fact | None) -> bool:
+def _is_unread(known: Known | None, fact: Fact | None) -> bool:
     """A constant in a weight file that is missing. The runtime would know its values."""
-    return fact is not None and fact.value_cause is not None and fact.value_cause.node is None and fact.resolved
+    if known is None or fact is None or not known.constant:
+        return False
+    return fact.value_cause is not None and fact.value_cause.node is None and fact.resolved
 
 
 def _refusal(node: Node, complaint: str, function: str | None) -> Fault:

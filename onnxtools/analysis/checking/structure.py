@@ -14,6 +14,8 @@ from onnxtools.graph.names import place
 from onnxtools.model import Model, Tensor
 
 EXPORT_AGAIN = "Export the model again, or mend the edit that did this."
+REDEFINED = "redefined"
+"""The kind of the fault that a value is defined twice."""
 
 _Item = TypeVar("_Item")
 
@@ -83,7 +85,7 @@ def _repeated_values(scope: Scope, ordered: bool) -> Iterator[Fault]:
             message = f"the value {wire.name!r} is defined twice"
             tolerated = not scope.path and _overrides(wire, earlier[wire.name])
             code = "onnx-checker" if tolerated else "duplicate-value"
-            yield fault(code, message, _place(wire.producer), "Rename one of the two.", "values")
+            yield fault(code, message, _place(wire.producer), "Rename one of the two.", REDEFINED)
         earlier.setdefault(wire.name, wire)
 
 

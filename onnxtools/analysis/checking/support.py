@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from onnxtools.analysis.checking import expansion
+from onnxtools.analysis.checking import expansion, installed
 from onnxtools.analysis.checking.uses import Types, Use
 from onnxtools.model import Node
 from onnxtools.versions import kernels
@@ -90,11 +90,16 @@ class Support:
             return _in_kernel(use, release, schema, types, fitting)
         if not self._rewrites:
             return _no_kernel(schema, name, types)
+        # A kernel's refusal doesn't hold for the body that stands in for it.
+        if not schema.kernels and (refused := _refused(use, release, "load")):
+            return refused
         follows = release_key(release.release) >= _BODY_FOLLOWS_OPSET
         if depth < _MOST_EXPANSIONS and (version := expansion.body_version(use, opset, follows_opset=follows)):
             return self._in_body(use, release, opset, version, depth)
         if fitting := _float32_kernels(use, schema, types):
             return _in_kernel(use, release, schema, types, fitting)
+        if installed.may_lack_function(node.domain, node.op_type, opset):
+            return Obstacle("not-checked", f"only a newer onnx can tell what {name} expands to", advice="upgrade onnx")
         if node.operator in _OWN_FUNCTIONS:
             return Obstacle("not-checked", f"{node.operator} expands to nodes that only the runtime knows")
         return _no_kernel(schema, name, types)

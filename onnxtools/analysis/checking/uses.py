@@ -14,6 +14,7 @@ from onnxtools.shapes.results import GraphShapes, ModelShapes, Nested, NodeShape
 
 Types = tuple[str | None, ...]
 """By position. "" is an omitted optional, and None an unknown type."""
+_GIVE_SEQUENCES = {"SplitToSequence", "SequenceConstruct", "SequenceEmpty", "SequenceInsert", "SequenceErase"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,13 @@ def type_string(value: ValueType | Fact | None) -> str | None:
     return None
 
 
+def produced_type(node: Node, fact: Fact) -> str | None:
+    """Where a shape rule gives up, its outputs are taken for tensors, which is wrong of a sequence."""
+    if node.op_type in _GIVE_SEQUENCES and fact.kind != "sequence":
+        return None
+    return type_string(fact)
+
+
 def list_bodies(shapes: ModelShapes) -> list[Body]:
     bodies = [Body(shapes.graph, shapes.model.opsets)]
     for body in bodies:
@@ -113,7 +121,7 @@ def list_uses(model: Model, bodies: Iterable[Body]) -> list[Use]:
             node = step.node
             if (node.op_type == "Constant" and not node.domain) or index.callee(node):
                 continue
-            inputs, outputs, opset = _types(step.inputs), _types(step.outputs), body.opsets.get(node.domain)
+            inputs, outputs, opset = _types(step.inputs), _output_types(step), body.opsets.get(node.domain)
             removable = _hands_on(node, inputs, outputs) and node.outputs[0] not in needed
             refusals = find_refusals(step, stored)
             traits = body.folded, removable, refusals, body.certain and bool(refusals)
@@ -143,6 +151,10 @@ def _needed_outputs(graph: Graph) -> set[str]:
 
 def _types(facts: Iterable[Fact | None]) -> Types:
     return tuple(["" if fact is None else type_string(fact) for fact in facts])
+
+
+def _output_types(step: NodeShapes) -> Types:
+    return tuple(["" if fact is None else produced_type(step.node, fact) for fact in step.outputs])
 
 
 def _settings(node: Node) -> tuple[object, ...]:

@@ -33,6 +33,9 @@ def list_faults(shapes: ModelShapes, bodies: list[Body], uses: list[Use], *, dam
             malformed.update(found.locations)
     refused = [found for found in refused if found.locations[0] not in malformed]
     conflicts = [found for found in contradictions.iter_faults(shapes, bodies) if found.locations[0] not in malformed]
+    if any(found.kind == structure.REDEFINED for found in faults):
+        # The shape pass may not have taken the same one of two definitions as the runtime does.
+        conflicts = [found for found in conflicts if not found.at_run]
     return [*faults, *_joined(refused, conflicts)]
 
 

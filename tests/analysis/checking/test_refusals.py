@@ -4,6 +4,7 @@ import onnxruntime
 import pytest
 
 from onnxtools.analysis.checking.fit import release_of
+from onnxtools.analysis.checking.late_rules import RULES
 from onnxtools.analysis.checking.refusals import ROWS
 from onnxtools.analysis.checking.uses import list_bodies, list_uses
 from onnxtools.analysis.checking.verdict import check
@@ -40,7 +41,11 @@ def test_the_runtime_does_what_the_table_says(save, name):
     example = EXAMPLES[name]
     refused = save(build(example, example.refused), "refused.onnx")
     taken = save(build(example, example.taken), "taken.onnx")
-    assert real_stage(refused) == failing_stage(name, INSTALLED) == predicted_stage(refused)
+    stage = real_stage(refused)
+    assert failing_stage(name, INSTALLED) == stage
+    # A late rule is only about loading.
+    missed = stage == "run" and any(rule.name == name for rule in RULES) and predicted_stage(refused) is None
+    assert missed or predicted_stage(refused) == stage
     assert real_stage(taken) is None and predicted_stage(taken) is None
 
 
@@ -50,6 +55,13 @@ def test_a_row_tells_its_two_examples_apart_and_some_release_refuses_it(save, na
     assert name in rows_for(save(build(example, example.refused)))
     assert name not in rows_for(save(build(example, example.taken)))
     assert any(failing_stage(name, release) for release in kernels.measured_releases())
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_a_late_rule_spares_the_releases_that_load_its_example(save, rule):
+    example = EXAMPLES[rule.name]
+    refused, taken = (check(save(build(example, part))).loads_in for part in (example.refused, example.taken))
+    assert refused == tuple(release for release in taken if failing_stage(rule.name, release) != "load") != ()
 
 
 def test_a_value_that_fails_the_run_is_harmless_in_a_branch_that_may_not_run(save):

@@ -20,6 +20,22 @@ CASES = {
     "branch with an input": (IF.format("a (float[2] z) => (float[2] u) { u = Relu(z) }"), "load"),
     "branch with two outputs": (IF.format("a () => (float[2] u, float[2] t) { u = Relu(x) t = Abs(x) }"), "load"),
     "a reshape that can't fit": ("g (float[5] x) => (float[2,3] y) <int64[2] s = {2, 3}> { y = Reshape(x, s) }", "run"),
+    "a condition that follows an input's length": (
+        """g (seq(float[2]) s, float[2] x) => (float[2] y) <int64 zero = {0}> {
+            n = SequenceLength(s) c = Greater(n, zero)
+            y, z = If(c) <then_branch = a () => (float[2] u) { u = Abs(x) },
+                          else_branch = b () => (float[2] v) { v = Neg(x) }> }""",
+        "load",
+    ),
+    "the last of two constants counts": (
+        "g (float[2] x) => (float[n] y) "
+        "{ s = Constant<value=int64[1] {3}>() y = Reshape(x, s) s = Constant<value=int64[1] {2}>() }",
+        None,
+    ),
+    "a sequence whose shapes are unknown": (
+        "g (float[3,6] x) => (seq(float[]) y) <int64[2] s = {1, 2}> { y = SplitToSequence<keepdims=2>(x, s) }",
+        None,
+    ),
     "a constant twice": (
         "g (float x) => (float y) { c = Constant<value=float {1}>() c = Constant<value=float {1}>() y = Add(x, c) }",
         None,
