@@ -23,6 +23,16 @@ def each(table, field): return [getattr(table, field)(i) for i in range(getattr(
 for tensor in each(graph, "Initializers"): print(tensor.Name(), tensor.DataType(), each(tensor, "Dims"))
 for arg in each(graph, "NodeArgs"): print(arg.Name(), arg.Type() and arg.Type().ValueType())
 for node in each(graph, "Nodes"): print(node.Name(), node.OpType(), each(node, "Inputs"), each(node, "Outputs"))'"""
+LOAD = "python -c 'import onnx, sys; onnx.load(sys.argv[1])'"
+INFER = "python -c 'import onnx, sys; onnx.shape_inference.infer_shapes(onnx.load(sys.argv[1]))'"
+# polygraphy keeps the outputs of one model in a file, then compares the other's with them.
+ALL_OUTPUTS = "--onnxrt --onnx-outputs mark all --input-shapes " + " ".join(
+    f"{name}:[1,128]" for name in ("input_ids", "attention_mask", "token_type_ids")
+)
+POLYGRAPHY_LAYERS = (
+    f"sh -c 'polygraphy run minilm.onnx {ALL_OUTPUTS} --save-inputs in.json --save-outputs out.json && "
+    "polygraphy run minilm_int8.onnx --onnxrt --onnx-outputs mark all --load-inputs in.json --load-outputs out.json'"
+)
 MINILM_INPUTS = " ".join(f"{name}:int64:1x128" for name in ("input_ids", "attention_mask", "token_type_ids"))
 
 # Work, our arguments, the peer's name and command, and the targets for time and memory.
@@ -45,7 +55,14 @@ PEERS = [
         1,
         2,
     ),
-    ("`describe`, 8 nodes", "describe tiny.onnx", "a bare Python start", "python -c pass", 0, 0),
+    (
+        "`diff --layers`, MiniLM and its int8 form",
+        "diff minilm.onnx minilm_int8.onnx --layers --inputs minilm.npz",
+        "`polygraphy run`, all outputs",
+        POLYGRAPHY_LAYERS,
+        0,
+        0,
+    ),
     ("`ortdump`, MiniLM", "ortdump --stdout minilm.ort", "a walk with ORT's bindings", BINDINGS_WALK, 0, 0),
     (
         "`describe --json`, 1,000 files",
@@ -57,6 +74,16 @@ PEERS = [
     ),
     ("`check --weights`, 1 GB", "check --weights 1gb.onnx", "a plain read", PLAIN_READ, 0, 0),
 ]
+# Work, our arguments, the name and command of what it is measured against, and the most that time and memory may be.
+BUDGETS = [
+    ("`describe`, 8 nodes", "describe tiny.onnx", "a bare Python start", "python -c pass", 5, 0),
+    ("`describe`, 100,000 nodes", "describe 100k.onnx", "`onnx.load`", f"{LOAD} 100k.onnx", 1.3, 0),
+    ("`analyze`, 100,000 nodes", "analyze 100k.onnx", "`onnx.load` and `infer_shapes`", f"{INFER} 100k.onnx", 2, 0),
+    ("`diff`, 100,000 nodes", "diff 100k.onnx 100k.onnx", "`onnx.load` and `infer_shapes`", f"{INFER} 100k.onnx", 4, 0),
+    ("`analyze`, 100 batch names", "analyze batches.onnx", "8 nodes", "onnxtools analyze tiny.onnx", 3, 0),
+    ("`analyze`, 4,000 lengths", "analyze 4000_lengths.onnx", "400", "onnxtools analyze 400_lengths.onnx", 12, 0),
+    ("`describe`, a tree ensemble", "describe forest.onnx", "`onnx.load`", f"{LOAD} forest.onnx", 0, 1),
+]
 READERS = ("describe {}.onnx", "dump {}.onnx", "analyze {}.onnx")
 OTHERS = (
     "inspect {}.onnx",
@@ -65,6 +92,10 @@ OTHERS = (
     "diff {0}.onnx {0}.onnx",
     "analyze --shape -o out.onnx {}.onnx",
     "analyze --batch 2 --no-verify -o out.onnx {}.onnx",
+    "convert --opset 13 --no-verify -o out.onnx {}.onnx",
+    "extract --from v1 --no-verify -o out.onnx {}.onnx",
+    "analyze --html out.html {}.onnx",
+    "inspect --graph out.svg {}.onnx",
     "ortdump --stdout {}.ort",
 )
 # What changes, the commands, the model before and after, and the most that the time may grow.
@@ -86,13 +117,15 @@ class Usage:
 
 
 def run_once(command: str) -> Usage:
+    # A comparison of two models that differ exits 1.
+    allowed = (0, 1) if "minilm_int8.onnx" in command else (0,)
     with tempfile.TemporaryFile() as errors:
         start = time.perf_counter()
         process = subprocess.Popen(shlex.split(command), stdout=subprocess.DEVNULL, stderr=errors)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        if process.returncode not in allowed:
             errors.seek(0)
             sys.exit(f"{command[:200]} failed:\n{errors.read().decode(errors='replace')[-2000:]}")
     return Usage(seconds, usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10))
@@ -129,28 +162,40 @@ def compare_with_peers(runs: int) -> None:
         row(work, ours, name, theirs, *ratios)
 
 
+def cost(ratio: float, most: float) -> str:
+    return f"{ratio:.2f}x" + (f" (at most {most}x{'' if ratio <= most else ', MISSED'})" if most else "")
+
+
+def show_budgets(runs: int) -> None:
+    header("Work", "onnxtools", "Against", "Its figures", "Time", "Memory")
+    for work, arguments, name, command, slower, larger in BUDGETS:
+        ours, theirs = in_turn([f"onnxtools {arguments}", command], runs)
+        ratios = cost(ours.seconds / theirs.seconds, slower), cost(ours.mebibytes / theirs.mebibytes, larger)
+        row(work, ours, name, theirs, *ratios)
+
+
 def show_growth(runs: int) -> None:
     header("Change", "Command", "Before", "After", "Time grows by")
     for change, commands, small, large, most in GROWTH:
         for command in commands:
             before, after = in_turn([f"onnxtools {command.format(model)}" for model in (small, large)], runs)
-            ratio = after.seconds / before.seconds
             name = command.partition(" {")[0].removesuffix(" -o out.onnx")
-            row(change, f"`{name}`", before, after, f"{ratio:.2f}x (limit {most}x{'' if ratio < most else ', MISSED'})")
+            row(change, f"`{name}`", before, after, cost(after.seconds / before.seconds, most))
+
+
+TABLES = {"peers": compare_with_peers, "budgets": show_budgets, "growth": show_growth}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("build/benchmark"), help="where 3.5 GB of models are kept")
     parser.add_argument("--runs", type=int, default=5, help="timed runs of each command (default: 5)")
-    parser.add_argument("--only", choices=["peers", "growth"], help="print only this table")
+    parser.add_argument("--only", choices=TABLES, help="print only this table")
     args = parser.parse_args()
     subprocess.run([sys.executable, Path(__file__).with_name("benchmark_models.py"), args.folder], check=True)
     os.chdir(args.folder)
-    if args.only != "growth":
-        compare_with_peers(args.runs)
-    if args.only != "peers":
-        show_growth(args.runs)
+    for name in [args.only] if args.only else TABLES:
+        TABLES[name](args.runs)
 
 
 if __name__ == "__main__":
