@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 from onnxtools.dtypes import DType
 from onnxtools.model import Dim, Node, ValueType, node_label
 from onnxtools.operators.limits import SHAPE_TERMS
-from onnxtools.symbolic.formulas import Formula, Size, names, substitute
+from onnxtools.symbolic.formulas import Formula, Size, names, substitute, weighted_sum
 
 Extent = Size | None
 """The length of an axis: a number, a formula in the free dims, or None where it is unknown."""
@@ -179,12 +179,12 @@ def product(extents: Iterable[Extent]) -> Extent:
 
 def total(extents: Iterable[Extent]) -> Extent:
     """The sum, or None if a term is unknown."""
-    result: Size = 0
+    counts: dict[Size, int] = {}
     for extent in extents:
         if extent is None:
             return None
-        result = result + extent
-    return result
+        counts[extent] = counts.get(extent, 0) + 1
+    return weighted_sum(counts)
 
 
 def shape_text(shape: Iterable[Extent | Dim] | None) -> str:
