@@ -189,7 +189,7 @@ def _choose_command(arguments: list[str]) -> tuple[str, list[str]]:
         return "describe", arguments
     from onnxtools.commands.guesses import command_advice
 
-    raise OnnxToolsError(f"there is no command {words[0]!r}. {command_advice(words[0], COMMANDS)}")
+    raise OnnxToolsError(f"{words[0]!r} is not a command. {command_advice(words[0], COMMANDS)}")
 
 
 def _is_option(argument: str) -> bool:
@@ -206,8 +206,9 @@ def _parse(name: str, arguments: list[str]) -> argparse.Namespace:
     try:
         args, extra = parser.parse_known_intermixed_args(arguments)
         if extra:
-            hint = " (an option takes one value, so repeat it or use commas)" if "=" in extra[0] else ""
-            parser.error(f"{extra[0]!r} is one argument too many{hint}")
+            from onnxtools.commands.guesses import extra_advice
+
+            parser.error(f"{extra[0]!r} is one argument too many.{extra_advice(extra[0], arguments)}")
     except _UsageError as error:
         _refuse_unknown_option(name, arguments)
         raise OnnxToolsError(f"{str(error).rstrip('.')}. See `onnxtools {name} --help`.") from None

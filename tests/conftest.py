@@ -41,6 +41,20 @@ def run(capsys):
 
 
 @pytest.fixture
+def on_screen(run, monkeypatch):
+    """Run as if on a terminal of so many columns, without colour: `on_screen(80, "analyze", path)` is the output."""
+
+    def on_screen(columns, *arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr("sys.stdout.isatty", lambda: True)
+            patch.setenv("COLUMNS", str(columns))
+            patch.setenv("NO_COLOR", "1")
+            return run(*arguments).out
+
+    return on_screen
+
+
+@pytest.fixture
 def save(tmp_path):
     """Write a ModelProto, or a model in ONNX's text syntax, and return its path.
 

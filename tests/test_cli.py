@@ -1,5 +1,6 @@
 """The command as a whole process."""
 
+import errno
 import json
 import os
 import pty
@@ -14,7 +15,9 @@ import pytest
 from onnx import helper
 
 import onnxtools
+from onnxtools import cli
 from onnxtools.cli import COMMANDS, main
+from onnxtools.commands import guesses
 
 SAMPLES = Path(__file__).parent / "samples"
 PLAIN = SAMPLES / "compat" / "plain.onnx"
@@ -35,14 +38,109 @@ def test_help_has_an_example(run, name):
     assert f"examples:\n  onnxtools {name} " in run(name, "--help").out
 
 
-def test_an_unknown_command_is_exit_2(run):
-    assert run("frobnicate").status == 2
+def test_help_lists_each_command_once_under_a_heading_in_80_columns(run):
+    out = run("--help").out
+    groups = [block.splitlines() for block in out.split("\n\n") if block[0].isupper() and block.count("\n") > 1]
+    assert len(groups) > 2 and all(heading.endswith(":") for heading, *_ in groups)
+    assert sorted(line.split()[0] for _, *lines in groups for line in lines) == sorted(COMMANDS)
+    assert max(map(len, out.splitlines())) <= 80
+    assert run().out == out
+
+
+@pytest.mark.parametrize("line", ["{}", "{} --json", "-j {}", "--debug {}", "{} {}"])
+def test_a_model_alone_is_described(run, line):
+    arguments = [PLAIN if word == "{}" else word for word in line.split()]
+    outcome = run(*arguments)
+    assert outcome == run("describe", *arguments) and outcome.status == 0
+
+
+def test_a_folder_that_is_named_like_a_command_of_another_tool(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "benchmark").mkdir()
+    shutil.copy(PLAIN, "benchmark")
+    assert "plain.onnx" in run("benchmark").out
+    assert "onnxtools profile" in run("benchmark", PLAIN).err
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("desribe m.onnx", "Did you mean `onnxtools describe`?"),
+        ("ANALYSE m.onnx", "Did you mean `onnxtools analyze`?"),
+        ("prof m.onnx", "Did you mean `onnxtools profile`?"),
+        ("map_version 7 13", "Did you mean `onnxtools map-version`?"),
+        ("simplify m.onnx", "`onnxtools convert MODEL --simplify`"),
+        ("simplfy m.onnx", "`onnxtools convert MODEL --simplify`"),
+        ("info m.onnx", "`onnxtools describe MODEL`"),
+        ("benchmark m.onnx", "`onnxtools profile MODEL`"),
+        ("quantize m.onnx", "onnxruntime.quantization"),
+        ("frobnicate", "`onnxtools --help` lists the commands"),
+        ("--verison", "`onnxtools --version`"),
+        ("m.onnx analyze", "the command must come first"),
+        ("--json check m.onnx", "the command must come first"),
+        ("absent.onnx", "No such file"),
+        ("analyze --simplfy m.onnx", "Did you mean --simplify?"),
+        ("analyze --simplfy", "Did you mean --simplify?"),
+        ("analyze --dims=a=1 m.onnx", "no option --dims. Did you mean --dim?"),
+        ("analyze -json m.onnx", "Did you mean --json?"),
+        ("analyze -x m.onnx", "`onnxtools analyze --help` lists the options"),
+        ("convert --fp16 m.onnx", "Did you mean --float16?"),
+        ("m.onnx --modules", "--modules is an option of `onnxtools analyze`"),
+        ("analyze -oout.onnx", "required: MODEL"),
+        ("analyze m.onnx --top -3", "1 or more"),
+        ("analyze m.onnx --dim a=1 b=2", "with commas between"),
+        ("dump m.onnx --op Conv, Relu", "Leave out the space after a comma"),
+        ("https://models.invalid/m.onnx", "Download it first"),
+        ("analyze hf://models/m.onnx", "Download it first"),
+        ("dump file:///m.onnx", "Give its path"),
+    ],
+)
+def test_a_slip_gets_one_line_of_advice(run, line, advice):
+    outcome = run(*line.split())
+    assert (outcome.status, outcome.out) == (2, "")
+    (message,) = outcome.err.splitlines()
+    assert message.startswith("error: ") and advice in message
+
+
+def test_the_advice_names_only_commands_and_options_that_exist():
+    for line in guesses._ELSEWHERE:
+        command, *words = line.split()
+        if not command.startswith("--"):
+            options = cli._command_parser(command)._option_string_actions
+            assert all(word in options for word in words if word.startswith("-")), line
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_j_is_short_for_json(name):
+    options = cli._command_parser(name)._option_string_actions
+    assert options.get("-j") is options.get("--json")
+
+
+@pytest.mark.parametrize(
+    ("platform", "error", "status"),
+    [
+        ("win32", OSError(errno.EINVAL, "Invalid argument"), 141),
+        ("win32", OSError(errno.EINVAL, "Invalid argument", "what?.onnx"), 2),
+        ("win32", OSError(errno.ENOSPC, "No space left on device"), 2),
+        ("linux", OSError(errno.EINVAL, "Invalid argument"), 2),
+    ],
+)
+def test_on_windows_a_closed_pipe_is_an_invalid_argument(run, monkeypatch, platform, error, status):
+    def fail(lines):
+        monkeypatch.setattr(sys, "platform", platform)
+        raise error
+
+    monkeypatch.setattr("onnxtools.commands.console.print_lines", fail)
+    monkeypatch.setattr(cli, "_discard", lambda stream: None)
+    outcome = run("describe", PLAIN)
+    assert (outcome.status, bool(outcome.err)) == (status, status == 2)
 
 
 @pytest.mark.parametrize(
     "arguments",
     [
         ("describe", PLAIN),
+        (PLAIN,),
         ("describe", SAMPLES / "ort" / "conv.ort1.32.0.ort"),
         ("map-version", "7", "13"),
         ("--help",),
@@ -55,6 +153,7 @@ def test_quick_commands_import_nothing_heavy(arguments):
     assert done.returncode == 0
     assert "onnxtools.cli" in imported
     assert not imported & {"onnx", "numpy", "sympy", "rich", "requests", "jinja2", "onnxruntime"}
+    assert not imported & {"onnxtools.commands.guesses", "onnxtools.shapes"}
 
 
 @pytest.mark.parametrize("model", [PLAIN, SAMPLES / "ort" / "conv.ort1.32.0.ort"], ids=["onnx", "ort"])

@@ -1,9 +1,12 @@
 """`onnxtools describe`."""
 
+from __future__ import annotations
+
 import argparse
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from onnxtools.analysis.summary import describe
 from onnxtools.commands import console
@@ -12,6 +15,9 @@ from onnxtools.model import Model
 from onnxtools.render.folder import folder_lines, folder_row
 from onnxtools.render.json_output import document
 from onnxtools.render.summary import summary_json, summary_lines
+
+if TYPE_CHECKING:
+    from onnxtools.analysis.checking.findings import CheckResult
 
 EXAMPLES = ("onnxtools describe model.onnx", "onnxtools describe .", "onnxtools describe --json model.onnx model.ort")
 
@@ -38,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
             if args.json:
                 print(document(summary_json(summary), summary.warnings))
             elif as_table:
-                rows.append(folder_row(summary, _oldest_runtime(summary.model)))
+                rows.append(folder_row(summary, _checked(summary.model)))
             else:
                 console.print_lines([*separator, *summary_lines(summary)])
                 separator = [""]
@@ -59,8 +65,8 @@ def _going_on(errors: list[OnnxToolsError], debug: bool) -> Iterator[None]:
         errors.append(error)
 
 
-def _oldest_runtime(model: Model) -> str | None:
+def _checked(model: Model) -> CheckResult:
     # Variants often differ in operators that only later releases have, which their versions alone don't show.
     from onnxtools.analysis.checking.verdict import check
 
-    return check(model).min_onnxruntime
+    return check(model)

@@ -24,7 +24,7 @@ _ELSEWHERE = {
     "create MODEL OPSET": "new make generate",
     "map-version MODEL": "versions",
     "--help": "help",
-    "--version": "version",
+    "--version": "version v",
 }
 """Our command line for each job, and the words that other tools have for that job."""
 
@@ -65,8 +65,17 @@ def option_advice(flag: str, command: str, flags: Mapping[str, Collection[str]])
     if meant:
         return f"Did you mean {meant}?"
     if owners:
-        return f"{flag if len(word) == 3 else word} is an option of {' and '.join(owners[:3])}."
+        return f"{flag if len(word) == 3 else word} is an option of {', '.join(owners)}."
     return f"`onnxtools {command} --help` lists the options."
+
+
+def extra_advice(extra: str, arguments: Collection[str]) -> str:
+    """Why there may be an argument too many, as a sentence with a space before it."""
+    if any(argument.endswith(",") for argument in arguments):
+        return " Leave out the space after a comma, or put the value in quotes."
+    if "=" in extra or extra.isdecimal():
+        return " An option takes one value, with commas between its parts."
+    return ""
 
 
 def _nearest(word: str, known: Collection[str], cutoff: float) -> str | None:

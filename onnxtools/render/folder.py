@@ -1,30 +1,46 @@
 """The table of `describe` for a folder: a row for each model, to choose among variants."""
 
+from __future__ import annotations
+
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from onnxtools.analysis.summary import Summary, total_file_bytes
 from onnxtools.analysis.weights import Weight, find_weights
-from onnxtools.render.tables import table_lines
+from onnxtools.render.tables import Style
 from onnxtools.render.text import byte_size, escape
+
+if TYPE_CHECKING:
+    from onnxtools.analysis.checking.findings import CheckResult
 
 _HEADER = "Model", "Size", "Parameters", "Weight types", "Opset", "Runtime"
 _SMALLEST_SHARE = 0.01
+_OR_OLDER = "≤"
 
 
-def folder_row(summary: Summary, oldest_runtime: str | None) -> tuple[str, ...]:
+def folder_row(summary: Summary, verdict: CheckResult) -> tuple[str, ...]:
     model = summary.model
     size, opset = byte_size(total_file_bytes(model)), str(model.opsets.get("", "-"))
-    return model.path, size, f"{summary.parameters:,}", _weight_types(summary), opset, oldest_runtime or "none"
+    return model.path, size, f"{summary.parameters:,}", _weight_types(summary), opset, _runtime(verdict)
 
 
 def folder_lines(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     """Files of one folder go by their own names."""
     together = len({os.path.dirname(row[0]) for row in rows}) == 1
     named = [(escape(os.path.basename(path) if together else path), *cells) for path, *cells in rows]
-    yield from table_lines(_HEADER, named, "<>><>>")
-    yield "  Runtime: the oldest ONNX Runtime that loads it. `onnxtools check` tells why."
+    style = Style()
+    yield from style.table(_HEADER, named, "<>><>>")
+    yield from style.paragraph("Runtime is the oldest ONNX Runtime that loads the model. `onnxtools check` tells why.")
+    if any(row[-1].startswith(_OR_OLDER) for row in rows):
+        yield from style.paragraph(f"{_OR_OLDER}: older releases may load it too, but their kernels are not checked.")
+
+
+def _runtime(verdict: CheckResult) -> str:
+    if not verdict.loads_in:
+        return "none"
+    return verdict.loads_in[0] if verdict.kernels_checked else _OR_OLDER + verdict.loads_in[0]
 
 
 def _weight_types(summary: Summary) -> str:

@@ -59,7 +59,9 @@ def test_free_dims_give_a_number_a_formula_and_the_flags_that_bind_them(run, sav
     assert totals["macs"] is None and eval(totals["macs_formula"], {"batch": 3, "seq": 5}) == MACS
 
 
-@pytest.mark.parametrize("shape", ["x=3,5,2", "x=3x5x2", "x=[3, 5, 2]"])
+@pytest.mark.parametrize(
+    "shape", ["x=3,5,2", "x=3x5x2", "x=[3, 5, 2]", "x:3,5,2", "x: 3, 5, 2", "3,5,2", "3x5x2", "(3, 5, 2)"]
+)
 def test_spellings_of_an_input_shape(run, save, shape):
     assert json.loads(run("analyze", "--json", "--input-shape", shape, save(NETWORK)).out)["totals"]["macs"] == MACS
 

@@ -126,3 +126,12 @@ def test_a_hash_is_that_of_the_elements(run, save):
     assert found["initializers"][0]["sha256"] == hashlib.sha256(struct.pack("<3f", 1, 2, 3)).hexdigest()
     assert found["nodes"][0]["sha256"] == {"value": [hashlib.sha256(struct.pack("<f", 5)).hexdigest()]}
     assert "sha256" not in run("dump", "--json", path).out
+
+
+def test_spaces_after_commas_and_an_operator_that_is_not_there(run, save):
+    path = save("g (float[2] x) => (float[2] y) { a = Abs (x) b = Neg (a) y = Relu (b) }")
+    clean = run("dump", path, "--op=Abs,Relu", "--section=operators,nodes")
+    assert "Relu(" in clean.out and not clean.err
+    assert run("dump", path, "--op", "Abs, Relu,", "--section", "operators, nodes") == clean
+    assert "it has no Rlu node" in run("dump", path, "--op", "Abs, Rlu").err
+    assert run("dump", path, "--op", " , ").status == 2
