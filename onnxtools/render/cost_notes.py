@@ -47,7 +47,7 @@ def _value_dim_lines(analysis: Analysis, style: Style) -> Iterator[str]:
     if not unbound:
         return
     needed = awaited_dims(analysis)
-    shown = (needed or unbound)[:_CAUSES]
+    shown = needed[:_CAUSES] or unbound[:_EXAMPLES]
     yield from map(style.bold, style.paragraph("Value Dims: lengths that the values of the inputs decide", ""))
     for dim in shown:
         yield from style.paragraph(f"{escape(dim.name)} is the length of axis {dim.axis} of {escape(dim.value)}")

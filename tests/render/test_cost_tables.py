@@ -51,7 +51,7 @@ def test_formulas_alone_shows_the_default_tables_even_beside_a_file(run, save, t
 def test_everything_fits_the_terminal(on_screen, save, columns, flags):
     out = on_screen(columns, "analyze", save(STRIDED), *TABLES, *flags)
     assert max(map(cell_len, out.splitlines())) <= columns
-    assert flags or out.count(f"{MACS:,}") == 5
+    assert flags or out.count(f"{MACS:,}") == 7
 
 
 def test_a_wrapped_formula_can_be_joined_again(on_screen, save):
