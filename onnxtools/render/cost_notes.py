@@ -61,6 +61,8 @@ def _value_dim_lines(analysis: Analysis, style: Style) -> Iterator[str]:
 
 def _uncounted_lines(analysis: Analysis, style: Style) -> Iterator[str]:
     """Without the nodes that have a formula in the value dims."""
+    if not analysis.uncounted:  # The nodes' records are made on first use.
+        return
     explained = {cost.node for cost in analysis.nodes if cost.macs_full_formula}
     uncounted = [entry for entry in analysis.uncounted if entry.node not in explained]
     causes = by_cause(uncounted)

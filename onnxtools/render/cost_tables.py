@@ -98,7 +98,7 @@ class CostTables:
             rows.append(((f"({len(idle):,} others)", f"{sum(operator.count for operator in idle):,}"), _no_macs(0)))
         if unused := analysis.totals.parameters - sum(operator.parameters for operator in analysis.operators):
             rows.append((("(unused weights)", ""), _no_macs(unused)))
-        rows.append((("Total", f"{len(analysis.nodes):,}"), analysis.totals))
+        rows.append((("Total", f"{sum(operator.count for operator in analysis.operators):,}"), analysis.totals))
         yield from self._title("Model Operators Overview")
         yield from self._cost_table(("Op Name", "#"), "<>", rows)
         if idle:
