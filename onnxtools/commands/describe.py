@@ -1,23 +1,15 @@
 """`onnxtools describe`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-from onnxtools.analysis.summary import describe
+from onnxtools.analysis.summary import Summary, describe
 from onnxtools.commands import console
 from onnxtools.errors import OnnxToolsError
-from onnxtools.model import Model
-from onnxtools.render.folder import folder_lines, folder_row
 from onnxtools.render.json_output import document
 from onnxtools.render.summary import summary_json, summary_lines
-
-if TYPE_CHECKING:
-    from onnxtools.analysis.checking.findings import CheckResult
 
 EXAMPLES = ("onnxtools describe model.onnx", "onnxtools describe .", "onnxtools describe --json model.onnx model.ort")
 
@@ -44,11 +36,13 @@ def run(args: argparse.Namespace) -> int:
             if args.json:
                 print(document(summary_json(summary), summary.warnings))
             elif as_table:
-                rows.append(folder_row(summary, _checked(summary.model)))
+                rows.append(_table_row(summary))
             else:
                 console.print_lines([*separator, *summary_lines(summary)])
                 separator = [""]
     if rows:
+        from onnxtools.render.folder import folder_lines
+
         console.print_lines(folder_lines(rows))
     return 2 if errors else 0
 
@@ -65,8 +59,9 @@ def _going_on(errors: list[OnnxToolsError], debug: bool) -> Iterator[None]:
         errors.append(error)
 
 
-def _checked(model: Model) -> CheckResult:
+def _table_row(summary: Summary) -> tuple[str, ...]:
     # Variants often differ in operators that only later releases have, which their versions alone don't show.
     from onnxtools.analysis.checking.verdict import check
+    from onnxtools.render.folder import folder_row
 
-    return check(model)
+    return folder_row(summary, check(summary.model))

@@ -1,19 +1,14 @@
 """The table of `describe` for a folder: a row for each model, to choose among variants."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from onnxtools.analysis.checking.findings import CheckResult
 from onnxtools.analysis.summary import Summary, total_file_bytes
 from onnxtools.analysis.weights import Weight, find_weights
 from onnxtools.render.tables import Style
 from onnxtools.render.text import byte_size, escape
-
-if TYPE_CHECKING:
-    from onnxtools.analysis.checking.findings import CheckResult
 
 _HEADER = "Model", "Size", "Parameters", "Weight types", "Opset", "Runtime"
 _SMALLEST_SHARE = 0.01
