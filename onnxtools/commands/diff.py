@@ -14,6 +14,7 @@ EXAMPLES = (
     "onnxtools diff model.onnx other.onnx",
     "onnxtools diff model.onnx other.onnx --dim N=1 --verbose",
     "onnxtools diff model.onnx model.ort --no-weights --run",
+    "onnxtools diff model.onnx other.onnx --layers",
     "onnxtools diff model.onnx other.onnx --fail-on interface,graph --max-growth 5%",
 )
 _LIMIT = re.compile(r"(?:(\w+)\s*=\s*)?\+?([0-9]{1,9}\.?[0-9]*|\.[0-9]+)\s*(%?)")
@@ -27,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-weights", action="store_true", help="don't read the weights")
     shape_options.add_arguments(parser)
     parser.add_argument("--run", action="store_true", help="also compare the outputs in onnxruntime")
+    parser.add_argument(
+        "--layers", action="store_true", help="run both, and find the nodes that add error and those to keep in float"
+    )
     add_verification_arguments(parser)
     gates = parser.add_argument_group("gates", "With any of these, only a gate that fails gives exit 1.")
     gates.add_argument(
@@ -63,6 +67,7 @@ def run(args: argparse.Namespace) -> int:
             atol=args.atol,
             rtol=args.rtol,
             progress=update,
+            layers=args.layers,
             fail_on=args.fail_on or (),
             max_growth=dict(args.max_growth or ()),
         )

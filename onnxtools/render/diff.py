@@ -1,7 +1,7 @@
 """The text of `diff`: a summary that fits a screen, or everything."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from onnxtools.analysis.comparing.contents import is_setting
@@ -19,6 +19,8 @@ from onnxtools.analysis.comparing.results import (
 from onnxtools.model import Attribute, Tensor, Value
 from onnxtools.render.costs import macs_text
 from onnxtools.render.edits import verification_lines
+from onnxtools.render.fitting import screen_width, wrap
+from onnxtools.render.layers import layer_lines, names_module
 from onnxtools.render.tables import table_lines
 from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten, shorten_start, type_text
 from onnxtools.render.values import attribute_text, tensor_text
@@ -40,6 +42,18 @@ class _Report:
     def lines(self) -> Iterator[str]:
         result = self._result
         yield from (f"{side}: {escape(path)}" for side, path in zip("AB", result.paths, strict=True))
+        if self._verbose or not result.layers:
+            yield from _fitted(self._differences())
+        if result.verification:
+            yield from _fitted(verification_lines(result.verification))
+        if result.layers:
+            yield from layer_lines(result.layers, verbose=self._verbose)
+        if not result.layers or result.equivalent:
+            yield from _fitted([_verdict(result) + (" --verbose lists everything." if self._left_out else "")])
+        yield from _gate_lines(result.gates)
+
+    def _differences(self) -> Iterator[str]:
+        result = self._result
         yield from table_lines(("", "A", "B", "change"), self._totals(), "<>>>")
         yield from self._section("properties", [self._change(each) for each in result.properties])
         yield from self._section("inputs", [_port(*pair) for pair in result.inputs])
@@ -50,10 +64,6 @@ class _Report:
         yield from self._nodes()
         yield from self._renames()
         yield from self._weights(result.weights) if result.weights else ["weights: skipped"]
-        if result.verification:
-            yield from verification_lines(result.verification)
-        yield _verdict(result) + (" --verbose lists everything." if self._left_out else "")
-        yield from _gate_lines(result.gates)
 
     def _first(self, items: Sequence[_Item], count: int = _ROWS) -> tuple[Sequence[_Item], list[str]]:
         """What to show of a list, and a note of the rest."""
@@ -73,9 +83,9 @@ class _Report:
 
     def _listing(self, title: str, items: Sequence[str], count: int = _ROWS) -> Iterator[str]:
         shown, rest = self._first(items, count)
-        line = title
+        line, width = title, screen_width() or _LINE_WIDTH
         for item in [f"{each}," for each in (*shown, *rest)]:
-            if len(line) + len(item) >= _LINE_WIDTH and line != title:
+            if len(line) + len(item) >= width and line != title:
                 yield line
                 line = "   "
             line += f" {item}"
@@ -168,7 +178,7 @@ class _Report:
 
     def _weight_name(self, weight: WeightRef) -> str:
         """With its module, unless the name has that in it."""
-        if _letters(weight.module) in _letters(weight.name):
+        if names_module(weight.name, weight.module):
             return self._name(weight.name)
         if self._verbose:
             return escape(f"{weight.module}: {weight.name}")
@@ -187,8 +197,13 @@ class _Report:
         return _error(change.relative_error), _error(change.max_abs_error), text
 
 
-def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, name))
+def _fitted(lines: Iterable[str]) -> Iterator[str]:
+    """On a terminal, a line that is too long goes on below, further in."""
+    width = screen_width()
+    for line in lines:
+        text = line.lstrip(" ")
+        indent = line.removesuffix(text)
+        yield from wrap(text, width, indent, indent + "    ")
 
 
 def _gate_lines(gates: Sequence[Gate]) -> Iterator[str]:

@@ -45,6 +45,7 @@ def diff_json(result: ModelDiff) -> dict[str, Any]:
         "weights_removed": list(map(_weight, weights.removed if weights else ())),
         "weights_unread": list(map(_weight_change, weights.unread if weights else ())),
         "verification": result.verification and verification_json(result.verification),
+        "layers": result.layers and asdict(result.layers),
         "gates": list(map(asdict, result.gates)),
         "passed": result.passed,
     }

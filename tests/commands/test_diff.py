@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -116,3 +117,29 @@ def test_a_weight_is_named_with_its_module(run, save):
     assert "  block.0/fc: w9 [2, 2]" in report and "  head.bias [2]" in report
     weights = json.loads(run("diff", *paths, "-j").out)["weights"]
     assert {each["name"]: each["module"] for each in weights} == {"w9": "block.0/fc", "head.bias": "head"}
+
+
+@pytest.mark.parametrize("columns", [60, 80])
+@pytest.mark.parametrize("flags", [["--run", "--fail-on", "graph, weights"], ["--verbose"], ["--layers"]])
+def test_the_text_fits_a_terminal(run, save, monkeypatch, columns, flags):
+    name = "/a_long_module_name" * 5
+
+    def model(scale, alpha):
+        return f"""g (float[2] x) => (float[2] y) <float[2] "{name}.weight" = {{1, {scale}}}> {{
+            ["{name}/Mul"] t = Mul(x, "{name}.weight")
+            ["{name}/Elu"] y = Elu <alpha = {alpha}> (t) }}"""
+
+    paths = save(model(2, 1.0)), save(model(3, 2.0), "other.onnx")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", str(columns))
+    outcome = run("diff", *paths, *flags)
+    assert outcome.status == 1
+    assert max(map(len, outcome.out.splitlines()[2:])) <= columns
+
+
+def test_run_pairs_renamed_inputs_and_outputs(run, save):
+    one = save("g (float[2] x) => (float[2] y, float[2] z) { y = Neg(x) z = Exp(x) }")
+    other = save("g (float[2] a) => (float[2] z, float[2] b) { b = Neg(a) z = Exp(a) }", "other.onnx")
+    text = run("diff", one, other, "--run").out
+    assert "Verification: passed" in text
+    assert "cosine 1.000000" in text and "SQNR" in text

@@ -23,6 +23,7 @@ from onnxtools.graph.index import GraphIndex, graph_index
 from onnxtools.model import Graph, Model
 from onnxtools.progress import Progress, no_progress
 from onnxtools.runtime.results import InputSource, Verification
+from onnxtools.sources.opening import open_source
 
 
 @checked
@@ -38,11 +39,13 @@ def diff(
     atol: float | None = None,
     rtol: float | None = None,
     progress: Progress | None = None,
+    layers: bool = False,
     fail_on: Sequence[str] = (),
     max_growth: float | Mapping[str, float] | None = None,
 ) -> ModelDiff:
     """Compare two models. `run` also compares their outputs in onnxruntime, with `inputs`, `atol` and `rtol`.
 
+    `layers` runs both and compares their inner values, on the same options.
     `fail_on` and `max_growth` set the result's `gates`. A growth of 5% is 0.05; a mapping gives limits for any of
     "size", "parameters" and "macs". The null device as one of the two stands for a model that has nothing.
     """
@@ -50,10 +53,14 @@ def diff(
     run = run or "outputs" in kinds
     if "weights" in kinds and not weights:
         raise OnnxToolsError("--fail-on weights needs the weights. Leave --no-weights out.")
-    if not run and not (inputs is None and atol is None and rtol is None):
-        raise OnnxToolsError("--inputs, --atol and --rtol are for comparing outputs. Add --run.")
+    if not run and not layers and not (inputs is None and atol is None and rtol is None):
+        raise OnnxToolsError("--inputs, --atol and --rtol are for comparing outputs. Add --run or --layers.")
     update = progress or no_progress
     models = _open(a, b)
+    if layers and not all(model.file_size for model in models):
+        raise OnnxToolsError(f"--layers needs two models, and one is {os.devnull}.")
+    if run and layers and inputs is not None and not isinstance(inputs, Mapping):
+        inputs = open_source(inputs)  # A pipe can be read only once.
     update("counting costs", 0, None)
     totals, modules, warnings = both_totals(models, dims or {}, input_shapes or {})
     verification = None
@@ -71,6 +78,13 @@ def diff(
     weight_comparer = WeightComparer(matching, contents, modules)
     nodes = node_comparer.compare()
     compared = weight_comparer.compare(update) if weights else None
+    inner_values = None
+    if layers:
+        from onnxtools.analysis.comparing.layers.diagnosis import Findings, compare_layers
+        from onnxtools.runtime.settings import read_settings
+
+        settings = read_settings(models, inputs, atol, rtol, dims, input_shapes, update)
+        inner_values = compare_layers(Findings(models, matching, modules[0], nodes, compared), settings)
     opsets, calls = tuple(headers.opset_changes(*models)), tuple(headers.call_changes(*models))
     inner = (
         *headers.function_changes(*models, contents),
@@ -92,6 +106,7 @@ def diff(
         and totals[0].parameters == totals[1].parameters
         and (weights or totals[0].weight_bytes == totals[1].weight_bytes)
         and not (verification and verification.status == "mismatch")
+        and not (inner_values and any(output.matches is False for output in inner_values.outputs))
     )
     left, right = (count_operators(model) for model in models)
     result = ModelDiff(
@@ -110,6 +125,7 @@ def diff(
         weights=compared,
         verification=verification,
         warnings=tuple(dict.fromkeys([*warnings, *_unread(compared, contents)])),
+        layers=inner_values,
     )
     if not kinds and not limits:
         return result

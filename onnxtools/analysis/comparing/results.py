@@ -7,7 +7,7 @@ from typing import Literal
 from onnxtools.analysis.costs.results import Totals
 from onnxtools.model import Attribute, Tensor, Value
 from onnxtools.reprs import short_repr
-from onnxtools.runtime.results import Verification
+from onnxtools.runtime.results import OutputDifference, Verification
 
 Setting = str | int | Attribute | Tensor | None
 """One side of a `Change`. None where the model has no such thing."""
@@ -93,6 +93,49 @@ class WeightComparison:
 
 
 @dataclass(frozen=True, slots=True)
+class Culprit:
+    """A node of A whose counterpart in B adds an error. The ratios are of signal to noise, so lower is worse."""
+
+    node: str
+    operator: str
+    module: str
+    own_sqnr_db: float
+    """On A's own inputs for it. Minus infinity if it makes NaN or infinity."""
+    total_sqnr_db: float | None
+    """With all that it inherits. None once the shapes of the two runs differ."""
+    cause: str | None
+    group: int
+    """The same node of a repeated module has the same number, if its error is about as large."""
+
+
+@dataclass(frozen=True, slots=True)
+class LayerComparison:
+    compared: int
+    """How many of `values` were measured."""
+    values: int
+    """The values of A's main graph that depend on an input."""
+    inputs: Mapping[str, tuple[int, ...]]
+    """The shapes that both ran on."""
+    outputs: tuple[OutputDifference, ...]
+    first_non_finite: str | None
+    """The first node at which B alone has NaN or infinity or, failing that, at which A has."""
+    non_finite_in: str | None
+    """One of "A", "B" and "both"."""
+    culprits: tuple[Culprit, ...]
+    """Worst first."""
+    keep_in_float: tuple[str, ...]
+    keep_aliases: tuple[str, ...]
+    """Other names, by which the quantizer knows some of those nodes."""
+    keep_argument: str
+    """The argument of ONNX Runtime's quantizer or converter that takes the names."""
+    outputs_if_kept: tuple[OutputDifference, ...] | None
+    """From a run of B with A's nodes in their place. None if there was no such run."""
+    notes: tuple[str, ...]
+
+    __repr__ = short_repr
+
+
+@dataclass(frozen=True, slots=True)
 class Gate:
     """The verdict on one condition of `fail_on` or `max_growth`."""
 
@@ -126,6 +169,7 @@ class ModelDiff:
     verification: Verification | None
     warnings: tuple[str, ...]
     gates: tuple[Gate, ...] = ()
+    layers: LayerComparison | None = None
 
     __repr__ = short_repr
 

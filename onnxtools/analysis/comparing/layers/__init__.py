@@ -1,0 +1,1 @@
+"""`diff --layers`: where in the graph the results of two models part, and why."""
