@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from onnxtools.analysis.costs.modules import OTHER
 from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost, ValueCost
-from onnxtools.analysis.summary import add_sizes
+from onnxtools.analysis.summary import add_sizes, named_opsets
 from onnxtools.graph.names import node_name
 from onnxtools.render import costs
 from onnxtools.render.fitting import text_width
@@ -19,6 +19,7 @@ from onnxtools.render.text import escape, plural, shape_text, type_name
 _MOST_IDLE_OPERATORS = 8
 _LONG_TREE = 60
 _READABLE_NAME = 40
+_UNKNOWN_WEIGHTS = "unknown: a weight has an element type that this release doesn't know"
 
 _Row = tuple[Sequence[str], Cost]
 """The cells that come before the costs, and the costs."""
@@ -41,19 +42,36 @@ class CostTables:
 
     def overview(self) -> Iterator[str]:
         analysis = self._analysis
-        rows = []
-        for name, text in costs.overview(analysis).items():
-            if name == "model_MACs":
-                rows += self._sample_row()
-                text = costs.macs_text(self._shown(analysis.totals))
-            elif name == "peak_activation_bytes" and self._sampled.sizes:
-                text = costs.peak_text(analysis, with_sizes=False)
-            rows.append((name, text))
+        model, totals = analysis.model, analysis.totals
+        opsets = ", ".join(f"{domain} {version}" for domain, version in named_opsets(model).items())
+        rows = [
+            ("model", escape(model.path)),
+            ("ir_version", str(model.ir_version)),
+            ("opsets", escape(opsets) or "-"),
+            ("producer", escape(f"{model.producer_name} {model.producer_version}".strip()) or "-"),
+        ]
+        if analysis.dims:
+            rows.append(("dims", costs.dims_text(analysis.dims)))
+        if self._sampled.sizes:
+            rows.append(("sample_dims", costs.few_dims_text(self._sampled.sizes)))
+        weights = _UNKNOWN_WEIGHTS if totals.weight_bytes is None else costs.bytes_text(totals.weight_bytes)
+        rows += [
+            ("model_MACs", costs.macs_text(self._shown(totals))),
+            ("model_params", f"{totals.parameters:,}"),
+            ("weight_bytes", weights),
+            ("peak_activation_bytes", self._peak_text()),
+        ]
         yield from self._title("Model Overview")
         yield from self._style.table((), rows, "<")
 
-    def _sample_row(self) -> list[tuple[str, str]]:
-        return [("sample_dims", costs.few_dims_text(self._sampled.sizes))] if self._sampled.sizes else []
+    def _peak_text(self) -> str:
+        totals, sample_dims = self._analysis.totals, self._analysis.sample_dims
+        text = costs.bytes_text(totals.peak_live_bytes)
+        if self._formulas and sample_dims and totals.peak_activation_bytes is None:
+            text += f" at {costs.few_dims_text(sample_dims)}"
+        if totals.unsized_tensors:
+            return f"at least {text}, without {plural(totals.unsized_tensors, 'value')} of unknown size"
+        return text
 
     def inputs_and_outputs(self) -> Iterator[str]:
         rows = [*self._value_rows("input", self._analysis.inputs), *self._value_rows("output", self._analysis.outputs)]

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost, Uncounted, ValueCost
-from onnxtools.analysis.summary import named_opsets
+from onnxtools.analysis.costs.results import Cost, ModuleCost, NodeCost, Uncounted, ValueCost
 from onnxtools.model import Node
 from onnxtools.render.shares import share_text as share_text
-from onnxtools.render.text import byte_size, escape, plural, shape_text, type_name
+from onnxtools.render.text import byte_size, escape, shape_text
 
 MOST_DIMS = 8
-_UNKNOWN_WEIGHTS = "unknown: a weight has an element type that this release doesn't know"
 
 
 def macs_text(cost: Cost) -> str:
@@ -66,42 +64,8 @@ def value_shape(value: ValueCost) -> str:
     return shape_text(value.type.shape) if value.type and value.type.kind in ("tensor", "sparse_tensor") else "-"
 
 
-def overview(analysis: Analysis) -> dict[str, str]:
-    model, totals = analysis.model, analysis.totals
-    rows = {
-        "model": escape(model.path),
-        "ir_version": str(model.ir_version),
-        "opsets": escape(", ".join(f"{domain} {version}" for domain, version in named_opsets(model).items())),
-        "producer": escape(f"{model.producer_name} {model.producer_version}".strip()),
-        **({"dims": dims_text(analysis.dims)} if analysis.dims else {}),
-        "model_MACs": macs_text(totals),
-        "model_params": f"{totals.parameters:,}",
-        "weight_bytes": _UNKNOWN_WEIGHTS if totals.weight_bytes is None else bytes_text(totals.weight_bytes),
-        "peak_activation_bytes": peak_text(analysis),
-    }
-    return {name: text or "-" for name, text in rows.items()}
-
-
 def bytes_text(count: int) -> str:
     return f"{count:,} ({byte_size(count)})" if count >= 1024 else f"{count:,}"
-
-
-def peak_text(analysis: Analysis, *, with_sizes: bool = True) -> str:
-    totals = analysis.totals
-    text = bytes_text(totals.peak_live_bytes)
-    if with_sizes and totals.peak_activation_bytes is None and analysis.sample_dims:
-        text += f" at {dims_text(analysis.sample_dims)}"
-    if totals.unsized_tensors:
-        return f"at least {text}, without {plural(totals.unsized_tensors, 'value')} of unknown size"
-    return text
-
-
-def io_rows(analysis: Analysis) -> list[tuple[str, ...]]:
-    return [
-        (f"{side} {n}", escape(each.name), value_shape(each), escape(type_name(each.type)), amount_text(each.nbytes))
-        for side, values in (("input", analysis.inputs), ("output", analysis.outputs))
-        for n, each in enumerate(values)
-    ]
 
 
 def costliest(nodes: Sequence[NodeCost], count: int) -> list[NodeCost]:
