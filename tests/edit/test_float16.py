@@ -142,6 +142,20 @@ def test_a_sampling_grid_stays_float32(halve):
     assert (kept(result).keys(), result.verification.status) == ({"make_y"}, "passed")
 
 
+def test_trees_keep_the_type_of_their_thresholds(halve):
+    body = """
+        h = MatMul(x, w)
+        y = ai.onnx.ml.TreeEnsemble<
+            n_targets = 1, tree_roots = [0], nodes_featureids = [0], nodes_modes = uint8[1] {0},
+            nodes_splits = float[1] {0.5}, nodes_truenodeids = [0], nodes_trueleafs = [1], nodes_falsenodeids = [1],
+            nodes_falseleafs = [1], leaf_targetids = [0, 0], leaf_weights = float[2] {1, 2}
+        >(h)
+    """
+    model = network(body, "(float[N, 32] x) => (float[N, 1] y)")
+    model.opset_import.add(domain="ai.onnx.ml", version=5)
+    assert kept(halve(model, inputs={"x": X})).keys() == {"make_y"}
+
+
 def test_casts_constant_nodes_and_fills_follow(halve):
     body = """
         f = Cast<to = 1>(x) h = MatMul(f, w) c = Constant<value_float = 0.5>() shape = Shape(h)

@@ -53,7 +53,7 @@ def angle_nodes(graph: TypedGraph, ranges: Mapping[Wire, tuple[float, float]]) -
 
     for vertex in graph.vertices:
         angle = vertex.input(0) if vertex.operator in ("Cos", "Sin") else None
-        size = max(map(abs, ranges[angle])) if angle in ranges else 0
+        size = max(map(abs, ranges[angle])) if angle and angle in ranges else 0
         if size > _LARGEST_ANGLE:
             reason = f"the angle of {vertex.label} was measured at {size:.3g}"
             kept.update(dict.fromkeys(reach([vertex], sources), reason))

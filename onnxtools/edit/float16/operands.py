@@ -55,7 +55,7 @@ def half_slots(visit: NodeShapes) -> Slots | str:
         return f"{node.operator} has no float16 form in opset {visit.version}"
     if node.operator not in TYPED_BY_ATTRIBUTE and not set(outputs.values()) <= set(inputs.values()):
         return "no input sets the type of its output"
-    if node.get("output_dtype"):
+    if node.get("output_dtype") or node.operator == "ai.onnx.ml.TreeEnsemble":
         return "an attribute sets the type of its output"
     return Slots(halved, frozenset(outputs))
 
