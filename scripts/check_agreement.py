@@ -1,7 +1,8 @@
 """Compare the verdict of `onnxtools check` with real session creation in several ONNX Runtime releases.
 
 It installs the releases and ONNX's test models in a scratch folder. Exits 1 if a version verdict is wrong, if fewer
-than 99% of the operator test models agree, or if a real model gets a false alarm.
+than 99% of the operator test models agree, or if one of them or a real model gets a false alarm. A false alarm is the
+verdict that a model doesn't load where it does, or any error in a model that also runs.
 """
 
 import argparse
@@ -11,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import mutants
 import onnx
 import runtime_wheels
 
@@ -44,9 +46,11 @@ def install_test_models(folder: Path) -> Path:
 
 def compare(release: str, models: Sequence[Path], folder: Path) -> Tally:
     tally = Tally()
+    failing_to_run: dict[Path, str] = {}
     for model, error in runtime_wheels.session_errors(release, folder, models).items():
         name = model.parent.name if model.name == "model.onnx" else model.name
-        alarms = [each for each in check(model, runtime=release).findings if each.severity == "error"]
+        result = check(model, runtime=release)
+        alarms = [each for each in result.findings if each.severity == "error"]
         too_new = error is not None and is_version_error(model, error)
         if too_new != any(each.code in VERSION_CODES for each in alarms):
             tally.wrong_versions.append(f"{name}: {error}")
@@ -54,10 +58,15 @@ def compare(release: str, models: Sequence[Path], folder: Path) -> Tally:
             continue
         tally.accepted += 1
         tally.refused += error is not None
-        if alarms and error is None:
+        if error is None and not result.loads:
             tally.false_alarms.append(f"{name}: {alarms[0].message}")
-        elif error is not None and not alarms:
+        elif error is None and alarms:
+            failing_to_run[model] = f"{name}: {alarms[0].message}"
+        elif error is not None and result.loads:
             tally.misses.append(f"{name}: {' '.join(error.split())[-200:]}")
+    for model, error in runtime_wheels.session_errors(release, folder, list(failing_to_run), run=True).items():
+        if error is None:
+            tally.false_alarms.append(failing_to_run[model])
     return tally
 
 
@@ -132,6 +141,8 @@ def main() -> int:
     parser.add_argument("models", nargs="*", type=Path, metavar="MODEL", help="real models, with their weights")
     parser.add_argument("--releases", nargs="+", default=["1.16", "1.20", kernels.measured_releases()[-1]])
     parser.add_argument("--retyped", action="store_true", help="also try the test models with other element types")
+    parser.add_argument("--mutants", type=int, metavar="N", help="try N changed copies of each suite in its place")
+    parser.add_argument("--seed", type=int, default=0, help="of the mutants; a new one gives models that are new")
     parser.add_argument("--wheels", type=Path, default=runtime_wheels.DEFAULT_FOLDER, help="a scratch folder")
     args = parser.parse_args()
     data = install_test_models(args.wheels)
@@ -139,6 +150,12 @@ def main() -> int:
     suites = {"operator tests": sorted(data.glob("node/*/model.onnx")), "real models": args.models}
     if args.retyped:
         suites["retyped"] = list(iter_retyped(suites["operator tests"], args.wheels / "retyped"))
+    if args.mutants:
+        suites = {
+            f"mutants of {name}": mutants.write_mutants(models, args.mutants, args.seed, args.wheels / name / "mutants")
+            for name, models in suites.items()
+            if models
+        }
     failed = False
     for name, models in suites.items():
         for release in args.releases if models else ():
@@ -146,7 +163,7 @@ def main() -> int:
             report(name, release, len(models), tally)
             failed |= bool(tally.wrong_versions)
             failed |= name == "operator tests" and tally.agreeing < GOAL * tally.accepted
-            failed |= name == "real models" and bool(tally.false_alarms)
+            failed |= name in ("operator tests", "real models") and bool(tally.false_alarms)
     return int(failed)
 
 

@@ -50,7 +50,10 @@ def test_the_command_in_a_fix_mends_the_model(run, save):
 
 def test_no_conversion_is_offered_where_none_can_work(run, save):
     outcome = run("check", save(RELU), "--runtime", "0.4")
-    assert outcome.status == 1 and "convert" not in outcome.out.partition("[opset-version]")[2]
+    assert outcome.status == 1 and "`onnxtools convert" not in outcome.out
+    unknown = '<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>' + RELU.replace("Relu", "com.microsoft.Nil")
+    outcome = run("check", save(unknown), "--runtime", "1.16")
+    assert "[ir-version]" in outcome.out and "`onnxtools convert" not in outcome.out
 
 
 def test_a_folder(run, save, tmp_path):

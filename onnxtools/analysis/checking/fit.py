@@ -74,11 +74,11 @@ class Fit:
         return self._reasons(runtime_releases()[position - 1]) if position else ()
 
     def faults(self, release: RuntimeRelease) -> Iterator[Fault]:
+        conversion = [self._conversion(release)] if self._converts(release) else []
         for each in self._stamps.faults(release):
             later = self._upgrades(release)
             admitting = (other for other in later if not any(_same(each, it) for it in self._stamps.faults(other)))
-            options = [self._conversion(release), each.fix] if each.convertible else [each.fix]
-            fix = _fix(next(admitting, None), options)
+            fix = _fix(next(admitting, None), [*conversion, each.fix])
             yield replace(each, message=f"ONNX Runtime {release.release} {each.message}", fix=fix)
         fixes: dict[Obstacle, str] = {}
         for use, obstacle in self._obstacles_in(release):
@@ -87,7 +87,7 @@ class Fit:
                 yield Fault(obstacle.code, f"kernels not checked: {obstacle.text}", use.locations, fix, fix)
                 continue
             if obstacle not in fixes:
-                fixes[obstacle] = self._mend(use, obstacle, release)
+                fixes[obstacle] = self._mend(use, obstacle, release, conversion)
             message = f"ONNX Runtime {release.release} {obstacle.text}"
             yield Fault(obstacle.code, message, use.locations, fixes[obstacle], obstacle.text)
         for use, obstacle in self._run_obstacles(release):
@@ -159,24 +159,42 @@ class Fit:
         command = shlex.join(["onnxtools", "convert", source, "--runtime", release.release, "-o", target])
         return f"run `{command}`"
 
-    def _mend(self, use: Use, obstacle: Obstacle, release: RuntimeRelease) -> str:
-        def runs(other: RuntimeRelease, opset: int | None = None) -> bool:
-            found = self._support.obstacle(use, other, opset)
-            return found is None or found.code == "not-checked"
+    def _converts(self, release: RuntimeRelease) -> bool:
+        """Whether all that stops the release is of a kind that `convert` mends."""
+        if self._own_errors(release, at_run=False):
+            return False
+        for use, obstacle in self._obstacles_in(release):
+            if obstacle.code == "not-checked":
+                continue
+            if use.node.domain or (self._other_opset(use, release) or 0) < LOWEST_CONVERTED[""]:
+                return False
+        return all(found.convertible for found in self._stamps.faults(release))
 
-        options = [obstacle.advice] if obstacle.advice else []
-        if use.opset is not None and is_measured(release):
-            opsets = range(1, newest_opset(release, use.node.domain) + 1)
-            nearest = sorted(opsets, key=lambda each: abs(each - (use.opset or 0)))
-            if opset := next((each for each in nearest if runs(release, each)), None):
-                if not use.node.domain and opset >= LOWEST_CONVERTED[""]:
-                    options.append(self._conversion(release))
-                options.append(f"export at opset {opset}")
+    def _supports(self, release: RuntimeRelease, use: Use, opset: int | None = None) -> bool:
+        found = self._support.obstacle(use, release, opset)
+        return found is None or found.code == "not-checked"
+
+    def _other_opset(self, use: Use, release: RuntimeRelease) -> int | None:
+        """The nearest in which the release supports the use."""
+        if use.opset is None or not is_measured(release):
+            return None
+        opsets = range(1, newest_opset(release, use.node.domain) + 1)
+        nearest = sorted(opsets, key=lambda opset: abs(opset - (use.opset or 0)))
+        return next((opset for opset in nearest if self._supports(release, use, opset)), None)
+
+    def _mend(self, use: Use, obstacle: Obstacle, release: RuntimeRelease, conversion: list[str]) -> str:
+        options = list(conversion)
+        if obstacle.advice:
+            options.append(obstacle.advice)
+        if opset := self._other_opset(use, release):
+            options.append(f"export at opset {opset}")
         if types := [each for each in obstacle.types if "(" not in each]:
             options.append(f"use one of {', '.join(types[:_MOST_TYPES])}" if types[1:] else f"use {types[0]}")
         if not options and obstacle.code == "no-kernel":
             options.append("replace the operator, or run on an execution provider that has it")
-        upgrade = next((each for each in self._upgrades(release) if is_measured(each) and runs(each)), None)
+        upgrade = next(
+            (each for each in filter(is_measured, self._upgrades(release)) if self._supports(each, use)), None
+        )
         return _fix(upgrade, options or ["export the model without it"])
 
 

@@ -12,13 +12,18 @@ from onnxtools.graph.names import place
 from onnxtools.model import Model, Node
 from onnxtools.versions import kernels
 
+_INTERNAL_DOMAIN = "com.ms.internal.nhwc"
 _LIBRARIES = {"ai.onnx.contrib": "onnxruntime-extensions"}
 
 
 def iter_faults(model: Model, bodies: list[Body], uses: list[Use]) -> Iterator[Fault]:
     for use in uses:
         node = use.node
-        if is_custom(node.domain):
+        if node.domain == _INTERNAL_DOMAIN:
+            message = f"the CPU has no kernel for {node.operator}, which the runtime writes for other providers"
+            fix = "Use the model from before it was optimized, or the execution provider that it was optimized for."
+            yield Fault("no-kernel", message, use.locations, fix, _INTERNAL_DOMAIN)
+        elif is_custom(node.domain):
             message = (
                 f"{node.operator} is a custom operator: the runtime loads it only from a library that you register"
             )

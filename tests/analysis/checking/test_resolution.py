@@ -36,6 +36,11 @@ CASES = {
         "g (float[3,6] x) => (seq(float[]) y) <int64[2] s = {1, 2}> { y = SplitToSequence<keepdims=2>(x, s) }",
         None,
     ),
+    "an operator of another provider": (
+        '<ir_version: 10, opset_import: ["": 21, "com.ms.internal.nhwc": 21]> '
+        "g (float[1,4,4,1] x, float[1,1,2,2] w) => (float[a,b,c,d] y) { y = com.ms.internal.nhwc.Conv(x, w) }",
+        "load",
+    ),
     "a constant twice": (
         "g (float x) => (float y) { c = Constant<value=float {1}>() c = Constant<value=float {1}>() y = Add(x, c) }",
         None,
