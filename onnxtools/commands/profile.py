@@ -1,8 +1,6 @@
 """`onnxtools profile`."""
 
 import argparse
-import os
-import sys
 
 from onnxtools.commands import shape_options
 from onnxtools.commands.console import OutputName, print_lines, progress, warn
@@ -80,9 +78,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(document({**profile_json(result), "files": {"html": page} if page else {}}, result.warnings))
         return 0
-    terminal = sys.stdout.isatty()
-    style = Style(colour=terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb")
-    print_lines(profile_lines(result, style, args.top, args.depth))
+    print_lines(profile_lines(result, Style.of_stdout(), args.top, args.depth))
     if page:
         print(f"\nSaved {escape(page)}")
     return 0
