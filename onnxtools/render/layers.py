@@ -24,7 +24,7 @@ def layer_lines(layers: LayerComparison, *, verbose: bool) -> Iterator[str]:
     shapes = [f"{escape(name)} {shape_text(shape)}" for name, shape in layers.inputs.items()]
     ran_on = f"ran on {', '.join(shapes) or 'no inputs'}"
     yield ran_on if verbose else shorten(ran_on, _width())
-    yield "outputs:"
+    yield "outputs:" if layers.outputs else "outputs: none that both have"
     yield from _output_lines(layers.outputs, verbose)
     if layers.first_non_finite is None:
         yield "first NaN or infinity: none"

@@ -211,6 +211,33 @@ def test_a_long_list_is_folded_into_python_that_gives_it():
     assert text.count("\n") < 5
 
 
+def test_outputs_that_do_not_pair_are_not_called_close(save):
+    model, feeds = with_an_outlier("MatMul")
+    other = quantize(save(model), "dynamic", feeds)
+    model.graph.output[0].name = "v4"
+    model.graph.output.add().CopyFrom(onnx.helper.make_tensor_value_info("v3", onnx.TensorProto.FLOAT, [16, 32]))
+    found = layers(model, other, **feeds)
+    assert (found.outputs, found.outputs_if_kept, found.keep_in_float) == ((), None, ("v2_node",))
+
+
+def test_rounding_is_not_blamed_for_a_weight_that_was_not_read(save):
+    x = np.abs(X) + np.float32(1)
+    source = save(build("y = MatMul(x, w)", w=weight(0)))
+    other = onnx.load(quantize(source, "QDQ", {"x": x}))
+    (codes,) = (tensor for tensor in other.graph.initializer if tensor.name == "w_quantized")
+    codes.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(codes) ^ 1, codes.name))
+    (culprit,) = onnxtools.diff(source, other, layers=True, weights=False, inputs={"x": x}).layers.culprits
+    assert culprit.cause is None
+
+
+def test_a_node_with_subgraphs_is_one_layer():
+    body = """y = If (c) <then_branch = t () => (float[16,32] u) { u = MatMul(x, w) },
+                          else_branch = e () => (float[16,32] v) { v = Neg(x) }>"""
+    found = layers(*(build(body, c=np.array(True), w=weight(seed)) for seed in (0, 1)))
+    assert [culprit.node for culprit in found.culprits] == ["y_node"]
+    assert "measured as a whole" in found.notes[0]
+
+
 def test_a_range_that_was_calibrated_too_narrow(save):
     source = save(build("a = MatMul(x, w) y = MatMul(a, w)", w=weight(0)))
     found = layers(source, quantize(source, "QDQ", {"x": X / 5}))

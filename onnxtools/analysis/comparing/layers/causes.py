@@ -24,6 +24,7 @@ class Causes:
     ) -> None:
         self._readings = readings
         self._nodes = {change.a.name: change for change in nodes.changed if not change.a.graph}
+        self._has_weights = weights is not None
         self._weights = {change.a.name: change for change in weights.changed} if weights else {}
 
     def explain(self, layer: Layer) -> str | None:
@@ -34,11 +35,11 @@ class Causes:
             return f"it magnifies the rounding of its input to {_precision(worst)}"
         ratio, cause = min(self._iter_suspects(layer), default=(math.inf, None))
         changes = filter(None, (self._weights.get(wire.name) for wire in layer.a.iter_constants()))
-        is_measured = all(change.relative_error is not None for change in changes)
+        is_measured = self._has_weights and all(change.relative_error is not None for change in changes)
         margin = _EXPLAINS_DB if is_measured else _EXPLAINS_ALONE_DB
         if reading.own is not None and ratio <= max(reading.own, 0) + margin:
             return cause
-        return self._change(layer) or cause
+        return self._change(layer) or (cause if is_measured else None)
 
     def _iter_suspects(self, layer: Layer) -> Iterator[tuple[float, str]]:
         reading = self._readings[layer]

@@ -190,17 +190,20 @@ class _Diagnosis:
         remedies = keeping.find_remedies(self._readings, narrowed, self._repeats)
         if not remedies:
             return (), None
+        most = keeping.most_layers(self._layers, narrowed)
+        worst = keeping.choose_untried(remedies, most)
+        if not self._noises(self._got):
+            self._notes.append("The models share no output of numbers, by which to try nodes in float.")
+            return worst, None
         is_sound = not any(reading.breaks for reading in self._readings.values())
         if is_sound and self._noise(self._got) < _share(_GOOD_DB):
             self._notes.append("The outputs are close, so no node needs to be kept in float.")
             return (), None
-        most = keeping.most_layers(self._layers, narrowed)
-        worst = keeping.choose_untried(remedies, most)
         mixer = Mixer(self._layers, narrowed, self._a, self._b, self._worker)
         try:
             kept = keeping.choose(remedies, most, lambda some: self._noise(mixer.run(some)), self._settings.progress)
             if not kept:
-                self._notes.append("A trial run with the worst nodes in float brought the outputs little closer.")
+                self._notes.append("Trial runs found no short list of nodes that, in float, brings the outputs closer.")
                 return worst, None
             outputs = mixer.run(kept)
             if self._noise(outputs) > _share(_APART_DB):
@@ -213,14 +216,18 @@ class _Diagnosis:
         return kept, self._differences(outputs)
 
     def _noise(self, outputs_of_b: Mapping[str, Any]) -> float:
-        """The mean over the outputs. Past some point, a ruined output is no better or worse than another."""
+        shares = self._noises(outputs_of_b)
+        return sum(shares) / len(shares) if shares else _share(_RUINED_DB)
+
+    def _noises(self, outputs_of_b: Mapping[str, Any]) -> list[float]:
+        """That of each output. Past some point, a ruined output is no better or worse than another."""
         shares = []
         for name, got in rename(outputs_of_b, reverse(self._renamed)).items():
             for pair in zip(iter_tensors(self._expected.get(name)), iter_tensors(got), strict=False):
                 if pair[0].dtype.kind in "biuf" and pair[1].dtype.kind in "biuf":
                     ratio = sqnr_db(*pair)
                     shares.append(_share(_RUINED_DB if ratio is None else max(ratio, _RUINED_DB)))
-        return sum(shares) / max(len(shares), 1)
+        return shares
 
     def _iter_notes(self, kept: Sequence[Vertex]) -> Iterator[str]:
         for layer, reading in self._readings.items():
@@ -233,6 +240,10 @@ class _Diagnosis:
             yield "The outputs may hide that overflow: the CPU computes float16 nodes in float32, and a GPU does not."
         if not all(vertex.node.name for vertex in kept):
             yield "Some of the nodes to keep have no name in A. Name them first: a quantizer goes by names."
+        for layer, reading in self._readings.items():
+            if layer.node.subgraphs and reading.own is not None and reading.own < _NEGLIGIBLE_DB:
+                yield f"A node with subgraphs, such as {layer.node.label}, is measured as a whole."
+                break
         if self._a.is_random:
             yield "The models draw random numbers. Both were given the same seed."
         if self._sweep.failure:
