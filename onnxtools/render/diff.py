@@ -19,9 +19,9 @@ from onnxtools.analysis.comparing.results import (
 from onnxtools.model import Attribute, Tensor, Value
 from onnxtools.render.costs import macs_text
 from onnxtools.render.edits import verification_lines
-from onnxtools.render.fitting import screen_width, wrap
+from onnxtools.render.fitting import screen_width, text_width, wrap
 from onnxtools.render.layers import layer_lines, names_module
-from onnxtools.render.tables import table_lines
+from onnxtools.render.tables import Style, table_lines
 from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten, shorten_start, type_text
 from onnxtools.render.values import attribute_text, tensor_text
 
@@ -164,8 +164,7 @@ class _Report:
         yield from self._indented([f"{count:,} {a} became {b}" for (a, b), count in forms.most_common()])
         if weights.changed:
             shown, rest = self._first(weights.changed)
-            rows = [self._weight_row(each) for each in shown]
-            yield from table_lines(("relative error", "largest error", "weight"), rows, ">>")
+            yield from self._weight_table(shown)
             yield from (f"  {line}" for line in rest)
         for sign, group in (("+", weights.added), ("-", weights.removed)):
             listed, rest = self._first(group, 1)
@@ -185,9 +184,20 @@ class _Report:
         module = shorten_start(weight.module, _MODULE_WIDTH)
         return escape(f"{module}: {shorten_start(weight.name, _NAME_WIDTH - len(module) - 2)}")
 
-    def _weight_row(self, change: WeightChange) -> tuple[str, str, str]:
+    def _weight_table(self, changes: Sequence[WeightChange]) -> Iterable[str]:
+        """On a narrow terminal, the shapes give way before the names do."""
+        header, width = ("relative error", "largest error", "weight"), screen_width()
+        rows = [self._weight_row(change, with_shape=True) for change in changes]
+        whole = list(Style(width=None).table(header, rows, ">>"))
+        if self._verbose or width is None or max(map(text_width, whole)) <= width:
+            return whole
+        return table_lines(header, [self._weight_row(change, with_shape=False) for change in changes], ">>")
+
+    def _weight_row(self, change: WeightChange, *, with_shape: bool) -> tuple[str, str, str]:
         a, b = change.a, change.b
-        text = f"{self._weight_name(a)} {shape_text(a.shape)}"
+        text = self._weight_name(a)
+        if with_shape or a.shape != b.shape:
+            text += f" {shape_text(a.shape)}"
         if self._verbose:
             text = self._weight(a) + (f" -> {self._weight(b)}" if a != b else "")
         elif change.max_abs_error is None and a.shape != b.shape:

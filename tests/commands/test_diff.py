@@ -135,6 +135,8 @@ def test_the_text_fits_a_terminal(run, save, monkeypatch, columns, flags):
     outcome = run("diff", *paths, *flags)
     assert outcome.status == 1
     assert max(map(len, outcome.out.splitlines()[2:])) <= columns
+    if "--verbose" in flags:
+        assert f"{name}.weight" in "".join(outcome.out.split())
 
 
 def test_run_pairs_renamed_inputs_and_outputs(run, save):
