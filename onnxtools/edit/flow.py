@@ -5,12 +5,9 @@ from typing import TypeVar
 
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Scope, Vertex, Wire
+from onnxtools.runtime.evidence import RANDOM_OPERATORS
 
 T = TypeVar("T")
-
-RANDOM_OPERATORS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
 
 
 def reach(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:

@@ -12,6 +12,7 @@ from onnxtools.edit.draft import Draft, iter_graphs, pair_graphs
 from onnxtools.edit.results import EditResult, Simplification
 from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import type_bare_outputs
+from onnxtools.edit.wording import counted
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import load
 from onnxtools.formats.outputs import data_path
@@ -57,7 +58,7 @@ def _gemm_warnings(before: Counter[str], after: Counter[str]) -> list[str]:
     if turned <= 0:
         return []
     return [
-        f"simplifying turned {turned:,} MatMul node{'' if turned == 1 else 's'} into Gemm, which ONNX Runtime's 4-bit "
+        f"simplifying turned {counted(turned, 'MatMul node')} into Gemm, which ONNX Runtime's 4-bit "
         "quantizer skips. Quantize first, if you mean to"
     ]
 

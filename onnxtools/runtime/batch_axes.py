@@ -72,7 +72,7 @@ def find_batch(model: Model, named_axes: Mapping[str, int] | None = None) -> Bat
 
 
 def _rival_reading(types: Mapping[str, ValueType], main: str) -> dict[str, int] | None:
-    """The axes of a size that every input has among its first two, if the first axes aren't all of one size.
+    """The axes of the main input's second size, if other inputs have that among their first two and begin otherwise.
 
     The last axis of floats counts features, and a vector of floats is a setting. Recurrent state has its own custom.
     """
@@ -83,13 +83,17 @@ def _rival_reading(types: Mapping[str, ValueType], main: str) -> dict[str, int] 
         is_float = value_type.dtype is None or value_type.dtype.kind == "float"
         is_setting = len(shape) == 1 and (is_float or batch == 1 or shape == (1,) or bool(_SETTING_NAME.search(name)))
         if not is_setting and not _STATE_NAME.search(name):
-            leading[name] = shape[: min(2, len(shape) - is_float)]
-    if len({dims[0] for dims in leading.values() if not is_nameless(dims[0])}) < 2:
+            leading[name] = (shape[:-1] if is_float else shape)[:2]
+    if len(leading.get(main, ())) < 2:
         return None
-    for size in leading.get(main, ())[1:]:
-        if size != batch and not is_nameless(size) and all(size in dims for dims in leading.values()):
-            return {name: len(dims) - 1 - dims[::-1].index(size) for name, dims in leading.items()}
-    return None
+    size = leading[main][1]
+    if size == batch or is_nameless(size):
+        return None
+    # An input without it, such as a mask of [steps, steps], speaks for neither reading.
+    sharing = {name: dims for name, dims in leading.items() if size in dims}
+    if len({dims[0] for dims in sharing.values() if not is_nameless(dims[0])}) < 2:
+        return None
+    return {name: 1 if size in dims[1:] else 0 for name, dims in sharing.items()}
 
 
 def _checked_axes(model: Model, shapes: Mapping[str, tuple[Dim, ...]], axes: Mapping[str, int]) -> dict[str, int]:

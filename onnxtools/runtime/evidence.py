@@ -13,6 +13,10 @@ from onnxtools.runtime.differences import SMALLEST_MAGNITUDE, Tolerance, compare
 
 Outputs = dict[str, Any]
 
+RANDOM_OPERATORS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Evidence:

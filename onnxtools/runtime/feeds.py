@@ -114,7 +114,8 @@ class FeedMaker:
         dims: Mapping[str, int],
         input_shapes: Mapping[str, Sequence[int]],
     ) -> None:
-        self._models, self._values, self._axes, self._given = models, _inputs(models), axes, given
+        self._model, self._axes, self._given = models[0], axes, given
+        self._values = _inputs(models)
         stated = {**input_shapes, **{name: array.shape for name, array in given.items()}}
         self._sizer = Sizer(models, axes, dims, stated)
         self._solved: dict[Wish, tuple[Shapes, Mapping[str, int]]] = {}
@@ -142,13 +143,18 @@ class FeedMaker:
         if name not in solved:
             _element_type(self._values[name][0])
             raise FeedError(f"input {name!r} has no stated rank; give it with --input-shape or --inputs")
-        axis = self._axes.get(name) if rows is not None else None
-        return tuple(rows or 0 if index == axis else size for index, size in enumerate(solved[name]))
+        if rows is None:
+            return solved[name]
+        axis = self._axes.get(name)
+        return tuple(rows if index == axis else size for index, size in enumerate(solved[name]))
 
     def _sequence_axes(self, name: str, rank: int) -> list[int]:
         """The axes that an input of lengths may count along: the free ones, or else the first besides the batch."""
         others = [axis for axis in range(rank) if axis != self._axes.get(name)]
-        return [axis for axis in others if self._sizer.is_free(name, axis)] or others[: rank > 1]
+        free = [axis for axis in others if self._sizer.is_free(name, axis)]
+        if free or rank < 2:
+            return free
+        return others[:1]
 
     def _array(
         self, name: str, shape: tuple[int, ...], recipe: Recipe, dims: Mapping[str, int], sequence: int
@@ -166,7 +172,7 @@ class FeedMaker:
 
     def _role(self, value: Value) -> Role:
         if value.name not in self._roles:
-            self._roles[value.name] = find_role(self._models[0], value, self._sizer.shape_of)
+            self._roles[value.name] = find_role(self._model, value, self._sizer.shape_of)
         return self._roles[value.name]
 
 

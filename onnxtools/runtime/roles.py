@@ -69,15 +69,17 @@ def find_role(model: Model, value: Value, shape_of: ShapeOf) -> Role:
     dtype = value.type.dtype if value.type else None
     wire = graph_index(model).main.find(value.name)
     name = value.name.lower()
-    hint: Kind = next((kind for kind, pattern in _NAME_HINTS.items() if re.search(pattern, name)), "any")
+    hint = _hinted_kind(name)
     reader = _Reader(model, shape_of, Role(ignores=bool(re.search("pad|ignore", name))))
     if wire and dtype:
         reader.follow(_Path(wire, boolean=dtype.kind == "bool"))
     role, uses = reader.role, reader.uses
     rank = len(value.type.shape or ()) if value.type else 0
     if dtype is None or dtype.kind == "float":
-        is_mask = "gate" in uses or (hint == "mask" and rank == 2)
-        role.kind = "mask" if is_mask else "positive" if "positive" in uses else "any"
+        if "gate" in uses or (hint == "mask" and rank == 2):
+            role.kind = "mask"
+        elif "positive" in uses:
+            role.kind = "positive"
     elif "index" in uses:
         role.kind = hint if hint in ("position", "length") else "index"
     elif "length" in uses and rank < 3 and hint not in ("mask", "position"):
@@ -89,6 +91,13 @@ def find_role(model: Model, value: Value, shape_of: ShapeOf) -> Role:
     elif re.search("type_id|segment", name):
         role.kind, role.ranges = "index", [(0, 2)]
     return role
+
+
+def _hinted_kind(name: str) -> Kind:
+    for kind, pattern in _NAME_HINTS.items():
+        if re.search(pattern, name):
+            return kind
+    return "any"
 
 
 class _Reader:
@@ -108,7 +117,8 @@ class _Reader:
                         paths.append(later)
 
     def _iter_next(self, path: _Path, vertex: Vertex, slot: int) -> Iterator[_Path]:
-        operator, offset, inverted, boolean = vertex.operator, path.offset, path.inverted, path.boolean
+        operator = vertex.operator
+        offset, inverted, boolean = path.offset, path.inverted, path.boolean
         other = _scalar(vertex.input(1 - slot)) if slot < 2 else None
         outputs = vertex.outputs[:1] if operator == "TopK" else vertex.outputs
         if function := self._index.callee(vertex.node):
@@ -142,9 +152,11 @@ class _Reader:
         elif operator == "Equal" and isinstance(mark := _scalar(other), int):
             if mark - path.offset not in self.role.marks:
                 self.role.marks.append(mark - path.offset)
-        elif (operator == "Cast" and vertex.node.get("to") == _BOOL) or _MASK_SLOT.get(op_type) == slot:
-            if vertex.node.domain or operator == "Cast":
-                self.uses.add("gate")
+        elif operator == "Cast" and vertex.node.get("to") == _BOOL:
+            self.uses.add("gate")
+        elif vertex.node.domain and _MASK_SLOT.get(op_type) == slot:
+            # ONNX's own Attention adds a mask that is not boolean to its scores.
+            self.uses.add("gate")
         elif operator == "Sub" and slot == 1 and _scalar(other) == 1:
             self.uses.add("complement")
         elif _NEEDS_POSITIVE.get(operator) == slot:

@@ -4,6 +4,7 @@ An input whose effect is below the tolerance could be taken from the wrong row u
 row in every place: that row's outputs must not move by more than rounding explains.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -82,7 +83,8 @@ def search_rows(
     session: Session, maker: FeedMaker, axes: Mapping[str, int], old: int, sizes: Sequence[int], settings: Settings
 ) -> Found[RowRuns]:
     """Run the original on rows that differ, `old` at a time, and make cases of them for batches of these `sizes`."""
-    count = max(-(-max(sizes) // old), _FEWEST_PARTS if old == 1 else 2) * old
+    fewest = _FEWEST_PARTS if old == 1 else 2
+    count = max(math.ceil(max(sizes) / old), fewest) * old
     live = live_outputs(session.model, list(axes))
 
     def attempt(recipe: Recipe, pool: Feeds) -> Found[RowRuns]:
@@ -105,8 +107,11 @@ def _iter_cases(
 ) -> Iterator[RowCase]:
     """A batch that takes fewer rows than were run is tried on the last of them too."""
     for size in sizes:
-        needed = -(-size // old)
-        for first in {0: None, len(parts) - needed: None} if size == max(sizes) else (0,):
+        needed = math.ceil(size / old)
+        starts = [0]
+        if size == max(sizes) and needed < len(parts):
+            starts.append(len(parts) - needed)
+        for first in starts:
             feeds = take_rows(pool, axes, range(first * old, first * old + size))
             yield RowCase(feeds, axes, old, size, parts[first : first + needed])
 

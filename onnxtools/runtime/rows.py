@@ -80,10 +80,12 @@ def _match_tensor(name: str, parts: Sequence[Array], got: Array, old: int, new: 
     failures = []
     is_even = all(part.shape == parts[0].shape for part in parts)
     for layout in _iter_layouts(parts[0].shape, got.shape, old, new) if is_even else ():
-        joined = np.concatenate([layout.split(part, old) for part in parts], axis=1) if got.size else got
-        difference = compare(name, joined[:, :new].reshape(got.shape) if got.size else got, got, tolerance)
+        if not got.size:
+            return RowMatch(OutputDifference(name, True, 0.0))
+        joined = np.concatenate([layout.split(part, old) for part in parts], axis=1)
+        difference = compare(name, joined[:, :new].reshape(got.shape), got, tolerance)
         if difference.matches:
-            return RowMatch(difference, layout if got.size else None)
+            return RowMatch(difference, layout)
         failures.append(difference)
     for expected, listed in _iter_lists(parts, got, old, new):
         difference = compare(name, expected, listed, tolerance)

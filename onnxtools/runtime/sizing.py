@@ -43,6 +43,7 @@ class Sizer:
     ) -> None:
         """`axes` names the batch axis of the inputs that have one."""
         self._model, self._axes = models[0], axes
+        self._declared = {value.name: value.type.shape if value.type else None for value in self._model.graph.inputs}
         self._known: dict[str, list[int | None]] = {name: list(shape) for name, shape in stated.items()}
         for model in models:
             for name, fact in _bound_inputs(model, dims, stated).facts.items():
@@ -59,15 +60,14 @@ class Sizer:
     def _own_inputs(self, dims: Mapping[str, int]) -> Inputs:
         """The first model's inputs with all that is known bound. A fixed batch stays its own."""
         dims, shapes = dict(dims), {}
-        for value in self._model.graph.inputs:
-            declared = value.type.shape if value.type else None
-            known = self._known.get(value.name)
-            if known is None or len(known) != len(known if declared is None else declared):
+        for name, declared in self._declared.items():
+            known = self._known.get(name)
+            if known is None or (declared is not None and len(known) != len(declared)):
                 continue
             pairs = list(zip(declared or known, known, strict=True))
             sizes = [dim if isinstance(dim, int) else size for dim, size in pairs]
             if None not in sizes:
-                shapes[value.name] = [size or 0 for size in sizes]
+                shapes[name] = [size or 0 for size in sizes]
             for dim, size in pairs:
                 if isinstance(dim, str) and (size is not None or (dim.isdecimal() and len(dim) < 10)):
                     # An exporter may write a size as a name.
@@ -80,19 +80,15 @@ class Sizer:
 
     def shape_of(self, wire: Wire) -> Shape:
         """Of a value of the first model, in its free dims. Empty if the rank is unknown."""
-        facts = (
-            graph.facts.get(wire.name)
-            for graph in self._pass.graph.iter_graphs()
-            if wire.scope and graph.graph is wire.scope.graph
-        )
-        fact = next(facts, None)
-        return fact.shape or () if fact else ()
+        for graph in self._pass.graph.iter_graphs():
+            if wire.scope and graph.graph is wire.scope.graph and wire.name in graph.facts:
+                return graph.facts[wire.name].shape or ()
+        return ()
 
     def is_free(self, name: str, axis: int) -> bool:
         """Whether the first model leaves this axis of an input open."""
-        types = (value.type for value in self._model.graph.inputs if value.name == name)
-        declared = next(types, None)
-        return not (declared and declared.shape and isinstance((declared.shape[axis:] or (None,))[0], int))
+        declared = self._declared.get(name) or ()
+        return axis >= len(declared) or not isinstance(declared[axis], int)
 
     def solve(self, wish: Wish) -> tuple[Shapes, Mapping[str, int]]:
         """The shapes of the inputs whose rank is known, and the sizes of the first model's free dims."""
@@ -124,15 +120,17 @@ class Sizer:
 
     def _preferred(self, free: FreeAxis, wish: Wish) -> int | None:
         """None for a batch."""
-        known = (self._known.get(free.input, [])[free.axis :] or [None])[0]
-        if known is not None:
-            return known
+        known = self._known.get(free.input, [])
+        if free.axis < len(known) and known[free.axis] is not None:
+            return known[free.axis]
         if free.axis == self._axes.get(free.input):
             return None
         dtype = self._inputs.facts[free.input].dtype
         if wish.one_token and dtype and dtype.kind == "int":
             return 1
-        return wish.size + (self._inputs.free_dims.index(free.dim) % 8 if wish.spread else 0)
+        if wish.spread:
+            return wish.size + self._inputs.free_dims.index(free.dim) % 8
+        return wish.size
 
 
 def size_at(extent: Extent, dims: Mapping[str, int]) -> int | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from onnxtools.model import Model
 from onnxtools.runtime.differences import Tolerance, compare, worst
-from onnxtools.runtime.evidence import Evidence, Outputs
+from onnxtools.runtime.evidence import RANDOM_OPERATORS, Evidence, Outputs
 from onnxtools.runtime.feeds import FeedMaker, Feeds
 from onnxtools.runtime.renaming import rename, reverse, with_first_names
 from onnxtools.runtime.results import OutputDifference, Verification
@@ -20,9 +20,6 @@ Answer = Callable[[Feeds], Outputs]
 
 OTHER_INPUTS = "give other inputs with --inputs"
 
-_RANDOM = frozenset(
-    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
-)
 _NO_KERNEL = re.compile(r"Could not find an implementation for (\w+)\((\d+)\) node")
 
 
@@ -115,8 +112,9 @@ class Trial:
         return [node.op_type for graph in self.original.iter_graphs() for node in graph.nodes]
 
     def _randomness(self, feeds: Feeds, *, rerun: bool) -> str | None:
-        if operator := next((name for name in self.operators() if name in _RANDOM), None):
-            return f"it has a {operator} node"
+        for operator in self.operators():
+            if operator in RANDOM_OPERATORS:
+                return f"it has a {operator} node"
         return self._differs_from_itself(feeds) if rerun else None
 
     def _differs_from_itself(self, feeds: Feeds) -> str | None:

@@ -30,7 +30,8 @@ class Style(Enum):
     LOUD = "floats from 0 to 255, as pixels that are not scaled"
 
 
-_TAME = frozenset({Style.TAME, Style.FLIPPED, Style.PLAIN})
+# The tame styles, each with its least and largest integer.
+_TAME = {Style.TAME: (1, 3), Style.FLIPPED: (0, 1), Style.PLAIN: (1, 1)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,12 +91,14 @@ class _RowMaker:
         elif length == 1:
             kept = self._random.integers(0, 2, self._shape).astype(bool)
         else:
-            kept = np.broadcast_to(np.arange(length) < _padded(length - (length > 2), row), self._shape)
+            longest = length - 1 if length > 2 else length
+            kept = np.broadcast_to(np.arange(length) < _padded(longest, row), self._shape)
         return np.asarray(kept != ignores)
 
     def _integers(self, row: int) -> Array:
-        request, role, plain = self._request, self._role, self._style is Style.PLAIN
-        largest = (1 << (request.dtype.bits or 8) - (request.dtype.kind == "int")) - 1
+        request, role = self._request, self._role
+        plain = self._style is Style.PLAIN
+        largest = _largest(request.dtype)
         if role.kind == "rate":
             return np.full(self._shape, min(_SAMPLE_RATE, largest))
         if role.kind == "length":
@@ -103,7 +106,7 @@ class _RowMaker:
             return np.full(self._shape, longest if plain else _padded(longest, row))
         low, high = request.span or (1, largest if request.dtype.bits == 8 else 9)
         if self._style in _TAME and request.span is None:
-            low, high = (1, 1) if plain else (0, 1) if self._style is Style.FLIPPED else (1, 3)
+            low, high = _TAME[self._style]
         high = min(high, largest)
         if role.kind == "position" and self._shape and not plain:
             ramp = (np.arange(self._shape[-1]) + row) % (high - low + 1 if request.span else largest)
@@ -138,6 +141,13 @@ class _RowMaker:
         if self._style is Style.DRAWN and shape and shape[-1] >= 64:
             return _voice(shape, random)
         return np.asarray(random.standard_normal(shape, np.float32) * np.float32(_GAINS[row % len(_GAINS)]))
+
+
+def _largest(dtype: DType) -> int:
+    bits = dtype.bits or 8
+    if dtype.kind == "int":
+        bits -= 1
+    return (1 << bits) - 1
 
 
 def _padded(longest: int, row: int) -> int:

@@ -348,6 +348,22 @@ def test_where_the_first_axes_disagree_the_batch_axis_is_asked_for(save, edit):
         edit(save(STEPS_FIRST), batch=3)
 
 
+def test_a_mask_without_the_batch_does_not_hide_that_the_first_axes_disagree(save, edit):
+    path = save(STEPS_FIRST.replace("memory)", "memory, float[5,7] mask)", 1))
+    with pytest.raises(OnnxToolsError, match="memory=1, or --batch-axis query=0"):
+        edit(path, batch=3)
+    saved = edit(path, batch=3, batch_axes={"query": 1}).path
+    assert shapes(saved) == {"query": (5, 3, 4), "memory": (7, 3, 4), "mask": (5, 7), "y": (5, 3, 4)}
+
+
+def test_a_refusal_on_a_guessed_axis_tells_how_to_name_another(save, edit):
+    text = """g (float[5,2,4] x) => (float[2,5,5] y)
+        { q = Transpose<perm=[1,0,2]>(x)  k = Transpose<perm=[1,2,0]>(x)  y = MatMul(q, k) }"""
+    with pytest.raises(OnnxToolsError, match="--batch-axis"):
+        edit(save(text), batch=3)
+    assert shapes(edit(save(text), batch=3, batch_axes={"x": 1}).path)["y"] == (3, 5, 5)
+
+
 @pytest.mark.parametrize("flags", [["query=1", "memory=-2"], ["query=1, memory=1"], ["memory=1"]])
 def test_the_batch_axis_can_be_named(flags, save, run, tmp_path):
     named = [f"--batch-axis={flag}" for flag in flags]

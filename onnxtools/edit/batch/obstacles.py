@@ -96,8 +96,9 @@ def _blame(visit: Visit | None, loss: _Loss | None) -> str | None:
     """The earlier node that holds the old batch, if this one only trips over it."""
     if loss:
         return loss.obstacle.reason
-    for slot, place in visit.uneven.items() if visit else ():
-        assert visit
+    if visit is None:
+        return None
+    for slot, place in visit.uneven.items():
         wire = visit.wires[slot]
         if wire is None or visit.marks[slot].reached:
             continue

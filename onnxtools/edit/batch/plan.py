@@ -133,13 +133,16 @@ class _Planner:
         changed: Mapping[Hashable, int] = {}
         others = guesses.iter_others(best)
         nodes = sum(len(graph.nodes) for graph in self._model.graph.iter_graphs())
-        for _ in range(max(_FEWEST_PASSES, min(_MOST_PASSES, _NODE_VISITS // max(nodes, 1)))):
-            if (taken := next(others, None)) is None:
+        affordable = _NODE_VISITS // max(nodes, 1)
+        for _ in range(max(_FEWEST_PASSES, min(_MOST_PASSES, affordable))):
+            taken = next(others, None)
+            if taken is None:
                 break
             guesses = _Guesses(taken)
             plan = self.attempt(guesses, repair=True)
             if plan.axes and plan.merit > best.merit and self._may_leave_out(best, plan):
-                best, changed, others = plan, taken, guesses.iter_others(plan)
+                best, changed = plan, taken
+                others = guesses.iter_others(plan)
         # A guess that gets past a node by mixing the rows is no repair, and would hide the node that needs one.
         dodges = any(key in changed for obstacle in best.mixing for key in obstacle.guesses)
         return first if first.failure and dodges else best

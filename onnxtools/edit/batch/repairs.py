@@ -105,8 +105,9 @@ def _squeeze(visit: Visit) -> None:
     place, rank = visit.places.get(0), len(visit.shape(0))
     axes = visit.node.get("axes") or visit.values(1)
     if place and isinstance(axes, tuple) and position_of(place.axis, axes, rank) is not None:
-        kept = [axis for axis in range(rank) if position_of(axis, axes, rank) is None]
-        any(visit.swap(0, axis) for axis in kept)
+        for axis in range(rank):
+            if position_of(axis, axes, rank) is None and visit.swap(0, axis):
+                return
 
 
 _RULES: dict[str, Callable[[Visit], None]] = {

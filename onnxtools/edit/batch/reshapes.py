@@ -50,7 +50,8 @@ def reshape(visit: Visit) -> None:
     if not values or data is None:
         return
     allow_zero = bool(visit.node.get("allowzero"))
-    before, target = None if data.shape is None else old_shape(data.shape), old_shape(values)
+    before = None if data.shape is None else old_shape(data.shape)
+    target = old_shape(values)
     if before is None or target is None:
         _by_custom(visit, data, values)
         return
@@ -62,11 +63,12 @@ def reshape(visit: Visit) -> None:
         return
 
     place = visit.places[0]
-    natural = _natural_landings(visit, before, target, after)
-    moved = _moved_landings(visit, before, after)
+    blocks = leading_products(before)[place.axis] * place.outer
+    natural = _natural_landings(visit, blocks, before, target, after)
+    moved = _moved_landings(visit, blocks, before, after)
     is_transpose = len(before) == len(after) and _without_ones(before) == _without_ones(after)
     # From steps*batch to [1, n], the 1 is more likely the batch than n holds interleaved rows.
-    is_batch_first = after[0] == 1 and leading_products(before)[place.axis] * place.outer != 1
+    is_batch_first = after[0] == 1 and blocks != 1
     if (is_transpose or is_batch_first) and not any(after[landing.axis] == 1 for landing in natural):
         landings = moved + natural
     else:
@@ -97,9 +99,10 @@ def _following_axes(visit: Visit) -> list[int]:
     return [axis for axis, size in enumerate(visit.values(1)) if holds_batch(size)] + copied
 
 
-def _natural_landings(visit: Visit, before: list[Size], target: list[Size], after: list[Size]) -> list[_Landing]:
+def _natural_landings(
+    visit: Visit, blocks: Size, before: list[Size], target: list[Size], after: list[Size]
+) -> list[_Landing]:
     place = visit.places[0]
-    blocks = leading_products(before)[place.axis] * place.outer
     axes = landing_axes(after, blocks, visit.batch)
     if following := _following_axes(visit):
         axes = [axis for axis in axes if axis in following]
@@ -110,13 +113,13 @@ def _natural_landings(visit: Visit, before: list[Size], target: list[Size], afte
     return [_Landing(axis, blocks) for axis in rank_landings(axes, before, place.axis, target, after)]
 
 
-def _moved_landings(visit: Visit, before: list[Size], after: list[Size]) -> list[_Landing]:
+def _moved_landings(visit: Visit, blocks: Size, before: list[Size], after: list[Size]) -> list[_Landing]:
     """Where the batch doesn't get without a Transpose: on each axis of 1, then at the start of each other axis."""
     place = visit.places[0]
     is_stored = all(isinstance(size, int) for size in (*visit.values(1), *after))
     if visit.batch > 1 or not visit.shared.repairing or (_copied_axes(visit) and not is_stored):
         return []
-    blocks, spans = leading_products(before)[place.axis] * place.outer, leading_products(after)
+    spans = leading_products(after)
     following = [axis for axis, size in enumerate(visit.values(1)) if holds_batch(size)]
     ones = [axis for axis, size in enumerate(after) if size == 1]
     landings = []

@@ -15,8 +15,9 @@ from onnxtools.edit.graph_editor import GraphEditor
 from onnxtools.edit.results import EditResult, Repair
 from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import forget_inner_shapes, iter_dims, set_dim, write_inner_shapes
+from onnxtools.edit.wording import counted
 from onnxtools.errors import OnnxToolsError
-from onnxtools.model import Dim, Model
+from onnxtools.model import Dim, Model, node_label
 from onnxtools.operators.facts import Extent, Fact, shape_text
 from onnxtools.runtime.batch_axes import BatchAxes, find_batch, is_nameless
 from onnxtools.runtime.row_trial import MIXED, interleaving_warning
@@ -28,6 +29,7 @@ from onnxtools.symbolic.formulas import Formula, names, symbol
 _LARGEST_BATCH = (1 << 31) - 1
 _TRIAL_BATCH = 3
 _MOST_LISTED = 4
+_OTHER_AXIS = "If the batch is not on the first axis, name its axis with --batch-axis"
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +66,7 @@ class ChangeBatch(Step):
         repaired = len({repair.node for repair in self._change.repairs})
         if not repaired:
             return f"Batch {self._batch}: no node needed repair"
-        return f"Batch {self._batch}: repaired {repaired:,} node{'' if repaired == 1 else 's'}"
+        return f"Batch {self._batch}: repaired {counted(repaired, 'node')}"
 
     def rows(self, job: Job, saved: Model) -> Rows:
         axes, settings = self._change.axes, job.settings
@@ -97,32 +99,37 @@ def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mappi
             "If a rank is missing, store it first with --shape --input-shape."
         )
     if found.rival:
-        raise _ambiguous(model, found.rival)
-    plan, warnings = plan_batch(model, found, batch), []
+        raise _ambiguous(model, found, found.rival)
+    plan = plan_batch(model, found, batch)
+    warnings = []
     editor = GraphEditor(draft, model.graph)
     if model.functions and _needs_inlining(plan, editor):
         draft.inline_functions(model.path)
         warnings.append("the model's functions were inlined, since the batch had to be followed through them")
         model = draft.model()
-        plan, editor = plan_batch(model, found, batch), GraphEditor(draft, model.graph)
+        plan = plan_batch(model, found, batch)
+        editor = GraphEditor(draft, model.graph)
     if plan.failure:
-        raise _unrepairable(model, plan.failure.reason)
-    if outside := next((node for node, _ in plan.fixes if node not in editor), None):
-        raise _unrepairable(
-            model, f"{outside.operator} node {outside.name!r}: it is in a function that can't be inlined"
-        )
+        raise _unrepairable(model, found, plan.failure.reason)
+    for node, _ in plan.fixes:
+        if node not in editor:
+            raise _unrepairable(model, found, f"{node_label(node)}: it is in a function that can't be inlined")
     _set_inputs(draft, model, found, plan, batch)
     repairs = apply_fixes(editor, plan, batch)
     shapes = _refresh_shapes(draft, model, found, plan, batch)
     warnings += _doubts(plan, shapes)
-    old = found.dim if isinstance(found.dim, int) and found.dim > 0 else plan.baked if repairs else None
+    old = None
+    if isinstance(found.dim, int) and found.dim > 0:
+        old = found.dim
+    elif repairs:
+        old = plan.baked
     return BatchChange(dict(plan.axes), old, repairs, tuple(warnings), _mixing_warning(plan, found))
 
 
 def _mixing_warning(plan: BatchPlan, found: BatchAxes) -> str | None:
     if not plan.mixing:
         return None
-    remedy = ". If the batch is on another axis, name it with --batch-axis" if found.guessed else ""
+    remedy = f". {_OTHER_AXIS}" if found.guessed else ""
     return f"the rows may be mixed at {plan.mixing[0].reason}{remedy}"
 
 
@@ -132,22 +139,26 @@ def _needs_inlining(plan: BatchPlan, editor: GraphEditor) -> bool:
     return bool(plan.failure) or renumbers or not all(node in editor for node, _ in plan.fixes)
 
 
-def _ambiguous(model: Model, rival: Mapping[str, int]) -> OnnxToolsError:
+def _ambiguous(model: Model, found: BatchAxes, rival: Mapping[str, int]) -> OnnxToolsError:
     shapes = {value.name: value.type.shape for value in model.graph.inputs if value.type}
     listed = ", ".join(f"{name!r} {shape_text(shapes[name])}" for name in list(rival)[:_MOST_LISTED])
-    flags = " ".join(
-        f"--batch-axis {shlex.quote(f'{name}={axis}')}" for name, axis in list(rival.items())[:_MOST_LISTED]
-    )
+    first = dict.fromkeys(list(found.likeliest)[:1], 0)
     return OnnxToolsError(
         f"{model.path}: the inputs' first axes disagree, so it isn't clear which axis is the batch: {listed}. "
-        f"Name it, as in {flags}."
+        f"Name it: {_axis_flags(rival)}, or {_axis_flags(first)}."
     )
 
 
-def _unrepairable(model: Model, reason: str) -> OnnxToolsError:
-    return OnnxToolsError(
-        f"{model.path}: can't change the batch at {reason.rstrip('.')}. Export the model again with a dynamic batch."
-    )
+def _axis_flags(axes: Mapping[str, int]) -> str:
+    pairs = [shlex.quote(f"{name}={axis}") for name, axis in axes.items()]
+    return " ".join(f"--batch-axis {pair}" for pair in pairs[:_MOST_LISTED])
+
+
+def _unrepairable(model: Model, found: BatchAxes, reason: str) -> OnnxToolsError:
+    remedy = "Export the model again with a dynamic batch."
+    if found.guessed:
+        remedy += f" {_OTHER_AXIS}."
+    return OnnxToolsError(f"{model.path}: can't change the batch at {reason.rstrip('.')}. {remedy}")
 
 
 def _set_inputs(draft: Draft, model: Model, found: BatchAxes, plan: BatchPlan, batch: int | str) -> None:
@@ -178,16 +189,15 @@ def _refresh_shapes(draft: Draft, before: Model, found: BatchAxes, plan: BatchPl
         declared = value.type and (value.type.element or value.type).shape
         for axis, (stored, dim) in enumerate(zip(iter_dims(proto.type), declared or (), strict=False)):
             extent = _extent(probed, axis, len(declared or ()))
-            if holds_batch(extent):
-                set_dim(
-                    stored,
-                    stored.dim_param or None if _stays_open(stored, axis, plan) else _rescaled(extent, plan, batch),
-                )
+            if holds_batch(extent) and _stays_open(stored, axis, plan):
+                set_dim(stored, stored.dim_param or None)
+            elif holds_batch(extent):
+                set_dim(stored, _rescaled(extent, plan, batch))
             elif _is_batch(dim, axis, extent, found, plan, batch):
                 set_dim(stored, batch)
     shapes = infer(draft.model())
     if shapes.conflicts:
-        raise _unrepairable(before, str(shapes.conflicts[0]))
+        raise _unrepairable(before, found, str(shapes.conflicts[0]))
     write_inner_shapes(draft, shapes, add=False)
     return shapes
 
@@ -219,5 +229,11 @@ def _is_batch(dim: Dim, axis: int, extent: Extent, found: BatchAxes, plan: Batch
 def _doubts(plan: BatchPlan, shapes: ModelShapes) -> list[str]:
     nodes = (each for graph in shapes.graph.iter_graphs() for each in graph.nodes)
     unknown = sorted({each.node.operator for each in nodes if not each.known})
-    doubts = [f"the batch can't be followed through {', '.join(unknown)}; it is taken to stay on the first axis"]
-    return [*(doubts if unknown else []), *filter(None, [plan.oddity]), *map(interleaving_warning, plan.interleaved)]
+    doubts = []
+    if unknown:
+        listed = ", ".join(unknown)
+        doubts.append(f"the batch can't be followed through {listed}; it is taken to stay on the first axis")
+    if plan.oddity:
+        doubts.append(plan.oddity)
+    doubts += map(interleaving_warning, plan.interleaved)
+    return doubts

@@ -10,7 +10,6 @@ import onnx
 from onnxtools import extras
 from onnxtools.edit.draft import Draft
 from onnxtools.edit.exposing import Exposer, can_expose
-from onnxtools.edit.flow import RANDOM_OPERATORS
 from onnxtools.edit.step import Job
 from onnxtools.edit.wording import listing
 from onnxtools.errors import WeightsError
@@ -18,6 +17,7 @@ from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Scope
 from onnxtools.model import Model
 from onnxtools.runtime.differences import compare, iter_tensors
+from onnxtools.runtime.evidence import RANDOM_OPERATORS
 from onnxtools.runtime.feeds import FeedError
 from onnxtools.runtime.renaming import rename
 from onnxtools.runtime.results import Verification
