@@ -28,8 +28,10 @@ class SideNotes:
             for graph in graphs
             for note in graph.quantization_annotation
         ]
-        configured = sum(bool(node.device_configurations) for graph in graphs for node in graph.node)
-        return cls(len(draft.proto.training_info), len(draft.proto.configuration), configured, tuple(annotations))
+        # Before 1.18, onnx has no fields for device configurations.
+        configurations = getattr(draft.proto, "configuration", ())
+        configured = [node for graph in graphs for node in graph.node if getattr(node, "device_configurations", ())]
+        return cls(len(draft.proto.training_info), len(configurations), len(configured), tuple(annotations))
 
     def iter_warnings(self, saved: Model, *, changed: bool) -> Iterator[str]:
         """`self` is of the original. `changed` says whether the edit changed any node or declared shape."""
