@@ -92,7 +92,12 @@ class _RowMaker:
             kept = self._random.integers(0, 2, self._shape).astype(bool)
         else:
             longest = length - 1 if length > 2 else length
-            kept = np.broadcast_to(np.arange(length) < _padded(longest, row), self._shape)
+            count = _padded(longest, row)
+            line = np.arange(length) < count
+            if self._style is Style.USUAL and row % 2 and 1 < count < length:
+                # No real token of a causal model sees the padding at the end, so only a gap shows whose mask it got.
+                line[[1, count]] = False, True
+            kept = np.broadcast_to(line, self._shape)
         return np.asarray(kept != ignores)
 
     def _integers(self, row: int) -> Array:

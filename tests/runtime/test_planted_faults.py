@@ -84,6 +84,17 @@ def test_a_fault_whose_effect_is_within_the_tolerance_is_caught(source, save):
     assert (output.matches, "changes with the other rows" in output.problem) == (False, True)
 
 
+def test_a_wrong_mask_is_caught_where_the_output_sees_only_the_first_tokens(save):
+    def causal(rows, mask):
+        return f"""g (float[{rows},7] x, int64[{rows},7] mask) => (float[{rows},2] y) <int64[1] start = {{0}},
+            int64[1] end = {{2}}, int64[1] axis = {{1}}, int64[3] first = {{0, 0, 0}}> {{
+            used = {mask}  weights = Cast<to=1>(used)  kept = Mul(x, weights)  y = Slice(kept, start, end, axis) }}"""
+
+    original = save(causal(1, "Identity(mask)"))
+    assert verify(original, save(causal(3, "Identity(mask)"), "right.onnx")).status == "passed"
+    assert verify(original, save(causal(3, "Gather(mask, first)"), "wrong.onnx")).status == "mismatch"
+
+
 def test_given_inputs_whose_rows_are_alike_do_not_hide_a_fault(save):
     wrong = save(model(3, **FAULTS["row 0's attention for all"]), "wrong.onnx")
     assert verify(save(model(1)), wrong, inputs={"attention": np.ones((1, 6), np.int64)}).status == "mismatch"
