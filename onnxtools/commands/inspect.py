@@ -48,7 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     pictures.add_argument(
         "--module", type=argument_text, metavar="PATH", help="draw only this module, as `analyze --modules` names it"
     )
-    pictures.add_argument("--wide", action="store_true", help="draw from left to right")
     pictures.add_argument(
         "--radius", type=int, metavar="N", help=f"how many steps from NAME to draw (default: {_DEFAULT_RADIUS})"
     )
@@ -70,8 +69,6 @@ def _check_usage(args: argparse.Namespace) -> None:
         raise OnnxToolsError("--radius takes a number of 0 or more, and needs a NAME and --graph FILE.")
     if args.module is not None and (args.names or not args.graph):
         raise OnnxToolsError("--module needs --graph FILE, and doesn't combine with a NAME.")
-    if args.wide and not args.graph:
-        raise OnnxToolsError("--wide needs --graph FILE.")
     if args.graph and _picture_format(args.graph) not in _PICTURE_FORMATS:
         raise OnnxToolsError(f"{args.graph}: --graph writes .dot, .mmd, .svg or .png. End the name with one of those.")
 
@@ -148,7 +145,7 @@ def _draw(model: Model, args: argparse.Namespace) -> int:
     _warn(picture.warnings, model)
     if not missing:
         suffix = _picture_format(args.graph)
-        text = mermaid(picture, wide=args.wide) if suffix == "mmd" else dot(picture, wide=args.wide)
+        text = mermaid(picture) if suffix == "mmd" else dot(picture)
         content = lay_out(text, suffix) if suffix in ("svg", "png") else text.encode("utf-8", "replace")
         with Outputs([model]) as outputs:
             outputs.stage(args.graph).write_bytes(content)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from onnxtools.analysis.costs.results import Coverage, ModuleCost
+from onnxtools.analysis.costs.results import ModuleCost
 from onnxtools.analysis.inspecting.pictures import Box, Picture
 from onnxtools.render.graph_pictures_text import Labels
 from onnxtools.render.shares import is_partial
@@ -22,12 +22,18 @@ def effort(picture: Picture) -> str:
     return ", nslimit=1, mclimit=0.1, splines=polyline" if len(picture.arrows) > _MANY_ARROWS else ""
 
 
-def _fill(box: Box, coverage: Coverage) -> str:
-    if any(map(is_partial, box.costs)):
-        return _UNCOUNTED
-    # Heat would draw the eye to what was counted, which may be the smaller part.
-    share = sum(cost.share or 0 for cost in box.costs) if coverage == "all" else 0
-    return _FILLS.get(box.kind) or next(colour for least, colour in _HEAT if share >= least)
+def _fills(picture: Picture) -> dict[Box, str]:
+    shares = {box: sum(cost.share or 0 for cost in box.costs) for box in picture.boxes}
+    # In a module's picture, the heat tells its own parts apart.
+    whole = (sum(shares.values()) if picture.title else 0) or 1
+    fills = {}
+    for box in picture.boxes:
+        # Heat would draw the eye to what was counted, which may be the smaller part.
+        share = shares[box] / whole if picture.coverage == "all" else 0
+        fills[box] = _FILLS.get(box.kind) or next(colour for least, colour in _HEAT if share >= least)
+        if any(map(is_partial, box.costs)):
+            fills[box] = _UNCOUNTED
+    return fills
 
 
 def nested(
@@ -56,8 +62,8 @@ def _dot_text(text: str) -> str:
     return "".join(f"&#{ord(c)};" if c in "&<>\"'[]" else c for c in text) or " "
 
 
-def dot(picture: Picture, *, wide: bool = False) -> str:
-    labels = Labels(picture)
+def dot(picture: Picture) -> str:
+    labels, fills = Labels(picture), _fills(picture)
     ids = {box: f"n{number}" for number, box in enumerate(picture.boxes)}
 
     def draw(box: Box) -> str:
@@ -70,17 +76,16 @@ def dot(picture: Picture, *, wide: bool = False) -> str:
             style += ",dashed"
         focus = f', color="{_FOCUS}", penwidth=2.5' if box.focus else ""
         label = f'<table border="0" cellspacing="0" cellpadding="1">{rows}</table>'
-        return f'{ids[box]} [label=<{label}>, style="{style}", fillcolor="{_fill(box, picture.coverage)}"{focus}];'
+        return f'{ids[box]} [label=<{label}>, style="{style}", fillcolor="{fills[box]}"{focus}];'
 
     def frame(first: Box, depth: int, module: ModuleCost) -> tuple[str, str]:
         fill = "#ffffff" if depth % 2 else "#f8f9fa"
         title = _dot_text(labels.module(module))
         return f'subgraph cluster_{ids[first]}_{depth} {{ label=<<b>{title}</b>>; fillcolor="{fill}";', "}"
 
-    direction = ", rankdir=LR" if wide else ""
     lines = [
         'graph [fontname="Helvetica", fontsize=11, labeljust=l, style="rounded,filled", color="#ced4da", '
-        f'fontcolor="{_FAINT}", ranksep=0.25, nodesep=0.3, pad=0.2, newrank=true{direction}{effort(picture)}];',
+        f'fontcolor="{_FAINT}", ranksep=0.25, nodesep=0.3, pad=0.2, newrank=true{effort(picture)}];',
         f'node [shape=box, fontname="Helvetica", fontsize=11, fontcolor="{_INK}", color="{_LINE}", '
         'margin="0.12,0.05", height=0.3];',
         f'edge [fontname="Helvetica", fontsize=9, fontcolor="{_FAINT}", color="{_LINE}", arrowsize=0.7];',
@@ -101,8 +106,8 @@ def _mermaid_text(lines: Sequence[str]) -> str:
     return f'"{"<br>".join(coded) or " "}"'
 
 
-def mermaid(picture: Picture, *, wide: bool = False) -> str:
-    labels = Labels(picture)
+def mermaid(picture: Picture) -> str:
+    labels, fills = Labels(picture), _fills(picture)
     ids = {box: f"n{number}" for number, box in enumerate(picture.boxes)}
 
     def draw(box: Box) -> str:
@@ -117,7 +122,7 @@ def mermaid(picture: Picture, *, wide: bool = False) -> str:
         lines.append(f"{ids[source]} -->|{_mermaid_text(labels.arrow(values))}| {ids[target]}")
     for box, name in ids.items():
         stroke = f"{_FOCUS},stroke-width:3px" if box.focus else _LINE
-        lines.append(f"style {name} fill:{_fill(box, picture.coverage)},color:{_INK},stroke:{stroke}")
+        lines.append(f"style {name} fill:{fills[box]},color:{_INK},stroke:{stroke}")
     if caption := labels.caption():
         lines += f"caption[{_mermaid_text(caption)}]", "style caption fill:none,stroke:none"
-    return f"flowchart {'LR' if wide else 'TD'}\n" + "".join(f"  {line}\n" for line in lines)
+    return "flowchart TD\n" + "".join(f"  {line}\n" for line in lines)

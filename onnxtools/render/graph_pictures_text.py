@@ -65,6 +65,8 @@ class Labels:
         lines += (line.replace("`", "") for line in NOTES[picture.coverage])
         if picture.value_dims:
             lines.append(f"Value dims: {escape(', '.join(picture.value_dims))}")
+        if picture.dropped_arrows:
+            lines.append(f"Not drawn: the {plural(picture.dropped_arrows, 'longest arrow')}")
         sampled = ["shapes"] if self._sampled_shapes else []
         if any(cost.macs is None for box in picture.boxes for cost in box.costs):
             sampled.append("MACs")

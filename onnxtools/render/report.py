@@ -70,5 +70,7 @@ def _words(name: str) -> list[str]:
 
 
 def _code_pieces(sentence: str) -> list[str]:
-    """Every second piece was in backticks."""
-    return re.split(r"(?<![^\s(])`([^`]+)`", sentence)
+    """Every second piece is code: what was in backticks, or a flag."""
+    pieces = re.split(r"(?<![^\s(])(`[^`]+`|--[a-z][a-z-]+)", sentence)
+    pieces[1::2] = [piece.strip("`") for piece in pieces[1::2]]
+    return pieces

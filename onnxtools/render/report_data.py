@@ -32,8 +32,6 @@ if TYPE_CHECKING:
 
 MOST_BOXES = 6000
 """In all the pictures of a page."""
-_MOST_ARROWS = 600
-"""In one picture."""
 _BOXES_OF_A_PICTURE = 12
 _LONGEST_TEXT = 400
 
@@ -159,7 +157,7 @@ class ReportData:
         """The times follow the modules in order, and go on with the rows for kernels that are in no module."""
         children = self._places[parent]["children"]
         for position, module in enumerate(modules):
-            if module.name == OTHER and position == 0:
+            if module.name == OTHER and position == 0 and not module.children:
                 # In a model without modules, the nodes are the model's own.
                 self._places[parent]["nodes"] = module.node_indices
                 continue
@@ -201,7 +199,7 @@ class ReportData:
         layouts = graphviz.layouts([sketch.source() for sketch in sketches.values()])
         for (place, sketch), layout in zip(sketches.items(), layouts, strict=True):
             if layout is None:
-                self._places[place]["problem"] = "Graphviz found no layout for it."
+                self._places[place]["problem"] = "Graphviz found no layout for it in the time that a page may take."
             else:
                 self._places[place]["picture"] = sketch.data(layout, self._target, lambda of: self._place_of[id(of)])
 
@@ -215,12 +213,11 @@ class ReportData:
             _, place = heapq.heappop(waiting)
             lineage, group = self._subjects[place].lineage, self._subjects[place].group
             picture = outliner.group(group, lineage) if group else outliner.module(lineage)
-            boxes += len(picture.boxes) + 1
+            # Arrows are most of the work in a dense picture.
+            boxes += max(len(picture.boxes), len(picture.arrows), 1)
             below = [child for child in self._places[place]["children"] if child in self._subjects]
             if not picture.boxes:
                 self._places[place]["problem"] = "It has no nodes but constants."
-            elif len(picture.arrows) > _MOST_ARROWS:
-                self._places[place]["problem"] = f"Its {len(picture.arrows):,} arrows are too many to lay out."
             else:
                 sketch = sketches[place] = Sketch(picture, self._numbers, self._spare_lines)
                 for box in picture.boxes:

@@ -94,6 +94,7 @@ class Sketch:
             "frames": frames,
             "boxes": boxes,
             "arrows": arrows,
+            "droppedArrows": self.picture.dropped_arrows,
             "leftOut": self.picture.left_out,
         }
 

@@ -95,12 +95,17 @@ class ReportText:
         if not any(cost.module for cost in analysis.nodes):
             yield "The model's names and metadata tell of no modules, so it is shown by its nodes."
 
-    def size_advice(self) -> str:
+    def _shape_advice(self) -> str:
         for value in self._analysis.inputs:
             shape = value.type.shape if value.type and value.type.kind == "tensor" else ()
             if shape is None or None in shape:
                 sizes = ",".join(str(self._numbers.number(dim) or "N") for dim in shape) if shape else "SHAPE"
-                return f"Give them with `--input-shape {shlex.quote(f'{value.name}={sizes}')}`."
+                return f"Give an input its sizes with `--input-shape {shlex.quote(f'{value.name}={sizes}')}`."
+        return ""
+
+    def size_advice(self) -> str:
+        if advice := self._shape_advice():
+            return advice
         for dim in awaited_dims(self._analysis) or self._analysis.value_dims:
             if dim.name not in self._analysis.dims:
                 return f"Give a size with `--dim {shlex.quote(f'{dim.name}=N')}`."
@@ -110,7 +115,7 @@ class ReportText:
         sentences = list(NOTES[self._analysis.coverage])
         for dim in awaited_dims(self._analysis)[:3]:
             sentences.append(f"`{dim.name}` is the length of axis {dim.axis} of {dim.value}.")
-        return " ".join(sentences)
+        return " ".join([*sentences, self._shape_advice()])
 
     def overview(self) -> Iterator[tuple[str, str]]:
         analysis, totals, model = self._analysis, self._totals, self._analysis.model

@@ -49,7 +49,7 @@ def test_subgraphs_and_functions_are_listed_with_types(run, save):
 
 
 def test_the_listing_as_json(run, save):
-    report = json.loads(run("inspect", "--json", save(NESTED)).out)
+    report = json.loads(run("inspect", "-j", save(NESTED)).out)
     branch = report["graph"]["nodes"][0]["subgraphs"][0]
     assert (branch["attribute"], branch["outputs"]) == (
         "then_branch",

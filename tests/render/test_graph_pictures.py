@@ -131,18 +131,20 @@ def test_shapes_too_long_to_read_become_numbers(draw):
     assert all(re.fullmatch(r"\[\d+, 2\]", label) for _, label, _ in arrows(picture))
 
 
-def test_a_wide_picture_runs_from_left_to_right(draw, graphviz):
-    def size(*flags):
-        _, _, width, height = ElementTree.fromstring(draw(chain(8), "svg", *flags)).get("viewBox").split()
-        return float(width) / float(height)
-
-    assert size("--wide") > 1 > size()
-    assert draw(chain(2), "mmd", "--wide").startswith("flowchart LR")
-
-
 def test_a_large_graph_gives_a_bounded_picture(draw):
     assert 10 < draw(chain(2000), "dot").count("fillcolor") < 120
     assert draw(chain(2000), "dot", "w").count("<b>MatMul</b>") == 200
+
+
+def test_a_dense_graph_keeps_its_short_arrows_and_says_so(draw):
+    nodes = " ".join(
+        f'["/m{n}x/Sum"] v{n + 1} = Sum ({", ".join(f"v{before}" for before in range(n + 1))})' for n in range(30)
+    )
+    picture = draw(f"g (float[2] v0) => (float v30) {{ {nodes} }}", "mmd")
+    found = arrows(picture)
+    assert all((f"m{n}x", "[2]", f"m{n + 1}x") in found for n in range(29))
+    assert len(found) < 250
+    assert f"the {30 * 31 // 2 + 1 - len(found)} longest arrows" in picture
 
 
 NAMES = ['"]; x -> y [label="', "<b>a</b> &amp; \\N \\", "`a` **b** #35; %% end", "two\nlines 卷积 \uffff"]

@@ -19,7 +19,7 @@ from onnxtools.analysis.inspecting.pictures import Box, Picture, Scene, data_sou
 from onnxtools.graph.links import Wire
 from onnxtools.model import Node, Value
 
-MAX_BOXES = 120
+MAX_BOXES, MAX_ARROWS = 120, 240
 _READABLE_BOXES = 40
 _LOOSE_NODES, _LOOSE_ENDS, _MOST_STUBS = 16, 6, 12
 _TABLE_SIZE = 1000
@@ -121,7 +121,23 @@ class Outliner:
             if wire in targets:
                 picture.connect(sources[wire], targets[wire], self._scene.value(wire))
         _merge_twins(picture)
+        if len(picture.arrows) > MAX_ARROWS:
+            self._drop_long_arrows(picture)
         return picture
+
+    def _drop_long_arrows(self, picture: Picture) -> None:
+        """Graphviz takes minutes to route those of a dense graph, and nobody could follow them."""
+
+        def length(ends: tuple[Box, Box]) -> int:
+            source, target = ends
+            if not (source.nodes and target.nodes):
+                return 0
+            return abs(self._ranks[target.nodes[0]] - self._ranks[source.nodes[0]])
+
+        dropped = sorted(picture.arrows, key=length)[MAX_ARROWS:]
+        for ends in dropped:
+            del picture.arrows[ends]
+        picture.dropped_arrows = len(dropped)
 
     def _one_copy(self, nodes: Collection[Node], lineage: Lineage) -> dict[Node, None]:
         """In folded layers, the fullest copy stands for all at the picture's edge."""

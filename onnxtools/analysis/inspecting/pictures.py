@@ -56,6 +56,7 @@ class Picture:
     """Whether all its nodes are in one module, which their names then need not repeat."""
     left_out: int = 0
     """How many nodes are not drawn because they only compute shapes or prepare weights."""
+    dropped_arrows: int = 0
 
     def add(self, box: Box) -> Box:
         self.boxes.append(box)

@@ -4,14 +4,14 @@ const FEW_PARTS = 8, MOST_PARTS = 200, MOST_READERS = 8;
 // The parts of a place, the largest first, each followed by its submodules down to `levels` more levels.
 function partRows(place, levels, depth = 0) {
   const key = item => item[state.metric] ?? 0;
-  const parts = depth ? place.children.filter(key) : [...place.children, ...place.nodes];
+  const parts = depth ? place.children.filter(child => key(child) > 0.02 * key(state.place)) : [...place.children, ...place.nodes];
   parts.sort((a, b) => key(b) - key(a));
   return parts.flatMap(part => [[part, depth], ...(levels && part.children ? partRows(part, levels - 1, depth + 1) : [])]);
 }
 
 function partsTable(place) {
   let levels = 0;
-  while (levels < 4 && partRows(place, levels).length < FEW_PARTS && partRows(place, levels + 1).length <= 3 * FEW_PARTS) levels++;
+  while (levels < 5 && partRows(place, levels).length < FEW_PARTS && partRows(place, levels + 1).length <= 3 * FEW_PARTS) levels++;
   const parts = partRows(place, levels);
   const made = element("table"), head = made.createTHead().insertRow(), body = made.createTBody();
   head.append(element("th", place.nodes.length ? "Node" : "Module", "name"));

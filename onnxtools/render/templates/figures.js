@@ -42,7 +42,9 @@ const COST_COLUMNS = [
     // What was not counted may be the costliest.
     title: "MACs", metric: "macs", text: macsText, key: item => (item.partial ? Number.MAX_VALUE : item.macs ?? -1),
   },
-  root.macs > 0 && data.coverage !== "unbound" && { title: "Share", text: item => item.share, key: item => item.macs ?? -1 },
+  root.macs > 0 && data.coverage !== "unbound" && {
+    title: timed ? "Of MACs" : "Share", text: item => item.share, key: item => item.macs ?? -1,
+  },
   root.parameters > 0 && {
     title: "Params", metric: "parameters", text: item => (item.parameters ? compact(item.parameters) : ""), key: item => item.parameters,
   },

@@ -67,10 +67,11 @@ function drawPicture() {
   const place = state.place, picture = place.picture;
   byId("picture").replaceChildren();
   byId("zoom").hidden = !picture;
-  byId("picture-note").textContent = picture ? "Click a box to enter it or to see its node." : "";
+  byId("picture-note").textContent = picture ? "Click a box to open it." : "";
   view.svg = null;
   if (!picture) return explainMissingPicture(place);
   if (picture.leftOut) byId("picture-note").append(" Not drawn: " + plural(picture.leftOut, "node") + " for shapes and weights.");
+  if (picture.droppedArrows) byId("picture-note").append(" Not drawn: the " + plural(picture.droppedArrows, "longest arrow") + ".");
   const [width, height] = picture.size.map(length => length + 2 * MARGIN);
   const svg = view.svg = shape(byId("picture"), "svg", { viewBox: [-MARGIN, -MARGIN, width, height].join(" ") });
   for (const [x, y, width, height] of picture.frames) shape(svg, "rect", { class: "frame", x, y, width, height, rx: 8 });

@@ -80,7 +80,11 @@ function homeOf(node) {
 // Each place is a step in the browser's history, so Back returns to the module before.
 function go(place, node = null) {
   const address = "#" + place.index + (node ? "/" + node.index : "");
-  history[place === state.place ? "replaceState" : "pushState"](null, "", address);
+  try {
+    history[place === state.place ? "replaceState" : "pushState"](null, "", address);
+  } catch {
+    // A page in a notebook's frame has no address of its own.
+  }
   show(place, node);
 }
 
