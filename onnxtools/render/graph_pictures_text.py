@@ -17,7 +17,7 @@ from onnxtools.render.text import escape, plural, shape_text, shorten, shorten_s
 from onnxtools.render.values import tensor_text
 
 _WIDTH, _LISTED = 44, 3
-_LONGEST_SHAPE = 72
+_LONGEST_DIM = 40
 SHOWN_ELEMENTS = 4
 
 
@@ -29,7 +29,8 @@ class Labels:
         self._sampled_shapes = numbers is not None
         if numbers is None and picture.sample_dims:
             types = {value.type for values in picture.arrows.values() for value in values}
-            self._sampled_shapes = any(len(type_text(kind)) > _LONGEST_SHAPE for kind in types)
+            dims = {dim for kind in types if kind for dim in kind.shape or ()}
+            self._sampled_shapes = any(len(str(dim)) > _LONGEST_DIM for dim in dims)
 
     def box(self, box: Box) -> list[str]:
         """The title comes first."""
@@ -61,7 +62,10 @@ class Labels:
 
     def caption(self) -> list[str]:
         picture = self._picture
-        lines = [f"Module {self._tail(picture.title)}"] if picture.title else []
+        lines = []
+        if picture.title:
+            sums = f". The figures are the sums over {picture.copies:,} copies" if picture.copies > 1 else ""
+            lines.append(f"Module {self._tail(picture.title)}{sums}")
         lines += (line.replace("`", "") for line in NOTES[picture.coverage])
         if picture.value_dims:
             lines.append(f"Value dims: {escape(', '.join(picture.value_dims))}")

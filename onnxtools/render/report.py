@@ -64,7 +64,7 @@ def _page(analysis: Analysis, warnings: Sequence[str], profile: ModelProfile | N
 def _words(name: str) -> list[str]:
     """The pieces between which a line may break, as in report.js."""
     words = []
-    for piece in re.split(r"(?<=[/.*])", name):
+    for piece in re.split(r"(?<=[/*])|(?<=\.)(?!\d)", name):
         words += re.split(r"(?<=_)|(?<=[a-z])(?=[A-Z])", piece) if len(piece) > _LONGEST_WORD else [piece]
     return words
 

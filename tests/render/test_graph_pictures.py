@@ -90,6 +90,7 @@ def test_a_module_is_drawn_alone_with_the_values_that_cross_its_edge(draw, path,
     ends = sorted((source, target) for source, _, target in arrows(picture))
     assert ends == [("Add", f"v{first + 1}"), ("act", "Add"), ("up", "act"), (f"v{first}", "Add"), (f"v{first}", "up")]
     assert f"{copies * 5 * 2 * 2} MACs #40;{copies * 25}.0#37;" in picture
+    assert ("sums over 3 copies" in picture) == (copies == 3)
 
 
 def test_a_module_without_submodules_shows_its_nodes(draw):

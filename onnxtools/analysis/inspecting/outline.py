@@ -97,7 +97,10 @@ class Outliner:
         picture.boxes = self._merge_runs(parts) if len(parts) > MAX_BOXES else parts
         boxes = {node: box for box in picture.boxes for node in box.nodes}
         index = self._scene.index
-        copy = self._one_copy(boxes, lineage)
+        copies = self._copies(boxes, lineage)
+        picture.copies = len(copies)
+        # In folded layers, the fullest copy stands for all at the picture's edge.
+        copy = max(copies, key=len, default={})
         arriving: list[tuple[Wire, Box]] = []
         for node, box in boxes.items():
             for wire in data_sources(index.vertex(node)):
@@ -139,13 +142,12 @@ class Outliner:
             del picture.arrows[ends]
         picture.dropped_arrows = len(dropped)
 
-    def _one_copy(self, nodes: Collection[Node], lineage: Lineage) -> dict[Node, None]:
-        """In folded layers, the fullest copy stands for all at the picture's edge."""
+    def _copies(self, nodes: Collection[Node], lineage: Lineage) -> list[dict[Node, None]]:
         depth = sum(module.name != OTHER for module in lineage)
         copies: dict[ModulePath, dict[Node, None]] = {}
         for node in nodes:
             copies.setdefault(self._scene.costs[node].module[:depth], {})[node] = None
-        return max(copies.values(), key=len, default={})
+        return list(copies.values())
 
     def _iter_leaving(self, node: Node, within: Collection[Node]) -> Iterator[Wire]:
         for wire in filter(None, self._scene.index.vertex(node).outputs):

@@ -52,6 +52,8 @@ class Picture:
     arrows: dict[tuple[Box, Box], list[Value]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     title: str = ""
+    copies: int = 1
+    """How many repeated layers it stands for."""
     is_in_module: bool = False
     """Whether all its nodes are in one module, which their names then need not repeat."""
     left_out: int = 0

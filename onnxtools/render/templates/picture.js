@@ -1,5 +1,5 @@
 // The current place's graph, drawn from the coordinates that Graphviz gave when the page was written.
-const MARGIN = 10, LINE = 14, SMALLEST_READABLE = 0.8;
+const MARGIN = 10, LINE = 14, SMALLEST_READABLE = 0.72;
 const view = { svg: null, scale: 1 };
 
 function boxesOf(place) {

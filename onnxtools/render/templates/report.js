@@ -49,7 +49,7 @@ function shape(parent, tag, attributes, text) {
 // A long name breaks after a slash or a dot, and a piece that is still long between its words.
 function breakable(tag, name, className) {
   const made = element(tag, "", className);
-  for (const piece of name.split(/(?<=[\/.*])/)) {
+  for (const piece of name.split(/(?<=[\/*])|(?<=\.)(?!\d)/)) {
     for (const word of piece.length > 24 ? piece.split(/(?<=_)|(?<=[a-z])(?=[A-Z])/) : [piece]) made.append(word, element("wbr"));
   }
   return made;
