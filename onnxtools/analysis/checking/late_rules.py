@@ -21,6 +21,8 @@ RULES = (
     LateRule("stft-rule", "STFT", ""),
     LateRule("group-norm-rule", "GroupNormalization", ""),
     LateRule("one-sided-complex", "DFT", "one-sided DFT requires real input"),
+    # The other way round: an older onnx makes this one, and newer releases don't.
+    LateRule("one-sided-inverse", "DFT", "cannot be enabled at the same time"),
     LateRule("dft-axis", "DFT", "axis attribute value"),
     LateRule("gemm-inner-size", "Gemm", "mismatch in unification"),
     LateRule("layer-norm-axis", "LayerNormalization", "Unexpected axis value"),
