@@ -1,4 +1,4 @@
-"""Read, measure, check and compare ONNX and ORT-format models.
+"""Read, measure, check, compare and convert ONNX and ORT-format models.
 
 `__all__` is the whole public API. Each name is imported on first use, so that `import onnxtools` costs nothing.
 """
@@ -6,7 +6,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "analysis.checking.findings": ("CheckResult", "Finding"),
