@@ -11,6 +11,21 @@ from onnxtools import cli
 
 TOP = Path(__file__).parents[1]
 PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
+PAGE_OF = {
+    "describe": "reading.md",
+    "dump": "reading.md",
+    "ortdump": "reading.md",
+    "inspect": "inspect.md",
+    "analyze": "analyze.md",
+    "profile": "profile.md",
+    "check": "check.md",
+    "diff": "diff.md",
+    "map-version": "versions.md",
+    "convert": "convert.md",
+    "extract": "extract.md",
+    "create": "create.md",
+}
+COMMON_FLAGS = {"-h", "--help", "--debug", "--version"}
 
 
 def blocks(page, language):
@@ -19,6 +34,17 @@ def blocks(page, language):
 
 def commands(page):
     return [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("onnxtools ")]
+
+
+def flags_in(text):
+    return set(re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", text))
+
+
+def anchors(page):
+    """The names that GitHub gives the page's headings."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 SCRIPTS = {page.name: commands(page) for page in PAGES if commands(page)}
@@ -52,12 +78,23 @@ def test_documented_python_runs(examples, capsys, name):
     assert capsys.readouterr().out.strip()
 
 
+def test_flags_are_found_whole():
+    text = "`--dims`, `--opset=13` (`-j`), --no-weights, --node_csv and a made-up x--y"
+    assert flags_in(text) == {"--dims", "--opset", "-j", "--no-weights", "--node_csv"}
+
+
 @pytest.mark.parametrize("name", cli.COMMANDS)
-def test_every_flag_is_documented(name):
-    manual = "".join(page.read_text("utf-8") for page in PAGES)
-    assert f"onnxtools {name} " in manual
-    for action in cli._command_parser(name)._actions:
-        assert not action.option_strings or any(flag in manual for flag in action.option_strings), action.option_strings
+def test_every_flag_is_on_the_page_of_its_command(name):
+    text = (TOP / "docs" / PAGE_OF[name]).read_text("utf-8")
+    assert f"onnxtools {name} " in text
+    flags = set(cli._command_parser(name)._option_string_actions)
+    missing = flags - COMMON_FLAGS - flags_in(text)
+    assert not missing, f"{PAGE_OF[name]} lacks {sorted(missing)}"
+
+
+def test_the_flags_of_all_commands_are_on_their_page():
+    text = (TOP / "docs" / "command-line.md").read_text("utf-8")
+    assert flags_in(text) >= COMMON_FLAGS
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -65,3 +102,9 @@ def test_pages_are_linked_and_links_lead_somewhere(page):
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text("utf-8")
     for target in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_find_their_heading(page):
+    for target, anchor in re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", page.read_text("utf-8")):
+        assert anchor in anchors(page.parent / (target or page.name)), f"{target}#{anchor}"
