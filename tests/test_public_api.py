@@ -1,4 +1,4 @@
-"""What is released stays. Add new lines to public_api.txt; never change or remove one."""
+"""What is released stays. public_api.txt may gain lines, and a function may gain keyword arguments with defaults."""
 
 import configparser
 import dataclasses
@@ -39,7 +39,8 @@ def surface():
         for name, hint in typing.get_type_hints(record).items():
             if not name.startswith("_"):
                 records += [each for each in dict.fromkeys(records_in(hint)) if each not in records]
-        for name, member in inspect.getmembers(record):
+        members = dict.fromkeys(field.name for field in dataclasses.fields(record)) | dict(inspect.getmembers(record))
+        for name, member in members.items():
             if not name.startswith("_"):
                 yield f"{record.__name__}.{name}{parameters(member) if inspect.isfunction(member) else ''}"
     for command in cli.COMMANDS:
