@@ -1,4 +1,4 @@
-"""Tensor bytes to numpy arrays. Import this on use: it brings numpy in."""
+"""Tensor bytes to numpy arrays, and back. Import this on use: it brings numpy in."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxtools.dtypes import DType
+from onnxtools.dtypes import BY_NAME, DType
 from onnxtools.errors import WeightsError
 
 _ML_DTYPES = {
@@ -25,6 +25,7 @@ _ML_DTYPES = {
     "uint2": "uint2",
     "int2": "int2",
 }
+_OUR_NAMES = {theirs: ours for ours, theirs in _ML_DTYPES.items()}
 MAX_DENSE_ELEMENTS = 1 << 32
 """A sparse tensor of a few bytes can claim any dense size."""
 
@@ -38,6 +39,22 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
         found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _ML_DTYPES[dtype.name]))
         return found
     return np.dtype(object) if dtype.kind == "string" else np.dtype(dtype.name).newbyteorder("<")
+
+
+def element_type(dtype: np.dtype[Any]) -> DType:
+    """The reverse of `numpy_dtype`."""
+    if dtype.kind in "OUS":
+        return BY_NAME["string"]
+    return BY_NAME[_OUR_NAMES.get(dtype.name, dtype.name)]
+
+
+def encode(array: NDArray[Any]) -> bytes:
+    """An array of numbers as `raw_data`."""
+    dtype = element_type(array.dtype)
+    assert dtype.bits is not None
+    if dtype.bits < 8:
+        return _pack(array.ravel().view(np.uint8), dtype.bits)
+    return array.astype(numpy_dtype(dtype), copy=False).tobytes()
 
 
 def decode(name: str, pieces: Iterable[bytes], dtype: DType, size: int, elements: int) -> Iterator[NDArray[Any]]:
@@ -100,9 +117,15 @@ def pack_integers(batches: Iterable[Any], dtype: DType) -> Iterator[bytes]:
         yield from (entry.tobytes() for entry in entries)
         return
     for codes in regroup(entries, 1 << 18):
-        yield np.packbits(
-            np.unpackbits(codes[:, None], axis=1, count=6, bitorder="little"), bitorder="little"
-        ).tobytes()
+        yield _pack(codes, dtype.bits)
+
+
+def _pack(codes: NDArray[np.uint8], bits: int) -> bytes:
+    """The low bits of each code, as the stream that `_unpack` reads."""
+    stream = np.empty((codes.size, bits), np.uint8)
+    for bit in range(bits):
+        stream[:, bit] = (codes >> bit) & 1
+    return np.packbits(stream, bitorder="little").tobytes()
 
 
 def whole_groups(pieces: Iterable[bytes], group: int, *, pad: bool = False) -> Iterator[NDArray[np.uint8]]:

@@ -11,12 +11,14 @@ from typing import Any
 
 import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import helper
 
+from onnxtools.arrays import element_type
 from onnxtools.edit.draft import Draft, pair_graphs
 from onnxtools.edit.opset.ir_versions import stamp
 from onnxtools.formats.loader import load
 from onnxtools.formats.saving import write_model
+from onnxtools.formats.to_proto import array_proto
 from onnxtools.graph.links import Scope
 from onnxtools.model import Model
 
@@ -40,7 +42,7 @@ class Exposer:
 
     def constant(self, array: NDArray[Any]) -> str:
         name = next(self._names)
-        self.main.initializer.append(numpy_helper.from_array(array, name))
+        self.main.initializer.append(array_proto(array, name))
         return name
 
     def add_node(self, scope: Scope, op_type: str, inputs: Sequence[str], **attributes: Any) -> str:
@@ -67,7 +69,7 @@ class Exposer:
         node = self._protos[owner.scope.graph].node[owner.position]
 
         def typed(value: str) -> onnx.ValueInfoProto:
-            return helper.make_tensor_value_info(value, helper.np_dtype_to_tensor_dtype(placeholder.dtype), None)
+            return helper.make_tensor_value_info(value, element_type(placeholder.dtype).number, None)
 
         if owner.operator == "If":
             for branch in owner.subgraphs:

@@ -11,6 +11,8 @@ from onnxtools.edit.draft import iter_graphs
 from onnxtools.edit.step import Job, Step
 from onnxtools.errors import LoadError, OnnxToolsError
 from onnxtools.formats import limits, onnx_text
+from onnxtools.formats.installed_onnx import UPGRADE, has_unknown_fields, upgrade_hint
+from onnxtools.formats.load_warnings import is_runtime_operator
 from onnxtools.formats.loader import load
 from onnxtools.formats.outputs import data_path, is_stream
 from onnxtools.formats.saving import LARGEST_FILE, stored_bytes, write_model
@@ -41,10 +43,11 @@ class FromOrt(Step):
 
 def _is_the_runtimes_own(node: Node, model: Model) -> bool:
     """Some are in the default domain, as LayerNormalization is before opset 17."""
-    opset = max(0, min(model.opsets.get(node.domain, 0), onnx.defs.onnx_opset_version()))
+    if not node.domain:
+        return is_runtime_operator(node.domain, node.op_type, model.opsets.get("", 0))
     if node.domain.startswith(("com.ms.", "com.microsoft")):
         return True
-    return kernels.has_operator(node.domain, node.op_type) and not onnx.defs.has(node.op_type, opset, node.domain)
+    return not node.domain.startswith("ai.onnx") and kernels.has_operator(node.domain, node.op_type)
 
 
 class Saver:
@@ -117,7 +120,13 @@ class Saver:
         job.settings.progress(f"writing {self._format}", 0, None)
         binary = path.with_name(f"{path.name}.binary")
         os.replace(path, binary)
-        text = onnx_text.serialize(onnx.load_model(binary, "protobuf", load_external_data=False), self._format)
+        proto = onnx.load_model(binary, "protobuf", load_external_data=False)
+        if has_unknown_fields(proto):
+            raise OnnxToolsError(
+                f"{self._target}: the model has fields that onnx {onnx.__version__} doesn't know, and {self._format} "
+                f"would lose them. {UPGRADE}, or save it as .onnx."
+            )
+        text = onnx_text.serialize(proto, self._format)
         self._refuse_long_text(len(text))
         path.write_bytes(text)
         if self._format != onnx_text.SYNTAX:
@@ -131,7 +140,7 @@ class Saver:
         if not whole:
             raise OnnxToolsError(
                 f"{self._target}: ONNX text can't hold all of this model. It lacks sparse, complex and packed tensors, "
-                "among others. Save it as .textproto or .json."
+                f"among others. Save it as .textproto or .json.{upgrade_hint()}"
             )
         if any(node.metadata_props for graph in iter_graphs(job.draft.proto.graph) for node in graph.node):
             job.warnings.append("ONNX text has no place for the nodes' metadata, which .textproto and .json keep")

@@ -49,7 +49,7 @@ def run_steps(
     """
     saver = Saver(original, target, external_data)
     draft = Draft.of(original)
-    notes = SideNotes.of(draft)
+    notes = SideNotes.of(original)
     if all(step.needs_weights for step in steps):
         require_weights(original)
     if original.format == "ort":

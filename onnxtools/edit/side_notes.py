@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from onnxtools.edit.draft import Draft, iter_graphs
+from onnxtools.edit.draft import iter_graphs
+from onnxtools.formats.onnx_records import has_annotations
+from onnxtools.formats.skeleton import Skeleton, device_configurations
 from onnxtools.graph.names import given_names, produced_names
 from onnxtools.model import Model
 
@@ -21,23 +23,24 @@ class SideNotes:
     """For each, the names of its tensor and of that one's parameters."""
 
     @classmethod
-    def of(cls, draft: Draft) -> Self:
-        graphs = list(iter_graphs(draft.proto.graph))
+    def of(cls, model: Model) -> Self:
+        if not has_annotations(model):
+            return cls(0, 0, 0, ())
+        proto = Skeleton(model).proto()
+        graphs = list(iter_graphs(proto.graph))
         annotations = [
             (note.tensor_name, *(entry.value for entry in note.quant_parameter_tensor_names))
             for graph in graphs
             for note in graph.quantization_annotation
         ]
-        # Before 1.18, onnx has no fields for device configurations.
-        configurations = getattr(draft.proto, "configuration", ())
-        configured = [node for graph in graphs for node in graph.node if getattr(node, "device_configurations", ())]
-        return cls(len(draft.proto.training_info), len(configurations), len(configured), tuple(annotations))
+        configured = [node for graph in graphs for node in graph.node if device_configurations(node)]
+        return cls(len(proto.training_info), len(device_configurations(proto)), len(configured), tuple(annotations))
 
     def iter_warnings(self, saved: Model, *, changed: bool) -> Iterator[str]:
         """`self` is of the original. `changed` says whether the edit changed any node or declared shape."""
         if self == _NONE:
             return
-        kept = _NONE if saved.format == "ort" else SideNotes.of(Draft.of(saved))
+        kept = SideNotes.of(saved)
         if kept.training < self.training:
             yield "training_info was dropped, so the result can't be trained from its own graphs"
         elif kept.training and changed:

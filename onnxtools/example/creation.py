@@ -54,9 +54,8 @@ def create(
         raise OnnxToolsError(f"{target}: an ORT file holds its weights itself. Leave out --external-data.")
 
     if op is not None and (seed or external_data):
-        raise OnnxToolsError(
-            f"the model of one operator has no weights. Leave out {'--seed' if seed else '--external-data'}."
-        )
+        flag = "--seed" if seed else "--external-data"
+        raise OnnxToolsError(f"the model of one operator has no weights. Leave out {flag}.")
 
     case = _case(opset, op, seed, checked_ir_version(opset, ir_version))
     model = case.model
@@ -88,7 +87,7 @@ def create(
 def _case(opset: int, op: str | None, seed: int, ir_version: int) -> Case:
     if op is None:
         image, scores = example_run(seed)
-        model = example_model(opset, seed=seed, ir_version=ir_version)
+        model = example_model(opset, seed, ir_version)
         return Case(model, [numpy_helper.from_array(image, "X")], [numpy_helper.from_array(scores, "Y")])
     case = operator_case(op, opset)
     case.model.ir_version = ir_version

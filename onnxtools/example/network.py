@@ -9,8 +9,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from onnxtools.edit.opset.ir_versions import ir_of_opset
-from onnxtools.errors import OnnxToolsError
+from onnxtools.edit.opset.ir_versions import ir_of_opset, require_ir_version
+from onnxtools.edit.opset.schemas import require_opset
 
 _SIDE, _CHANNELS, _CLASSES = 32, 32, 10
 _EPSILON = 1e-5  # The default of BatchNormalization.
@@ -28,8 +28,7 @@ _WEIGHTS = {
 }
 
 
-def example_model(opset: int, *, seed: int = 0, ir_version: int | None = None) -> onnx.ModelProto:
-    ir_version = checked_ir_version(opset, ir_version)
+def example_model(opset: int, seed: int, ir_version: int) -> onnx.ModelProto:
     weights = [numpy_helper.from_array(array, name) for name, array in _weights(seed).items()]
     inputs = [helper.make_tensor_value_info("X", onnx.TensorProto.FLOAT, ["N", 3, _SIDE, _SIDE])]
     if ir_version < 4:  # IR 3 requires every initializer to be an input too.
@@ -60,14 +59,12 @@ def example_run(seed: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
 
 def checked_ir_version(opset: int, wanted: int | None) -> int:
     """`wanted`, or else the lowest that the opset allows."""
-    newest = onnx.defs.onnx_opset_version()
-    if not 1 <= opset <= newest:
-        raise OnnxToolsError(f"opset {opset} is not valid: onnx {onnx.__version__} has opsets 1 to {newest}.")
-    highest = int(onnx.IR_VERSION)
+    require_opset(opset)
     lowest = ir_of_opset(opset)
-    if wanted is not None and not lowest <= wanted <= highest:
-        raise OnnxToolsError(f"IR version {wanted} is not valid for opset {opset}: choose from {lowest} to {highest}.")
-    return lowest if wanted is None else wanted
+    if wanted is None:
+        return lowest
+    require_ir_version(wanted, lowest, f" for opset {opset}")
+    return wanted
 
 
 def _nodes(opset: int) -> list[onnx.NodeProto]:

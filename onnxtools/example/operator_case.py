@@ -17,6 +17,7 @@ from onnxtools.edit.opset.changes import LOWEST_TARGET
 from onnxtools.edit.opset.moving import move
 from onnxtools.edit.opset.schemas import Signature, newest_opset, parameter_at, signature
 from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.installed_onnx import upgrade_hint
 from onnxtools.formats.loader import load
 from onnxtools.formats.skeleton import Skeleton
 from onnxtools.runtime.worker import Worker, WorkerError
@@ -43,7 +44,8 @@ def operator_case(op_type: str, opset: int) -> Case:
         with Worker(_SECONDS) as worker:
             cases = worker.call(_generate_for, op_type)
     except WorkerError as error:
-        raise OnnxToolsError(f"onnx {onnx.__version__} failed to generate its test cases: {error}") from error
+        cause = f"onnx {onnx.__version__} failed to generate its test cases: {str(error).rstrip('.')}"
+        raise OnnxToolsError(f"{cause}.{upgrade_hint()}") from error
     return choose(cases, op_type, opset)
 
 
@@ -61,7 +63,7 @@ def _require_defined(op_type: str, opset: int) -> None:
         raise OnnxToolsError(f"{op_type} does not exist in opset {opset}: it came with opset {first[op_type]}.")
     names = {name.lower(): name for name in first}
     similar = [names[name] for name in get_close_matches(op_type.lower(), names, 3)]
-    hint = f" Did you mean {' or '.join(similar)}?" if similar else ""
+    hint = f" Did you mean {' or '.join(similar)}?" if similar else upgrade_hint()
     raise OnnxToolsError(f"{op_type!r} is no operator of the default domain in opsets 1 to {newest_opset()}.{hint}")
 
 
@@ -81,7 +83,7 @@ def generate_cases() -> list[Case]:
     from onnx.backend.test.case.node import collect_testcases
 
     cases = []
-    for test in collect_testcases():
+    for test in collect_testcases(None):  # Older releases have no default.
         if test.model and test.data_sets and len(test.model.graph.node) == 1 and "_expanded" not in test.name:
             inputs, outputs = test.data_sets[0]
             graph = test.model.graph
@@ -107,13 +109,13 @@ def _data(values: Sequence[onnx.ValueInfoProto], contents: Sequence[Any]) -> lis
 def choose(cases: Sequence[Case], op_type: str, opset: int) -> Case:
     usable = [case for case in cases if case.model.graph.node[0].op_type == op_type and _can_be_sealed(case)]
     if not usable:
-        raise OnnxToolsError(f"onnx {onnx.__version__} generates no test case for {op_type}.")
+        raise OnnxToolsError(f"onnx {onnx.__version__} generates no test case for {op_type}.{upgrade_hint()}")
     target = signature("", op_type, opset)
     assert target
     for case in sorted(usable, key=_oddness):
         if converted := _in_opset(case, target, opset):
             return converted
-    hint = f" They go down only to {LOWEST_TARGET}." if opset < LOWEST_TARGET else ""
+    hint = f" They go down only to {LOWEST_TARGET}." if opset < LOWEST_TARGET else upgrade_hint()
     raise OnnxToolsError(f"none of onnx's test cases for {op_type} converts to opset {opset} as that one node.{hint}")
 
 

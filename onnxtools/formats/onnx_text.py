@@ -95,8 +95,13 @@ def _parse(
 
 
 def _cause(error: Exception) -> str:
+    from onnxtools.formats.installed_onnx import upgrade_hint
+
     message = " ".join((text(error.args[0]) if error.args and isinstance(error.args[0], bytes) else str(error)).split())
-    return message if len(message) <= 240 else f"{message[:120]} ... {message[-120:]}"
+    if len(message) > 240:
+        message = f"{message[:120]} ... {message[-120:]}"
+    hint = upgrade_hint()
+    return f"{message.rstrip('.')}.{hint}" if hint else message
 
 
 def _check_brackets(content: str, form: str) -> None:

@@ -47,6 +47,15 @@ _MESSAGES = {
     "AnnotatedFunction": "7 node AnnotatedNode",
     "AnnotatedModel": "7 graph AnnotatedGraph, 20 training_info bytes, 25 functions AnnotatedFunction, "
     "26 configuration bytes",
+    # Device configurations, which onnx itself knows only from 1.18.
+    "DevicesOfModel": "26 configuration Devices*",
+    "Devices": "1 name string, 2 num_devices int32, 3 device string*",
+    "DevicesOfNode": "10 device_configurations NodeDevices*",
+    "NodeDevices": "1 configuration_id string, 2 sharding_spec Sharding*, 3 pipeline_stage int32",
+    "Sharding": "1 tensor_name string, 2 device int64*, 3 index_to_device_group_map Group*, 4 sharded_dim ShardedDim*",
+    "Group": "1 key int64, 2 value int64*",
+    "ShardedDim": "1 axis int64, 2 simple_sharding Shards*",
+    "Shards": "1 dim_value int64|, 2 dim_param string|, 3 num_shards int64",
 }
 
 

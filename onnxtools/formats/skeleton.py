@@ -3,12 +3,13 @@
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from onnxtools.errors import LoadError
-from onnxtools.formats import limits, wire
+from onnxtools.formats import limits, schema, wire
 from onnxtools.formats.from_ort import model_proto
 from onnxtools.formats.onnx_records import Origin, read_model
 from onnxtools.formats.onnx_tensors import TensorReader
@@ -95,6 +96,14 @@ def _number(proto: onnx.TensorProto) -> int | None:
         if entry.key == _MADE:
             return int(entry.value)
     return None
+
+
+def device_configurations(proto: onnx.ModelProto | onnx.NodeProto) -> list[Any]:
+    """They are read with our own schema, since an onnx before 1.18 only carries them along."""
+    data = proto.SerializeToString()
+    if isinstance(proto, onnx.ModelProto):
+        return list(schema.parse("DevicesOfModel", data).configuration)
+    return list(schema.parse("DevicesOfNode", data).device_configurations)
 
 
 def subgraph_protos(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:

@@ -3,7 +3,9 @@
 from typing import Any
 
 import onnx
+from numpy.typing import NDArray
 
+from onnxtools import arrays
 from onnxtools.formats.onnx_records import ATTRIBUTE_KINDS
 from onnxtools.model import Attribute, Tensor, ValueType
 
@@ -21,16 +23,25 @@ def tensor_proto(tensor: Tensor, *, elements: bool = True) -> onnx.TensorProto:
     return proto
 
 
+def array_proto(array: NDArray[Any], name: str | None = None) -> onnx.TensorProto:
+    """As `numpy_helper.from_array`, which before onnx 1.19 refuses bfloat16 and the smaller types."""
+    dtype = arrays.element_type(array.dtype)
+    if dtype.kind == "string":
+        return onnx.numpy_helper.from_array(array, name)
+    proto = onnx.TensorProto(name=name, dims=array.shape, raw_data=arrays.encode(array))
+    proto.data_type = dtype.number
+    return proto
+
+
 def type_proto(value_type: ValueType | None) -> onnx.TypeProto:
     proto = onnx.TypeProto()
     if value_type is None:
         return proto
     number = value_type.dtype.number if value_type.dtype else 0
-    if value_type.kind in ("tensor", "sparse_tensor"):
-        make = onnx.helper.make_tensor_type_proto
-        return (make if value_type.kind == "tensor" else onnx.helper.make_sparse_tensor_type_proto)(
-            number, value_type.shape
-        )
+    if value_type.kind == "tensor":
+        return onnx.helper.make_tensor_type_proto(number, value_type.shape)
+    if value_type.kind == "sparse_tensor":
+        return onnx.helper.make_sparse_tensor_type_proto(number, value_type.shape)
     if value_type.kind == "map":
         return onnx.helper.make_map_type_proto(number, type_proto(value_type.element))
     if value_type.kind == "opaque":

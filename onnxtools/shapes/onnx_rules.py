@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import NDArray
 
 from onnxtools.arrays import numpy_dtype
-from onnxtools.formats.to_proto import attribute_proto, type_proto
+from onnxtools.formats.to_proto import array_proto, attribute_proto, type_proto
 from onnxtools.formats.value_types import value_type
 from onnxtools.model import Dim
 from onnxtools.operators.call import Call, Unknown
@@ -61,7 +61,7 @@ def _infer(call: Call, schema: onnx.defs.OpSchema) -> list[Fact]:
         formulas.update((each.label, each) for each in fact.shape or () if isinstance(each, Formula))
         types[name] = type_proto(fact.type)
         if is_constant(fact):
-            data[name] = onnx.numpy_helper.from_array(_array(fact), name)
+            data[name] = array_proto(_array(fact), name)
     inferred = onnx.shape_inference.infer_node_outputs(
         schema, proto, types, data, opset_imports=[onnx.helper.make_opsetid(schema.domain, schema.since_version)]
     )

@@ -17,7 +17,7 @@ from onnxtools.analysis.comparing.matching import Matching
 from onnxtools.analysis.comparing.results import Change
 from onnxtools.formats.encoding import text
 from onnxtools.formats.onnx_records import has_annotations
-from onnxtools.formats.skeleton import Skeleton, subgraph_protos
+from onnxtools.formats.skeleton import Skeleton, device_configurations, subgraph_protos
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Scope, Vertex
 from onnxtools.model import Model
@@ -49,7 +49,7 @@ def _read(model: Model, index: GraphIndex, contents: Contents) -> _Annotations:
         return found
     skeleton = Skeleton(model)
     proto = skeleton.proto()
-    for configuration in proto.configuration:
+    for configuration in device_configurations(proto):
         name = text(configuration.name)
         configuration.ClearField("name")
         _add(found.of_model, f"device configuration {name}", _one_line(configuration))
@@ -72,8 +72,8 @@ def _read_graph(proto: Any, scope: Scope, found: _Annotations) -> None:
         what = f"quantization annotation of {text(annotation.tensor_name)}{place}"
         _add(found.of_model, what, _entries(annotation.quant_parameter_tensor_names))
     for node, vertex in zip(proto.node, scope.vertices, strict=True):
-        if node.device_configurations:
-            found.of_nodes[vertex] = "; ".join(sorted(map(_one_line, node.device_configurations)))
+        if devices := device_configurations(node):
+            found.of_nodes[vertex] = "; ".join(sorted(map(_one_line, devices)))
         attributes = {attribute.name: attribute for attribute in node.attribute}
         graphs = [graph for attribute in attributes.values() for graph in subgraph_protos(attribute)]
         for graph, inner in zip(graphs, vertex.subgraphs, strict=False):

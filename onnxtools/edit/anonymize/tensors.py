@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import numpy_helper
 
+from onnxtools.arrays import encode
 from onnxtools.edit.anonymize.noise import Noise, similar_number
 from onnxtools.edit.anonymize.patterns import is_band_mask, is_count, is_round
 from onnxtools.errors import WeightsError
@@ -67,7 +67,7 @@ class Scrambler:
         except WeightsError:
             fate = "lost" if steers else "guessed"
         noise = Noise(tensor, next(self._seeds), is_scale=is_scale)
-        self._skeleton.fill(proto, lambda: map(_raw, noise.iter_chunks()))
+        self._skeleton.fill(proto, lambda: map(encode, noise.iter_chunks()))
         return Outcome(fate)
 
     def _without_noise(self, proto: onnx.TensorProto, tensor: Tensor, steers: bool) -> Outcome | None:
@@ -90,7 +90,7 @@ class Scrambler:
             return Outcome("round", number=flat[0])
         key = tensor.dtype.name, flat[0].tobytes()
         number = self._numbers.setdefault(key, similar_number(flat[0], self._random))
-        self._skeleton.fill(proto, lambda: iter([_raw(np.full(tensor.size, number))]))
+        self._skeleton.fill(proto, lambda: iter([encode(np.full(tensor.size, number))]))
         return Outcome("replaced")
 
     def scramble_sparse(self, proto: onnx.SparseTensorProto, *, steers: bool) -> Outcome:
@@ -105,7 +105,7 @@ class Scrambler:
             raise WeightsError(f"sparse tensor {proto.values.name!r} has more values than its shape holds.")
 
         def iter_places() -> Iterator[bytes]:
-            yield _raw(np.sort(np.random.default_rng(seed).choice(size, count, replace=False)).astype(np.int64))
+            yield encode(np.sort(np.random.default_rng(seed).choice(size, count, replace=False)).astype(np.int64))
 
         proto.indices.CopyFrom(onnx.TensorProto(data_type=onnx.TensorProto.INT64, dims=[count]))
         self._skeleton.fill(proto.indices, iter_places)
@@ -121,12 +121,8 @@ class Scrambler:
         for label in distinct.tolist():
             self._labels.setdefault(label, len(self._labels))
         new = np.array([self._labels[label] for label in labels.ravel().tolist()]).astype(labels.dtype)
-        self._skeleton.fill(proto, lambda: iter([_raw(new)]))
+        self._skeleton.fill(proto, lambda: iter([encode(new)]))
         return Outcome("replaced")
-
-
-def _raw(array: NDArray[Any]) -> bytes:
-    return numpy_helper.from_array(array).raw_data
 
 
 def _bits(flat: NDArray[Any]) -> NDArray[Any]:

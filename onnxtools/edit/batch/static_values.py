@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from onnxtools.arrays import numpy_dtype
 from onnxtools.edit.batch.layout import Place
 from onnxtools.formats.loader import as_model
-from onnxtools.formats.to_proto import attribute_proto
+from onnxtools.formats.to_proto import array_proto, attribute_proto
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Node
 from onnxtools.operators.facts import Element, Fact
@@ -126,7 +126,7 @@ class StaticValues:
             producer = wire.producer
             if (known := self._known(wire)) is not None:
                 room -= known.size
-                graph.initializer.append(numpy_helper.from_array(known, label(wire)))
+                graph.initializer.append(array_proto(known, label(wire)))
             elif producer is None or producer.subgraphs or not self._is_small(wire):
                 return None
             elif producer not in added:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from onnxtools.arrays import numpy_dtype
 from onnxtools.edit.draft import Draft, pair_graphs
@@ -14,7 +14,7 @@ from onnxtools.edit.opset.stepping import importers
 from onnxtools.edit.stored_shapes import storable_type
 from onnxtools.edit.wording import listing
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.to_proto import type_proto
+from onnxtools.formats.to_proto import array_proto, type_proto
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Wire
 from onnxtools.model import canonical_domain
@@ -147,7 +147,7 @@ def _lacks_rank(value: onnx.ValueInfoProto) -> bool:
 def _tensor(name: str, fact: Fact) -> onnx.TensorProto:
     assert fact.dtype and fact.shape is not None
     shape = [size for size in fact.shape if isinstance(size, int)]
-    return numpy_helper.from_array(np.array(fact.value, numpy_dtype(fact.dtype)).reshape(shape), name)
+    return array_proto(np.array(fact.value, numpy_dtype(fact.dtype)).reshape(shape), name)
 
 
 def _list_weights_as_inputs(graph: onnx.GraphProto) -> None:

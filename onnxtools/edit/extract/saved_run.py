@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from onnx import numpy_helper
-
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.data_sets import data_set_folder, existing_files, iter_places
 from onnxtools.formats.outputs import Outputs
+from onnxtools.formats.to_proto import array_proto
 
 _MARK = "onnxtools extract"
 """The `doc_string` of each tensor. It is the last field, so our files end with it."""
@@ -26,7 +25,7 @@ class SavedRun:
 
     def stage(self, outputs: Outputs, fed: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
         for path, (name, array) in iter_places(self.folder, list(fed.items()), list(expected.items())):
-            tensor = numpy_helper.from_array(array, name)
+            tensor = array_proto(array, name)
             tensor.doc_string = _MARK
             outputs.stage(path).write_bytes(tensor.SerializeToString())
             self._written.add(path)

@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 
 from onnxtools import extras
+from onnxtools.arrays import numpy_dtype
+from onnxtools.dtypes import from_number
 from onnxtools.edit.draft import Draft
 from onnxtools.edit.exposing import Exposer, can_expose
 from onnxtools.edit.step import Job
@@ -75,7 +77,7 @@ class Trial:
         ran = exposer.expose(self.scope, exposer.constant(np.ones(1, np.float32)), np.empty(0, np.float32))
         places = {}
         for value in (*self.inputs, *self.outputs):
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type or onnx.TensorProto.FLOAT)
+            dtype = numpy_dtype(from_number(value.type.tensor_type.elem_type or onnx.TensorProto.FLOAT))
             places[value.name] = exposer.expose(self.scope, value.name, np.empty(0, dtype))
         job.settings.progress("running the whole model", 0, None)
         try:

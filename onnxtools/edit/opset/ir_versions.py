@@ -7,6 +7,7 @@ from onnxtools.analysis.checking.stamps import Stamps
 from onnxtools.analysis.checking.uses import list_bodies, list_uses
 from onnxtools.edit.draft import Draft, iter_graphs, pair_graphs
 from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.installed_onnx import UPGRADE
 from onnxtools.model import Model
 from onnxtools.shapes.inference import infer
 
@@ -21,6 +22,17 @@ def ir_of_opset(opset: int, ml_opset: int = 0) -> int:
     return min(fitting, default=int(onnx.IR_VERSION))
 
 
+def require_ir_version(version: int, lowest: int, purpose: str = "") -> None:
+    """Raise unless the installed onnx can write it. `purpose` says what sets `lowest`, as in " for opset 17"."""
+    if version > onnx.IR_VERSION:
+        raise OnnxToolsError(
+            f"IR version {version} is newer than onnx {onnx.__version__} knows. "
+            f"{UPGRADE}, or choose from {lowest} to {onnx.IR_VERSION}."
+        )
+    if version < lowest:
+        raise OnnxToolsError(f"IR version {version} is not valid{purpose}: choose from {lowest} to {onnx.IR_VERSION}.")
+
+
 def ir_of_opsets(model: Model) -> int:
     uses_ml = any(node.domain == "ai.onnx.ml" for graph in model.iter_graphs() for node in graph.nodes)
     return ir_of_opset(model.opsets.get("", 0), model.opsets.get("ai.onnx.ml", 0) if uses_ml else 0)
@@ -30,7 +42,7 @@ def newest_feature(model: Model, label: str) -> tuple[int, str]:
     """The lowest IR version that has all that the model uses, and what needs it."""
     if model.ir_version > onnx.IR_VERSION:
         raise OnnxToolsError(
-            f"{label}: its IR version, {model.ir_version}, is newer than onnx {onnx.__version__} knows. Upgrade onnx."
+            f"{label}: its IR version, {model.ir_version}, is newer than onnx {onnx.__version__} knows. {UPGRADE}."
         )
     return Stamps(model, list_uses(model, list_bodies(infer(model)))).newest_feature
 

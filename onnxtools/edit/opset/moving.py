@@ -7,9 +7,10 @@ import onnx
 from onnxtools.edit.draft import Draft
 from onnxtools.edit.opset.changes import LOWEST_TARGET
 from onnxtools.edit.opset.ir_versions import OLDEST_IR, stamp
-from onnxtools.edit.opset.schemas import newest_opset
+from onnxtools.edit.opset.schemas import newest_opset, require_opset
 from onnxtools.edit.opset.stepping import Outcome, Stepper, Stuck, imported_opset, importers
 from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.installed_onnx import UPGRADE
 from onnxtools.graph.names import node_name
 
 _MOST_OPERATORS = 6
@@ -64,9 +65,8 @@ def _attempt(draft: Draft, opset: int, domain: str) -> Moved:
 
 
 def _check(draft: Draft, opset: int, label: str, domain: str) -> None:
+    require_opset(opset, domain)
     newest, proto = newest_opset(domain), draft.proto
-    if not 1 <= opset <= newest:
-        raise OnnxToolsError(f"opset {opset} is not valid: onnx {onnx.__version__} has opsets 1 to {newest}.")
     imported = [imported_opset(owner, domain) for owner in importers(proto)]
     if imported[0] is None and any(node.domain == domain for node in draft.model().graph.iter_nodes()):
         raise OnnxToolsError(f"{label}: it imports no opset for its nodes, so their meaning is open. Export it again.")
@@ -74,7 +74,7 @@ def _check(draft: Draft, opset: int, label: str, domain: str) -> None:
         if current is None or current == opset:
             continue
         if not 1 <= current <= newest:
-            remedy = "Upgrade onnx" if current > newest else "Export it again"
+            remedy = UPGRADE if current > newest else "Export it again"
             raise OnnxToolsError(f"{label}: it has opset {current}, which onnx {onnx.__version__} lacks. {remedy}.")
         if not domain and opset < min(current, LOWEST_TARGET):
             raise OnnxToolsError(f"{label}: it has opset {current}, and conversion goes down only to {LOWEST_TARGET}.")

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import onnx
 from onnx import defs, helper
 
+from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.installed_onnx import UPGRADE
 from onnxtools.operators.facts import Fact
 
 _Option = defs.OpSchema.FormalParameterOption
@@ -43,6 +46,16 @@ class Signature:
 
 def newest_opset(domain: str = "") -> int:
     return int(defs.C.schema_version_map()[domain][1])
+
+
+def require_opset(opset: int, domain: str = "") -> None:
+    """Raise unless the installed onnx defines it."""
+    newest = newest_opset(domain)
+    known = f"onnx {onnx.__version__} has opsets 1 to {newest}"
+    if opset < 1:
+        raise OnnxToolsError(f"opset {opset} is not valid: {known}.")
+    if opset > newest:
+        raise OnnxToolsError(f"opset {opset} needs a newer onnx: {known}. {UPGRADE}.")
 
 
 @cache

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from onnxtools import dtypes
+from onnxtools.arrays import numpy_dtype
 from onnxtools.dtypes import DType
 from onnxtools.edit.opset.schemas import Parameter, Signature, parameter_at, signature, type_name
+from onnxtools.formats.to_proto import array_proto
 from onnxtools.operators.facts import UNKNOWN, Fact, is_constant
 
 BOOL, FLOAT32, INT64 = (dtypes.BY_NAME[name] for name in ("bool", "float32", "int64"))
@@ -152,9 +154,9 @@ class Site:
         return output
 
     def constant(self, values: Any, dtype: DType = INT64) -> str:
-        array = np.array(values).astype(helper.tensor_dtype_to_np_dtype(dtype.number))
+        array = np.array(values).astype(numpy_dtype(dtype))
         node = self._new_node("Constant", ())
-        node.attribute.append(helper.make_attribute("value", numpy_helper.from_array(array)))
+        node.attribute.append(helper.make_attribute("value", array_proto(array)))
         self._types[node.output[0]] = type_name(Fact(dtype))
         self._added.append(node)
         return node.output[0]

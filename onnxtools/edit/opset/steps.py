@@ -1,12 +1,9 @@
 """The steps of `--opset` and `--ir-version`."""
 
-import onnx
-
 from onnxtools.edit.file_formats import installed_release
 from onnxtools.edit.opset import ir_versions
 from onnxtools.edit.opset.moving import move
 from onnxtools.edit.step import Job, Step
-from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model
 from onnxtools.runtime.results import Verification
 
@@ -51,10 +48,7 @@ class ChangeIrVersion(_Restamp):
     name = "ir-version"
 
     def __init__(self, version: int) -> None:
-        if not ir_versions.OLDEST_IR <= version <= onnx.IR_VERSION:
-            raise OnnxToolsError(
-                f"IR version {version} is not valid: choose from {ir_versions.OLDEST_IR} to {onnx.IR_VERSION}."
-            )
+        ir_versions.require_ir_version(version, ir_versions.OLDEST_IR)
         self._version = version
 
     @property

@@ -145,7 +145,7 @@ def test_the_earliest_opsets_come_up(tmp_path, opset, outputs_of):
         (13, {"opset": 10}, "only to 11"),
         (13, {"opset": 0}, "opsets 1 to"),
         (13, {"opset": 10**30}, "opsets 1 to"),
-        (999, {"opset": 13}, "Upgrade onnx"),
+        (999, {"opset": 13}, "pip install --upgrade onnx"),
         (13, {"ir_version": 2}, "choose from 3"),
         (13, {"ir_version": 99}, "choose from 3"),
     ],
