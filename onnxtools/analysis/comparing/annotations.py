@@ -38,7 +38,7 @@ def annotation_changes(models: tuple[Model, Model], matching: Matching, contents
     """Those of a node that was added or removed come and go with it."""
     one, other = _read(models[0], matching.a, contents), _read(models[1], matching.b, contents)
     yield from differing("", one.of_model, other.of_model)
-    for a, b in matching.iter_pairs():
+    for a, b in matching.pairs:
         if one.of_nodes.get(a) != other.of_nodes.get(b):
             yield Change(f"devices of node {a.label}", one.of_nodes.get(a), other.of_nodes.get(b))
 

@@ -1,7 +1,10 @@
 """Telling whether tensors and attributes hold the same, without decoding them."""
 
 import hashlib
+import math
+import operator
 from collections.abc import Hashable, Iterable, Iterator
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnxtools.errors import WeightsError
@@ -17,7 +20,7 @@ _LARGEST_SETTING = 64
 
 def is_setting(tensor: Tensor) -> bool:
     """A scalar, or a short list of sizes or axes. It is part of the graph's structure, so it is always compared."""
-    size = tensor.size
+    size = math.prod(tensor.shape)
     return size <= 1 or (size <= _LARGEST_SETTING and tensor.dtype.name in ("int64", "bool"))
 
 
@@ -47,7 +50,7 @@ def same_content(a: Tensor, b: Tensor) -> bool:
         return bool(a.sparse and b.sparse and all(map(same_content, a.sparse, b.sparse)))
     if a.dtype.bits is None:
         return content_hash(a) == content_hash(b)
-    return all(one == other for one, other in aligned(a.iter_bytes(), b.iter_bytes()))
+    return all(starmap(operator.eq, aligned(a.iter_bytes(), b.iter_bytes())))
 
 
 def content_hash(tensor: Tensor) -> str:
@@ -102,7 +105,9 @@ class Contents:
 
     def same_attribute(self, a: Attribute, b: Attribute) -> bool:
         """Subgraphs are only counted: their nodes are compared like any others."""
-        return attribute_key(a) == attribute_key(b) and all(map(self.same_tensor, a.tensors, b.tensors))
+        if attribute_key(a) != attribute_key(b):
+            return False
+        return "tensor" not in a.kind or all(map(self.same_tensor, a.tensors, b.tensors))
 
 
 def attribute_key(attribute: Attribute) -> Hashable:

@@ -19,6 +19,10 @@ def plain_form(vertex: Vertex) -> str:
     return node.op_type if node.domain in ("", MICROSOFT) else vertex.operator
 
 
+def same_form(a: Vertex, b: Vertex) -> bool:
+    return a.operator == b.operator or plain_form(a) == plain_form(b)
+
+
 def is_adapter(vertex: Vertex) -> bool:
     operator = find_operator(vertex.node)
     return bool(operator and operator.adapter)

@@ -6,12 +6,14 @@ hides nothing, since every pair is compared in full afterwards.
 """
 
 import re
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 from onnxtools.analysis.comparing.contents import Contents, attribute_key, is_setting
-from onnxtools.analysis.comparing.forms import commutes, is_adapter, operands, plain_form
+from onnxtools.analysis.comparing.forms import commutes, is_adapter, operands, plain_form, same_form
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Scope, Vertex, Wire
 from onnxtools.model import Value
@@ -29,14 +31,21 @@ def join(
     one: Iterable[_Item], other: Iterable[_Item], key: Callable[[_Item], Hashable], *, unique: bool = False
 ) -> Iterator[tuple[_Item, _Item]]:
     """Pair the items that have the same key, in order. A key of None pairs with nothing."""
-    groups: defaultdict[Hashable, tuple[list[_Item], list[_Item]]] = defaultdict(lambda: ([], []))
-    for side, items in enumerate((one, other)):
-        for item in items:
-            groups[key(item)][side].append(item)
-    groups.pop(None, None)
-    for left, right in groups.values():
-        if not unique or len(left) == len(right) == 1:
+    others = _grouped(other, key)
+    others.pop(None, None)
+    for shared, left in _grouped(one, key).items():
+        right = others.get(shared, ())
+        if len(left) == len(right) == 1:
+            yield left[0], right[0]
+        elif not unique:
             yield from zip(left, right, strict=False)
+
+
+def _grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> dict[Hashable, list[_Item]]:
+    groups: dict[Hashable, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def pair_ports(one: Sequence[_Named], other: Sequence[_Named]) -> list[tuple[_Named, _Named]]:
@@ -72,6 +81,7 @@ class Matching:
         self.ports: dict[Wire, Wire] = {}
         """The inputs of graphs, in both directions."""
         self._most = 2 * min(len(a.vertices), len(b.vertices))
+        self._left = a.vertices, b.vertices
         self._contents, self._names = contents, names
         self._pending: deque[tuple[Wire, Wire]] = deque()
         self._stalled: deque[tuple[Wire, Wire]] = deque()
@@ -90,35 +100,40 @@ class Matching:
         self._join_all(self._context, unique=True)
         self._bridge_gaps()
         if names:
-            self._join_all(lambda each: (each.scope.path, each.node.name) if each.node.name else None, unique=True)
+            self._join_all(_name_alone, unique=True)
 
-    def iter_pairs(self) -> Iterator[tuple[Vertex, Vertex]]:
-        return ((vertex, self.partner[vertex]) for vertex in self.a.vertices if vertex in self.partner)
+    @cached_property
+    def pairs(self) -> list[tuple[Vertex, Vertex]]:
+        """In the order of the first model's nodes."""
+        return [(vertex, self.partner[vertex]) for vertex in self.a.vertices if vertex in self.partner]
 
     def unmatched(self, vertices: Iterable[Vertex]) -> list[Vertex]:
         return [vertex for vertex in vertices if vertex not in self.partner]
 
     def corresponds(self, one: Wire, other: Wire) -> bool:
         """Whether two values come from the same place."""
-        if one.producer or other.producer:
-            return bool(
-                one.producer and self.partner.get(one.producer, one) is other.producer and one.slot == other.slot
-            )
+        if one.producer:
+            return one.slot == other.slot and self.partner.get(one.producer, one) is other.producer
+        if other.producer:
+            return False
         if one in self.ports or other in self.ports:
             return self.ports.get(one) is other
         return one.name == other.name and (one.constant is None) == (other.constant is None)
 
     def input_pairs(self, a: Vertex, b: Vertex) -> list[tuple[Wire, Wire]]:
         """The inputs of two nodes that play the same part."""
-        sides = (a.inputs, self.inputs_like(a, b)) if a.operator == b.operator else (operands(a), operands(b))
-        return [(one, other) for one, other in zip(*sides, strict=False) if one and other]
+        if a.operator == b.operator:
+            return _side_by_side(a.inputs, self.inputs_like(a, b))
+        return _side_by_side(operands(a), operands(b))
 
     def inputs_like(self, a: Vertex, b: Vertex) -> Sequence[Wire | None]:
         """The inputs of `b`. Where their order means nothing, they come in that of their counterparts in `a`."""
+        if self._names and a.node.inputs == b.node.inputs:
+            return b.inputs
         count = len(a.inputs)
         if not commutes(a) or not commutes(b) or count != len(b.inputs) or count > _MOST_REORDERED:
             return b.inputs
-        if (self._names and a.node.inputs == b.node.inputs) or None in a.inputs or None in b.inputs:
+        if None in a.inputs or None in b.inputs:
             return b.inputs
         likeness = {
             (slot, place): (self._likeness(one, other), slot == place)
@@ -140,10 +155,17 @@ class Matching:
             return 3 if one.name == other.name else 1
         if self.corresponds(one, other):
             return 4
-        a, b = one.producer, other.producer
-        if not a or not b or a in self.partner or b in self.partner or plain_form(a) != plain_form(b):
+        producers = self._unmatched_producers(one, other)
+        if not producers or not same_form(*producers):
             return 0
+        a, b = producers
         return 2 if self._context(a) == self._context(b) else 1
+
+    def _unmatched_producers(self, one: Wire, other: Wire) -> tuple[Vertex, Vertex] | None:
+        a, b = one.producer, other.producer
+        if a and b and a not in self.partner and b not in self.partner:
+            return a, b
+        return None
 
     def output_pairs(self, one: Scope, other: Scope) -> list[tuple[Wire, Wire]]:
         if one is self.a.main:
@@ -154,9 +176,11 @@ class Matching:
         """How many operators and connections the pairs keep, contradict, and lose in another way."""
         kept = crossed = broken = 0
         wires = [pair for scopes in self.scopes.items() for pair in self.output_pairs(*scopes)]
-        for a, b in self.iter_pairs():
-            alike = plain_form(a) == plain_form(b)
-            kept, crossed = kept + alike, crossed + (not alike)
+        for a, b in self.pairs:
+            if same_form(a, b):
+                kept += 1
+            elif not self._in_same_place(a, b):
+                crossed += 1
             wires += self.input_pairs(a, b)
         for one, other in wires:
             if one.constant and other.constant and not one.producer:
@@ -175,13 +199,17 @@ class Matching:
         def identity(wire: Wire) -> Hashable:
             return (wire.constant and self._contents.sample(wire.constant)) or wire.name
 
-        wires = (pair for a, b in self.iter_pairs() for pair in self.input_pairs(a, b))
+        wires = (pair for a, b in self.pairs for pair in self.input_pairs(a, b))
         return sum(identity(one) == identity(other) for one, other in wires if one.constant and other.constant)
 
     def _pair(self, a: Vertex, b: Vertex) -> None:
         self.partner[a], self.partner[b] = b, a
+        self._follow(a, b)
+
+    def _follow(self, a: Vertex, b: Vertex) -> None:
+        """Note the values and the subgraphs to which a pair may spread."""
         self._pending += self.input_pairs(a, b)
-        self._pending += [(one, other) for one, other in zip(a.outputs, b.outputs, strict=False) if one and other]
+        self._pending += _side_by_side(a.outputs, b.outputs)
         if a.subgraphs:
             for one, other in join(a.subgraphs, b.subgraphs, lambda scope: scope.key):
                 self._pair_scopes(one, other)
@@ -194,22 +222,34 @@ class Matching:
             self.ports[a], self.ports[b] = b, a
             self._pending.append((a, b))
 
-    def _join(self, one: Iterable[Vertex], other: Iterable[Vertex], key: _Key, *, unique: bool = False) -> None:
-        left, right = self.unmatched(one), self.unmatched(other)
-        if left and right:
-            for a, b in join(left, right, key, unique=unique):
-                self._pair(a, b)
+    def _join(
+        self, one: Iterable[Vertex], other: Iterable[Vertex], key: _Key, *, unique: bool = False
+    ) -> list[tuple[Vertex, Vertex]]:
+        """The pairs that a key suggests among the unmatched nodes."""
+        left = self.unmatched(one)
+        right = self.unmatched(other) if left else []
+        return list(join(left, right, key, unique=unique)) if right else []
 
     def _join_all(self, key: _Key, *, unique: bool = False) -> None:
-        self._join(self.a.vertices, self.b.vertices, key, unique=unique)
+        for a, b in self._join(*self._leftovers(), key, unique=unique):
+            self._pair(a, b)
+
+    def _leftovers(self) -> tuple[list[Vertex], list[Vertex]]:
+        self._left = self.unmatched(self._left[0]), self.unmatched(self._left[1])
+        return self._left
 
     def _join_names(self) -> None:
-        def by_name(each: Vertex) -> Hashable:
-            return (each.scope.path, _QUANTIZED.sub("", each.node.name), plain_form(each)) if each.node.name else None
-
-        self._join_all(lambda each: (each.scope.path, each.node.name, each.operator, each.node.outputs))
-        self._join_all(by_name, unique=True)
-        self._join_all(lambda each: (each.scope.path, each.node.outputs, plain_form(each)))
+        named: list[tuple[Vertex, Vertex]] = []
+        for key, unique in ((_all_names, False), (_plain_name, True), (_output_names, False)):
+            pairs = self._join(*self._leftovers(), key, unique=unique)
+            for a, b in pairs:
+                self.partner[a], self.partner[b] = b, a
+            named += pairs
+        # Names often pair nearly all nodes, and then few pairs have anywhere to spread.
+        border = _neighbours(chain(*self._leftovers()))
+        for a, b in named:
+            if a in border or b in border or a.subgraphs:
+                self._follow(a, b)
 
     def _spread(self) -> None:
         """Pair the producers of paired values, and those of their users that can be told apart."""
@@ -222,16 +262,15 @@ class Matching:
                 continue
             self._spread_from.update((one, other))
             self._stalled.append((one, other))
-            left = self.unmatched(one.readers)
-            if left and (right := self.unmatched(other.readers)):
-                # Users that look alike are left to the walk back from the outputs, which has input slots to go by.
-                self._join(left, right, lambda each: (plain_form(each), each.scope.key), unique=True)
+            # Users that look alike are left to the walk back from the outputs, which has input slots to go by.
+            for a, b in self._join(one.readers, other.readers, _form_in_scope, unique=True):
+                self._pair(a, b)
 
     def _pair_producers(self, one: Wire, other: Wire) -> bool:
-        a, b = one.producer, other.producer
-        if not a or not b or a in self.partner or b in self.partner or plain_form(a) != plain_form(b):
+        producers = self._unmatched_producers(one, other)
+        if not producers or not same_form(*producers):
             return False
-        self._pair(a, b)
+        self._pair(*producers)
         return True
 
     def _before_adapters(self, wire: Wire) -> Wire:
@@ -268,7 +307,7 @@ class Matching:
             layer = 2 * (plain_form(a) in ("MatMul", "Conv"))
             return left[a] + right[b] - layer, abs(left[a] - right[b]), self._context(a) != self._context(b)
 
-        alike = ((a, b) for a in left for b in right if plain_form(a) == plain_form(b) and a.operator != "Constant")
+        alike = ((a, b) for a in left for b in right if same_form(a, b) and a.operator != "Constant")
         best = sorted(alike, key=distance)[:2]
         tied = step is _downstream and len(best) == 2 and distance(best[0]) == distance(best[1])
         return best[0] if best and not tied else None
@@ -288,13 +327,12 @@ class Matching:
 
     def _replaced(self, one: Wire, other: Wire) -> tuple[Vertex, Vertex] | None:
         """Two different operators in the same place."""
-        a, b = one.producer, other.producer
-        if not a or not b or a in self.partner or b in self.partner:
-            return None
-        left, right = (
-            [wire for wire in operands(each)[:_SEARCH_NODES] if wire and not wire.constant] for each in (a, b)
-        )
-        return (a, b) if left and len(left) == len(right) and all(map(self.corresponds, left, right)) else None
+        producers = self._unmatched_producers(one, other)
+        return producers if producers and self._in_same_place(*producers) else None
+
+    def _in_same_place(self, a: Vertex, b: Vertex) -> bool:
+        left, right = _computed_operands(a), _computed_operands(b)
+        return bool(left) and len(left) == len(right) and all(map(self.corresponds, left, right))
 
     def _weights_key(self, vertex: Vertex) -> Hashable:
         tensors = [wire.constant for wire in vertex.inputs if wire and wire.constant and not is_setting(wire.constant)]
@@ -322,6 +360,46 @@ class Matching:
             attributes = frozenset(map(attribute_key, vertex.node.attributes.values()))
             self._contexts[vertex] = hash((vertex.operator, attributes, *tensors, *before, frozenset(after)))
         return self._contexts[vertex]
+
+
+def _all_names(vertex: Vertex) -> Hashable:
+    return vertex.scope.path, vertex.node.name, vertex.operator, vertex.node.outputs
+
+
+def _plain_name(vertex: Vertex) -> Hashable:
+    if not vertex.node.name:
+        return None
+    return vertex.scope.path, _QUANTIZED.sub("", vertex.node.name), plain_form(vertex)
+
+
+def _output_names(vertex: Vertex) -> Hashable:
+    return vertex.scope.path, vertex.node.outputs, plain_form(vertex)
+
+
+def _name_alone(vertex: Vertex) -> Hashable:
+    return (vertex.scope.path, vertex.node.name) if vertex.node.name else None
+
+
+def _form_in_scope(vertex: Vertex) -> Hashable:
+    return plain_form(vertex), vertex.scope.key
+
+
+def _side_by_side(left: Sequence[Wire | None], right: Sequence[Wire | None]) -> list[tuple[Wire, Wire]]:
+    return [(one, other) for one, other in zip(left, right, strict=False) if one and other]
+
+
+def _computed_operands(vertex: Vertex) -> list[Wire]:
+    return [wire for wire in operands(vertex)[:_SEARCH_NODES] if wire and not wire.constant]
+
+
+def _neighbours(vertices: Iterable[Vertex]) -> set[Vertex]:
+    """The nodes that produce or read any value that these produce or read."""
+    found: set[Vertex] = set()
+    for wire in {wire for vertex in vertices for wire in (*vertex.inputs, *vertex.outputs) if wire}:
+        found.update(wire.readers)
+        if wire.producer:
+            found.add(wire.producer)
+    return found
 
 
 _Step = Callable[[Wire], Iterable[tuple[Vertex, Sequence[Wire | None]]]]

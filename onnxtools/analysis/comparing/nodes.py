@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from onnxtools.analysis.comparing.contents import Contents, is_setting
 from onnxtools.analysis.comparing.matching import Matching
-from onnxtools.analysis.comparing.results import Change, NodeChange, NodeComparison, NodeRef, Rename
+from onnxtools.analysis.comparing.results import Change, NodeChange, NodeComparison, NodeRef, Rename, Setting
 from onnxtools.errors import WeightsError
 from onnxtools.graph.links import Scope, Vertex, Wire
 from onnxtools.model import Attribute, Model, Tensor
@@ -22,14 +22,13 @@ class NodeComparer:
 
     def compare(self) -> NodeComparison:
         matching = self._matching
-        changed = [
-            NodeChange(_ref(a), _ref(b), changes)
-            for a, b in matching.iter_pairs()
-            if (changes := tuple(self._changes(a, b)))
-        ]
+        changed = []
+        for a, b in matching.pairs:
+            if changes := tuple(self._changes(a, b)):
+                changed.append(NodeChange(_ref(a), _ref(b), changes))
         replaced = Counter((each.a.operator, each.b.operator) for each in changed if each.a.operator != each.b.operator)
         return NodeComparison(
-            unchanged=len(matching.partner) // 2 - len(changed),
+            unchanged=len(matching.pairs) - len(changed),
             changed=tuple(changed),
             added=tuple(map(_ref, matching.unmatched(matching.b.vertices))),
             removed=tuple(map(_ref, matching.unmatched(matching.a.vertices))),
@@ -39,7 +38,7 @@ class NodeComparer:
     def iter_renames(self) -> Iterator[Rename]:
         """Those of nodes, of their outputs and of subgraphs' inputs. A node that became another has no old name."""
         matching = self._matching
-        for a, b in matching.iter_pairs():
+        for a, b in matching.pairs:
             if a.operator == b.operator:
                 if a.node.name != b.node.name:
                     yield Rename("node", a.node.name, b.node.name)
@@ -65,8 +64,10 @@ class NodeComparer:
                 if len(left) != len(right):
                     yield Change(f"{prefix}{role}", len(left), len(right))
         for a, b in self._matching.output_pairs(one, other):
-            for change in self._wire_changes(f"source of {prefix}output {a.name}", a, b):
-                yield Change(change.what, _source(a), _source(b)) if isinstance(change.a, str) else change
+            if difference := self._wire_difference(a, b):
+                if isinstance(difference[0], str):
+                    difference = _source(a), _source(b)
+                yield Change(f"source of {prefix}output {a.name}", *difference)
 
     def _changes(self, a: Vertex, b: Vertex) -> Iterator[Change]:
         if self._matching.scopes.get(a.scope) is not b.scope:
@@ -79,19 +80,22 @@ class NodeComparer:
         if a.node.attributes or b.node.attributes:
             yield from self._attribute_changes(a, b)
         for slot, (one, other) in enumerate(zip_longest(a.inputs, self._matching.inputs_like(a, b))):
-            yield from self._wire_changes(f"input {slot}", one, other)
-        for slot, (one, other) in enumerate(zip_longest(a.outputs, b.outputs)):
-            if (one is None) != (other is None):
-                yield Change(f"output {slot}", _name(one), _name(other))
+            if difference := self._wire_difference(one, other):
+                yield Change(f"input {slot}", *difference)
+        if a.node.outputs != b.node.outputs:
+            for slot, (one, other) in enumerate(zip_longest(a.outputs, b.outputs)):
+                if (one is None) != (other is None):
+                    yield Change(f"output {slot}", _name(one), _name(other))
         for scope in a.subgraphs:
             if scope in self._matching.scopes:
                 yield from self.boundary_changes(scope, self._matching.scopes[scope])
 
     def _attribute_changes(self, a: Vertex, b: Vertex) -> Iterator[Change]:
-        left, right = (wire and wire.constant for wire in (a.output(), b.output()))
-        if left and right:  # Two Constants. A large value is compared with the weights.
-            if self._structure_differs(left, right):
-                yield Change("attribute value", left, right)
+        first, second = a.output(), b.output()
+        if first and first.constant and second and second.constant:
+            # Two Constants. A large value is compared with the weights.
+            if self._structure_differs(first.constant, second.constant):
+                yield Change("attribute value", first.constant, second.constant)
             return
         for name in {**a.node.attributes, **b.node.attributes}:
             one, other = a.node.attributes.get(name), b.node.attributes.get(name)
@@ -103,27 +107,28 @@ class NodeComparer:
             if not (old and new and self._contents.same_attribute(old, new)):
                 yield Change(f"attribute {name}", old, new)
 
-    def _wire_changes(self, what: str, one: Wire | None, other: Wire | None) -> Iterator[Change]:
+    def _wire_difference(self, one: Wire | None, other: Wire | None) -> tuple[Setting, Setting] | None:
+        """What to show for each side, if two inputs differ."""
         if one is None or other is None:
-            if one is not other:
-                yield Change(what, _name(one), _name(other))
-        elif one.constant and other.constant:
-            left, right = one.constant, other.constant
+            return None if one is other else (_name(one), _name(other))
+        if one.constant and other.constant:
             reported_by_constant = one.producer and self._matching.corresponds(one, other)
-            if not reported_by_constant and self._structure_differs(left, right):
-                yield Change(what, left, right)
-        elif not self._matching.corresponds(one, other) and not self._is_detour(one, other):
-            # If the name stays and its producer was added or removed, that says it all.
-            new_producer = self._matching.unmatched(filter(None, (one.producer, other.producer)))
-            if one.name != other.name:
-                yield Change(what, one.name, other.name)
-            elif not new_producer:
-                yield Change(what, f"{one.name} from {_source(one)}", f"{other.name} from {_source(other)}")
+            if not reported_by_constant and self._structure_differs(one.constant, other.constant):
+                return one.constant, other.constant
+            return None
+        if self._matching.corresponds(one, other) or self._is_detour(one, other):
+            return None
+        if one.name != other.name:
+            return one.name, other.name
+        # If the name stays and its producer was added or removed, that says it all.
+        if self._matching.unmatched(filter(None, (one.producer, other.producer))):
+            return None
+        return f"{one.name} from {_source(one)}", f"{other.name} from {_source(other)}"
 
     def _structure_differs(self, one: Tensor, other: Tensor) -> bool:
-        if is_setting(one) or is_setting(other):
-            return not self._contents.same_tensor(one, other)
-        return one.shape != other.shape
+        if one.shape != other.shape:
+            return True
+        return (is_setting(one) or is_setting(other)) and not self._contents.same_tensor(one, other)
 
     def _is_detour(self, one: Wire, other: Wire) -> bool:
         """Whether the same value still arrives, through nodes that are reported as added or removed."""

@@ -1,5 +1,6 @@
 """Finding out from a graph how each of its weights is quantized. No tensor is read here."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from onnxtools.analysis.comparing.forms import is_adapter
@@ -30,8 +31,7 @@ def find_quantizations(index: GraphIndex) -> dict[Wire, Quantization]:
     """A tensor that is decoded in several ways gets the first."""
     found: dict[Wire, Quantization] = {}
     for vertex in index.vertices:
-        operator = find_operator(vertex.node)
-        for codes in operator.quantized(vertex.node) if operator and operator.quantized else ():
+        for codes in _codes(vertex):
             if resolved := _resolve(vertex, codes):
                 found.setdefault(*resolved)
     # Where the graph doesn't tell, ONNX Runtime's way of naming may.
@@ -47,9 +47,7 @@ def find_quantizations(index: GraphIndex) -> dict[Wire, Quantization]:
 def holds_packed_codes(wire: Wire) -> bool:
     """Whether a node reads it as several codes to a byte, be they decodable or not."""
     for vertex, slot in wire.uses:
-        operator = find_operator(vertex.node)
-        described = operator.quantized(vertex.node) if operator and operator.quantized else ()
-        if any(codes.slot == slot and codes.packing and codes.shape for codes in described):
+        if any(codes.slot == slot and codes.packing and codes.shape for codes in _codes(vertex)):
             return True
     return False
 
@@ -67,6 +65,11 @@ def takes_codes(vertex: Vertex) -> bool:
     """Whether each quantized operand is followed by its scale and its zero point."""
     name = vertex.node.op_type
     return name in ("DequantizeLinear", "QGemm") or name.startswith("QLinear")
+
+
+def _codes(vertex: Vertex) -> Iterable[Codes]:
+    operator = find_operator(vertex.node)
+    return operator.quantized(vertex.node) if operator and operator.quantized else ()
 
 
 def _resolve(vertex: Vertex, codes: Codes) -> tuple[Wire, Quantization] | None:

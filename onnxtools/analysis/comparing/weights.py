@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from onnxtools.analysis.comparing.contents import Contents, is_setting, same_content
-from onnxtools.analysis.comparing.forms import is_adapter, operands, plain_form, transposes_weight
+from onnxtools.analysis.comparing.forms import is_adapter, operands, plain_form, same_form, transposes_weight
 from onnxtools.analysis.comparing.matching import Matching, join
 from onnxtools.analysis.comparing.modules import Modules
 from onnxtools.analysis.comparing.quantization import (
@@ -67,11 +68,16 @@ class WeightComparer:
         self._sides = _weights(matching.a, modules[0]), _weights(matching.b, modules[1])
         self._pairs: dict[tuple[_Stored, _Stored], bool] = {}
         """With whether one is stored as the other's transpose."""
-        for a, b in matching.iter_pairs():
-            self._pair_operands(a, b)
+        self._origins = _origins(self._sides[0]), _origins(self._sides[1])
+        users = {vertex for wire in self._origins[0] for vertex, _ in wire.uses}
+        for a, b in matching.pairs:
+            if (a in users or a.operator == "Constant") and same_form(a, b):
+                self._pair_operands(a, b)
         for scopes in matching.scopes.items():
             for one, other in matching.output_pairs(*scopes):
                 self._pair_wires(one, other, flipped=False)
+        self._unpaired = [list(side.values()) for side in self._sides]
+        self._drop_paired()
         self._join(lambda weight: weight.wire.name)
         self._join(lambda weight: _SUFFIX.sub("", weight.wire.name))
         self._join(lambda weight: contents.sample(weight.tensor))
@@ -104,33 +110,34 @@ class WeightComparer:
         removed, added = (self._leftovers(side) for side in (0, 1))
         return WeightComparison(unchanged, tuple(own), added, removed, tuple(unread))
 
-    def _unpaired(self, side: int) -> list[_Stored]:
-        paired = {pair[side] for pair in self._pairs}
-        return [weight for weight in self._sides[side].values() if weight not in paired and weight.is_listed]
+    def _drop_paired(self) -> None:
+        paired = set(chain.from_iterable(self._pairs))
+        for weights in self._unpaired:
+            weights[:] = [weight for weight in weights if weight not in paired and weight.is_listed]
 
     def _leftovers(self, side: int) -> tuple[WeightRef, ...]:
         parts = _parts(list(self._sides[side].values()))
-        own = (weight for weight in self._unpaired(side) if weight.tensor not in parts)
+        own = (weight for weight in self._unpaired[side] if weight.tensor not in parts)
         # A setting comes and goes with the node that uses it.
         refs = [weight.ref for weight in own if not (weight.wire.uses and is_setting(weight.tensor))]
         return tuple(sorted(refs, key=lambda ref: -math.prod(ref.shape)))
 
     def _join(self, key: Callable[[_Stored], Hashable]) -> None:
-        left, right = self._unpaired(0), self._unpaired(1)
+        left, right = self._unpaired
         if left and right:
             for a, b in join(left, right, key):
                 self._pairs[a, b] = _is_packed_matrix(a) != _is_packed_matrix(b)
+            self._drop_paired()
 
     def _pair_operands(self, a: Vertex, b: Vertex) -> None:
-        if plain_form(a) != plain_form(b):
-            return
         flipped = a.operator != b.operator and transposes_weight(a) != transposes_weight(b)
         for one, other in self._matching.input_pairs(a, b):
             self._pair_wires(one, other, flipped=flipped and one in operands(a)[1:2])
         if a.operator == "Constant" and (first := a.output()) and (second := b.output()):
             self._pair_wires(first, second, flipped=False)
-        self._share_beta(a, b, side=1)
-        self._share_beta(b, a, side=0)
+        if a.operator != b.operator:
+            self._share_beta(a, b, side=1)
+            self._share_beta(b, a, side=0)
 
     def _share_beta(self, plain: Vertex, quantized: Vertex, side: int) -> None:
         """QGemm has no beta: the scale of its bias is divided by that of the Gemm that it stands for."""
@@ -142,11 +149,10 @@ class WeightComparer:
             bias.quantization = replace(bias.quantization, codes=bias.quantization.codes._replace(factor=alpha / beta))
 
     def _pair_wires(self, one: Wire, other: Wire, *, flipped: bool) -> None:
-        origin, turned = _origin(one)
-        if a := self._sides[0].get(origin):
-            origin, also_turned = _origin(other)
-            if b := self._sides[1].get(origin):
-                self._pairs.setdefault((a, b), flipped ^ turned ^ also_turned)
+        if one in self._origins[0] and other in self._origins[1]:
+            a, turned = self._origins[0][one]
+            b, also_turned = self._origins[1][other]
+            self._pairs.setdefault((a, b), flipped ^ turned ^ also_turned)
 
 
 def _weights(index: GraphIndex, modules: Modules) -> dict[Wire, _Stored]:
@@ -160,19 +166,25 @@ def _parts(weights: list[_Stored]) -> set[Tensor]:
     return {part for weight in weights if weight.quantization for part in weight.quantization.parts}
 
 
-def _origin(wire: Wire) -> tuple[Wire, bool]:
-    """What is stored for a value, and whether it is transposed on the way."""
-    turned = False
+def _origins(weights: dict[Wire, _Stored]) -> dict[Wire, tuple[_Stored, bool]]:
+    """For each value that is a weight or hands one on: that weight, and whether it is transposed on the way."""
+    origins = {wire: (weight, False) for wire, weight in weights.items()}
+    reached = list(weights)
     for _ in range(_MOST_ADAPTERS):
-        producer = wire.producer
-        if not producer or wire.slot:
-            break
-        if producer.operator == "Transpose" and producer.node.get("perm", (1, 0)) == (1, 0):
-            turned = not turned
-        elif not is_adapter(producer):
-            break
-        wire = producer.input(0) or wire
-    return wire, turned
+        onward = []
+        for wire in reached:
+            weight, turned = origins[wire]
+            for vertex, slot in wire.uses:
+                output = vertex.output() if slot == 0 else None
+                if output and (_transposes(vertex) or is_adapter(vertex)):
+                    origins[output] = weight, turned ^ _transposes(vertex)
+                    onward.append(output)
+        reached = onward
+    return origins
+
+
+def _transposes(vertex: Vertex) -> bool:
+    return vertex.operator == "Transpose" and vertex.node.get("perm", (1, 0)) == (1, 0)
 
 
 def _is_packed_matrix(weight: _Stored) -> bool:

@@ -259,6 +259,7 @@ def test_versions_metadata_inputs_and_outputs(compare):
 def test_the_work_of_matching_grows_linearly(compare, monkeypatch, shape):
     looks = []
     monkeypatch.setattr(matching, "plain_form", lambda vertex: looks.append(1) or vertex.operator)
+    monkeypatch.setattr(matching, "same_form", lambda a, b: looks.append(1) or a.operator == b.operator)
 
     def work(size):
         if shape == "fan":

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from onnxtools.analysis.comparing.contents import is_setting
-from onnxtools.analysis.comparing.forms import plain_form
+from onnxtools.analysis.comparing.forms import same_form
 from onnxtools.analysis.comparing.layers.values import Form, Tap, Values
 from onnxtools.analysis.comparing.matching import Matching
 from onnxtools.graph.links import Vertex, Wire
@@ -77,7 +77,7 @@ def _iter_candidates(matching: Matching, a: Values, b: Values) -> Iterator[tuple
             yield wire, namesake, False
     nodes = [(one, matching.partner[one]) for one in a.order if one in matching.partner]
     for first, second in nodes:
-        if plain_form(first) == plain_form(second):
+        if same_form(first, second):
             yield from ((one, other, False) for one, other in matching.input_pairs(first, second))
     for first, second in nodes:
         if first.operator == second.operator:
