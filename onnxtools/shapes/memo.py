@@ -8,6 +8,8 @@ from onnxtools.operators.facts import Fact
 Facts = tuple[Fact | None, ...]
 
 _ENTRIES = 4096
+# With an activation as one operand, these give the same whatever the other holds, and each layer has its own numbers.
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div"})
 
 
 class Memo:
@@ -19,8 +21,11 @@ class Memo:
 
     @staticmethod
     def key(node: Node, inputs: Facts, version: int) -> Hashable:
-        present = tuple(map(bool, node.outputs))
-        return node.op_type, node.domain, version, present, *map(id, inputs), *node.attributes.values()
+        """None for a node that is not worth remembering."""
+        if node.overload or "" in node.outputs:
+            return None
+        mark = _outline if node.op_type in _ARITHMETIC and any(map(_is_activation, inputs)) else id
+        return node.op_type, node.domain, version, len(node.outputs), *map(mark, inputs), *node.attributes.values()
 
     def get(self, key: Hashable) -> Facts | None:
         entry = self._outputs.get(key)
@@ -40,3 +45,17 @@ class Memo:
         if len(self._facts) >= _ENTRIES:
             self._facts.clear()
         return self._facts.setdefault(fact, fact)
+
+
+def _is_activation(fact: Fact | None) -> bool:
+    """Floats that only a run of the model gives."""
+    if fact is None or fact.dtype is None or fact.dtype.kind != "float":
+        return False
+    return fact.value is None and fact.value_cause is None
+
+
+def _outline(fact: Fact | None) -> Hashable:
+    """Known floats go by their type and shape alone."""
+    if fact and fact.value and fact.dtype and fact.dtype.kind == "float":
+        return fact.dtype.number, fact.shape
+    return id(fact)

@@ -96,15 +96,15 @@ class Walker:
         version = frame.opsets.get(node.domain) or _NEWEST
         if node.ort and node.ort.since_version > 0:
             version = node.ort.since_version
-        key = None if node.overload else Memo.key(node, inputs, version)
+        key = Memo.key(node, inputs, version)
         outputs = self._memo.get(key)
         if outputs is None:
             result = self._derive(frame, node, inputs, version, key, conflicts)
         else:
             result = NodeShapes(node, inputs, outputs, version)
-        for name, fact in zip(node.outputs, result.outputs, strict=True):
+        for slot, fact in enumerate(result.outputs):
             if fact:
-                facts[name] = fact
+                facts[node.outputs[slot]] = fact
         return result
 
     def _derive(

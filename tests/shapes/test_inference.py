@@ -205,3 +205,12 @@ def test_no_rule_fails_on_a_damaged_node(shapes, inputs, attributes):
         model.graph.node.append(onnx.helper.make_node(name, inputs, outputs, domain=domain, **attributes))
     for name, fact in shapes(model).graph.facts.items():
         assert is_complete(fact) or fact.cause, name
+
+
+def test_nodes_that_differ_only_in_their_constants_keep_their_own_results(shapes):
+    text = """g (float[2,1] x) => (y)
+        <float[2] a = {1, 2}, float[2] b = {3, 4}, float[3] c = {1, 2, 3}>
+        { y = Add(x, a) same = Add(x, b) wider = Add(x, c) twice = Add(a, a) mixed = Add(a, b) }"""
+    facts = shapes(text).graph.facts
+    assert [facts[name].shape for name in ("y", "same", "wider")] == [(2, 2), (2, 2), (2, 3)]
+    assert [facts[name].value for name in ("same", "twice", "mixed")] == [None, (2, 4), (4, 6)]
