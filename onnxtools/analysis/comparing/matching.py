@@ -52,8 +52,11 @@ def pair_ports(one: Sequence[_Named], other: Sequence[_Named]) -> list[tuple[_Na
     """A model's inputs or outputs: by name, and the rest in order if as many are left on each side."""
     pairs = list(join(one, other, lambda port: port.name))
     shared = {port.name for port, _ in pairs}
-    left, right = ([port for port in side if port.name not in shared] for side in (one, other))
-    return pairs + (list(zip(left, right, strict=True)) if len(left) == len(right) else [])
+    left = [port for port in one if port.name not in shared]
+    right = [port for port in other if port.name not in shared]
+    if len(left) == len(right):
+        pairs += zip(left, right, strict=True)
+    return pairs
 
 
 def match(a: GraphIndex, b: GraphIndex, contents: Contents) -> "Matching":
@@ -168,12 +171,17 @@ class Matching:
         return None
 
     def output_pairs(self, one: Scope, other: Scope) -> list[tuple[Wire, Wire]]:
-        if one is self.a.main:
-            return pair_ports(one.outputs, other.outputs)
-        return list(zip(one.outputs, other.outputs, strict=False))
+        return self._port_pairs(one, one.outputs, other.outputs)
+
+    def _port_pairs(self, scope: Scope, one: list[Wire], other: list[Wire]) -> list[tuple[Wire, Wire]]:
+        """Callers feed the main graph by name, and any other graph by position."""
+        return pair_ports(one, other) if scope is self.a.main else _side_by_side(one, other)
 
     def agreement(self) -> tuple[int, int, int]:
-        """How many operators and connections the pairs keep, contradict, and lose in another way."""
+        """How many operators and connections the pairs keep, contradict, and lose in another way.
+
+        An operator that was replaced where it stands contradicts nothing.
+        """
         kept = crossed = broken = 0
         wires = [pair for scopes in self.scopes.items() for pair in self.output_pairs(*scopes)]
         for a, b in self.pairs:
@@ -217,8 +225,7 @@ class Matching:
     def _pair_scopes(self, one: Scope, other: Scope) -> None:
         self.scopes[one] = other
         self._pending += self.output_pairs(one, other)
-        by_position = zip(one.inputs, other.inputs, strict=False)
-        for a, b in pair_ports(one.inputs, other.inputs) if one is self.a.main else by_position:
+        for a, b in self._port_pairs(one, one.inputs, other.inputs):
             self.ports[a], self.ports[b] = b, a
             self._pending.append((a, b))
 
@@ -343,12 +350,13 @@ class Matching:
         """The walk back from the outputs never comes to a node whose results are unused."""
         if any(wire and wire.uses for wire in vertex.outputs):
             return None
-        sources = [wire and (wire.producer or wire) for wire in vertex.inputs]
-        twins = [
-            self.ports.get(each) if isinstance(each, Wire) else each and self.partner.get(each) for each in sources
-        ]
-        places = tuple(twin and frozenset((source, twin)) for source, twin in zip(sources, twins, strict=True))
+        places = tuple(wire and self._place(wire) for wire in vertex.inputs)
         return self._context(vertex), places, vertex.scope.key
+
+    def _place(self, wire: Wire) -> Hashable:
+        """The same for two values whose producers are a pair, or that are paired inputs. None for any other."""
+        twin = self.partner.get(wire.producer) if wire.producer else self.ports.get(wire)
+        return twin and frozenset((wire.producer or wire, twin))
 
     def _context(self, vertex: Vertex) -> int:
         """A hash of a node's operator, attributes and tensors, and of the operators around it."""

@@ -42,7 +42,7 @@ class MacCounter:
         conflicts = {conflict.node: str(conflict) for conflict in graph.conflicts}
         counts = []
         for shapes in graph.nodes:
-            count = Count(shapes, reason=conflicts.get(shapes.node))
+            count = Count(shapes, 0, conflicts.get(shapes.node))
             counts.append(count)
             nested = shapes.nested
             if nested and "function" in nested.graphs:
@@ -57,8 +57,8 @@ class MacCounter:
 
     def _count_operator(self, count: Count) -> None:
         node, outputs = count.shapes.node, count.shapes.outputs
-        if outputs and id(outputs) in self._counted:
-            count.macs = self._counted[id(outputs)][1]
+        if outputs and (earlier := self._counted.get(id(outputs))):
+            count.macs = earlier[1]
             return
         try:
             count.macs = self._own_macs(count.shapes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnxtools.analysis.costs.sampling import Sample
 from onnxtools.graph.index import GraphIndex
+from onnxtools.model import Graph
 from onnxtools.operators.facts import Extent, Fact
 from onnxtools.shapes.results import GraphShapes, Nested
 
@@ -23,38 +24,46 @@ class Memory:
         if fact.kind != "tensor" or fact.dtype is None:
             return fact.nbytes
         key = fact.dtype.number, fact.shape
-        if key not in self._sizes:
-            self._sizes[key] = fact.nbytes
-        return self._sizes[key]
+        size = self._sizes.get(key)
+        if size is None:
+            size = self._sizes[key] = fact.nbytes
+        return size
 
     def timeline(self, graph: GraphShapes, *, owns_inputs: bool = True) -> list[int]:
         """The live bytes before the first node, and then while each node runs."""
-        last_read: dict[str, int] = {}
-        for step, node in enumerate(self._index.order(graph.graph), 1):
-            for name in node.inputs if graph.graph._flat else self._index.reads(node):
-                last_read[name] = step
-        last_read.update((value.name, len(graph.nodes)) for value in graph.graph.outputs)
+        last_read = self._last_reads(graph.graph)
         freed = [0] * (len(graph.nodes) + 1)
-
-        def allocate(name: str, fact: Fact | None, step: int) -> int:
-            size = self._number(fact) if fact else 0
-            last = last_read.get(name, step)
-            freed[last if last > step else step] += size
-            return size
-
-        inputs = graph.graph.inputs if owns_inputs else ()
-        live = sum(allocate(value.name, graph.facts.get(value.name), 0) for value in inputs)
+        live = 0
+        for value in graph.graph.inputs if owns_inputs else ():
+            if fact := graph.facts.get(value.name):
+                size = self._number(fact)
+                live += size
+                freed[last_read.get(value.name, 0)] += size
         timeline = [live]
         for step, each in enumerate(graph.nodes, 1):
             live -= freed[step - 1]
-            made = 0
+            node, made = each.node, 0
             # A Constant is stored in the file, as an initializer is.
-            if each.node.op_type != "Constant" or each.node.domain:
-                for name, fact in zip(each.node.outputs, each.outputs, strict=False):
-                    made += allocate(name, fact, step)
+            if node.op_type != "Constant" or node.domain:
+                for slot, fact in enumerate(each.outputs):
+                    if fact:
+                        size = self._number(fact)
+                        made += size
+                        last = last_read.get(node.outputs[slot], step)
+                        freed[last if last > step else step] += size
             timeline.append(live + (max(made, self._inner_peak(each.nested)) if each.nested else made))
             live += made
         return timeline
+
+    def _last_reads(self, graph: Graph) -> dict[str, int]:
+        """The step, counted from 1, at which each name is last needed."""
+        last_read = {}
+        for step, node in enumerate(self._index.order(graph), 1):
+            for name in node.inputs if graph._flat else self._index.reads(node):
+                last_read[name] = step
+        for value in graph.outputs:
+            last_read[value.name] = len(graph.nodes)
+        return last_read
 
     def _number(self, fact: Fact) -> int:
         size = self.nbytes(fact)

@@ -15,6 +15,8 @@ _DEEPEST = 24
 _QUOTED = re.compile(r"'([^']*)'")
 _WEIGHT = re.compile(r"(\w+(?:\.\w+)*?)\.(?:weight|bias)\w*")
 _DOTTED = re.compile(r"(\w+(?:\.\w+)+)\.[A-Za-z]\w*")
+# ONNX Runtime puts words such as "fused" before a name.
+_PREPENDED = re.compile(r"^[\w ]* (?=/)")
 # What ONNX Runtime's optimizer appends to a name, as in "MatMul/MatMulAddFusion", and its LLM builder to an output's.
 _APPENDED = re.compile(r"|\w*Fusion\w*|_token_\d+|output_\d+")
 
@@ -24,11 +26,16 @@ def module_paths(graph: GraphShapes, outer: ModulePath = ()) -> dict[Node, Modul
     nodes = [each.node for each in graph.nodes]
     stated = _with_their_biases(nodes, [_stated_path(node) for node in nodes])
     paths = _fill_gaps(nodes, stated, {value.name for value in graph.graph.inputs})
-    found = {node: outer if path is None else path[:_DEEPEST] for node, path in zip(nodes, paths, strict=True)}
+    found = {}
+    for node, path in zip(nodes, paths, strict=True):
+        found[node] = outer if path is None else path[:_DEEPEST]
     for each in graph.nodes:
-        for attribute, inner in each.nested.graphs.items() if each.nested else ():
+        if not each.nested:
+            continue
+        for attribute, inner in each.nested.graphs.items():
             if attribute != "function":
-                found |= module_paths(inner, (*found[each.node], f"{each.node.op_type}.{attribute}")[:_DEEPEST])
+                place = (*found[each.node], f"{each.node.op_type}.{attribute}")
+                found |= module_paths(inner, place[:_DEEPEST])
     return found
 
 
@@ -54,8 +61,10 @@ def _exporter_scope(node: Node) -> ModulePath | None:
 
 
 def _slashed_path(name: str) -> ModulePath:
-    # Converters join the names of fused nodes with ";". ONNX Runtime puts words such as "fused" before a name.
-    parts = re.sub(r"^[\w ]* (?=/)", "", name.partition(";")[0]).split("/")
+    name = name.partition(";")[0]  # Converters join the names of fused nodes so.
+    if " /" in name:
+        name = _PREPENDED.sub("", name)
+    parts = name.split("/")
     while parts and _APPENDED.fullmatch(parts[-1][:1000]):
         parts.pop()
     return tuple(filter(None, parts[:-1]))
@@ -98,19 +107,24 @@ def _fill_gaps(nodes: Sequence[Node], paths: list[ModulePath | None], inputs: se
         if path is None:
             path = next((made_in[name] for name in node.inputs if made_in.get(name) is not None), None)
         sources.append(path)
-        made_in.update(dict.fromkeys(node.outputs, path))
+        for name in node.outputs:
+            made_in[name] = path
     read_in: dict[str, ModulePath | None] = {}
     filled = []
-    for node, path, source in reversed(list(zip(nodes, paths, sources, strict=True))):
+    for node, path, source in zip(reversed(nodes), reversed(paths), reversed(sources), strict=True):
         reader = path
         if path is None:
             reader = next((read_in[name] for name in node.outputs if name in read_in), None)
             path = reader if source is None or reader is None else _common_path(source, reader)
-        read_in.update((name, reader) for name in node.inputs if name)
+        for name in node.inputs:
+            if name:
+                read_in[name] = reader
         filled.append(path)
     return filled[::-1]
 
 
 def _common_path(one: ModulePath, other: ModulePath) -> ModulePath:
-    shared = next((depth for depth, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(other))
+    shared = 0
+    while shared < min(len(one), len(other)) and one[shared] == other[shared]:
+        shared += 1
     return one[:shared]
