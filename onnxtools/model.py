@@ -110,22 +110,24 @@ class Tensor:
             return None if values is None or indices is None else values + indices
         if self.dtype.bits is None and self._payload is not None:
             return self._payload.nbytes
-        return self.dtype.nbytes(self.size)
+        return self.dtype.nbytes(math.prod(self.shape))
 
     def iter_bytes(self) -> Iterator[bytes]:
         """A dense tensor in the layout of `raw_data`, in pieces of bounded size; for strings, one piece for each."""
         if self._payload is None:
             raise WeightsError(f"tensor {self.name!r} is sparse and has no dense bytes. Read its values and indices.")
-        unit, expected = ("strings", self.size) if self.dtype.kind == "string" else ("bytes", self.nbytes)
+        counts_strings = self.dtype.kind == "string"
+        expected = self.size if counts_strings else self.nbytes
         found = 0
         for piece in self._payload.read(self):
-            found += 1 if unit == "strings" else len(piece)
+            found += 1 if counts_strings else len(piece)
             if expected is not None and found > expected:
                 break
             yield piece
         if expected is not None and found != expected:
+            amount = f"more than {expected}" if found > expected else found
             raise WeightsError(
-                f"tensor {self.name!r} holds {'more than ' + str(expected) if found > expected else found} {unit}, "
+                f"tensor {self.name!r} holds {amount} {'strings' if counts_strings else 'bytes'}, "
                 f"but {self.dtype} {list(self.shape)} takes {expected}. The model is damaged: export it again."
             )
 
@@ -339,9 +341,10 @@ class Model:
         for graph in self.iter_graphs():
             yield from graph.initializers
             for node in graph.nodes:
-                for attribute in node.attributes.values():
-                    if attribute.kind in _TENSOR_KINDS:
-                        yield from attribute.tensors
+                if node.attributes:
+                    for attribute in node.attributes.values():
+                        if attribute.kind in _TENSOR_KINDS:
+                            yield from attribute.tensors
         for function in self.functions:
             for default in filter(None, function.attributes.values()):
                 yield from default.tensors

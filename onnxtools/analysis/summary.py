@@ -1,6 +1,6 @@
 """What `describe` reports."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -37,12 +37,11 @@ def describe(model: ModelSource) -> Summary:
     """Count a model's nodes, operators, parameters and weight bytes, without reading a weight."""
     model = as_model(model)
     operators = count_operators(model)
-    parameters = 0
-    by_type: dict[str, int | None] = {}
-    for weight in find_weights(model).values():
-        parameters += weight.parameters
-        name = weight.tensor.dtype.name
-        by_type[name] = add_sizes(by_type.get(name, 0), weight.tensor.nbytes)
+    weights = find_weights(model).values()
+    sizes: defaultdict[str, list[int | None]] = defaultdict(list)
+    for weight in weights:
+        sizes[weight.tensor.dtype.name].append(weight.tensor.nbytes)
+    by_type = {name: add_sizes(*each) for name, each in sizes.items()}
     releases = release_map()
     release = releases.match(model.ir_version, model.opsets.get("", 1))
     return Summary(
@@ -51,7 +50,7 @@ def describe(model: ModelSource) -> Summary:
         onnx_release=release.onnx_version if release else None,
         nodes=operators.total(),
         operators=dict(operators),
-        parameters=parameters,
+        parameters=sum(weight.parameters for weight in weights),
         weight_bytes=add_sizes(*by_type.values()),
         weight_bytes_by_type=dict(sorted(by_type.items(), key=lambda entry: -(entry[1] or 0))),
         warnings=(*model.warnings, *releases.warnings),

@@ -32,7 +32,9 @@ def find_weights(model: Model) -> dict[Holder, Weight]:
         for initializer in graph.initializers:
             weights[initializer] = Weight(initializer.name, initializer, initializer.size)
         for node in graph.nodes:
-            tensor = constant_tensor(node) if node.op_type == "Constant" else None
+            if node.op_type != "Constant":
+                continue
+            tensor = constant_tensor(node)
             if tensor and tensor.dtype.kind == "float" and tensor.size > 1:
                 weights[node] = Weight("".join(node.outputs[:1]), tensor, tensor.size)
     packable = {holder: weight for holder, weight in weights.items() if weight.tensor.dtype.name in _PACKING_TYPES}

@@ -1,7 +1,5 @@
 """What the readers refuse. Each limit is far above any real model; docs/limits.md lists them."""
 
-import math
-
 MAX_MESSAGE_DEPTH = 100
 """protobuf's own limit. Each level of subgraph takes three."""
 MAX_GRAPH_DEPTH = 32
@@ -37,8 +35,11 @@ def check_rank(rank: int) -> None:
 def checked_dims(name: str, dims: tuple[int, ...]) -> tuple[int, ...]:
     """A stored tensor's dims, which every count relies on."""
     check_rank(len(dims))
-    if dims and min(dims) < 0:
-        raise damaged(f"tensor {name!r} has the negative dim {min(dims)}")
-    if math.prod(filter(None, dims)) > MAX_ELEMENTS:
+    count = 1
+    for dim in dims:
+        if dim < 0:
+            raise damaged(f"tensor {name!r} has the negative dim {min(dims)}")
+        count *= dim or 1
+    if count > MAX_ELEMENTS:
         raise damaged(f"the dims of tensor {name!r} overflow a 64-bit count")
     return dims

@@ -36,7 +36,7 @@ class TensorReader:
 
     def dense(self, proto: Any) -> Tensor:
         name, dtype = text(proto.name), dtypes.from_number(proto.data_type)
-        shape = limits.checked_dims(name, tuple(proto.dims))
+        shape = limits.checked_dims(name, tuple(proto.dims[:]))
         if proto.data_location != _EXTERNAL:
             return Tensor(name, dtype, shape, self._inline(name, proto, dtype))
         entries = {entry.key: text(entry.value) for entry in proto.external_data}
@@ -56,15 +56,11 @@ class TensorReader:
     def _inline(self, name: str, proto: Any, dtype: dtypes.DType) -> Payload:
         if dtype.kind == "string":
             return InMemory(proto.string_data[:])
-        cuts: dict[int, list[tuple[int, int]]] = {}
-        for entry in proto.external_data:
-            if entry.key == wire.CUT:
-                field, offset, length = (_count(name, word) for word in [*text(entry.value).split(), "", "", ""][:3])
-                cuts.setdefault(field, []).append((offset, length))
-        if _RAW_DATA in cuts:
-            return InFile(self.source, cuts[_RAW_DATA][-1:])
         if proto.HasField("raw_data"):
             return InMemory((proto.raw_data,))
+        cuts = _cuts(name, proto.external_data[:])
+        if _RAW_DATA in cuts:
+            return InFile(self.source, cuts[_RAW_DATA][-1:])
         if dtype.kind == "unknown":
             return Unavailable(f"its element type, {dtype.number}, is unknown.")
         number, field_name = _TYPED_FIELDS.get(dtype.name, _OTHER_TYPES_FIELD)
@@ -74,6 +70,17 @@ class TensorReader:
             return spans if code else Varints(spans, number, field_name)
         entries = getattr(proto, field_name)[:]
         return InMemory((struct.pack(f"<{len(entries)}{code}", *entries),)) if code else Integers(entries)
+
+
+def _cuts(tensor: str, entries: list[Any]) -> dict[int, list[tuple[int, int]]]:
+    """By field, the offsets and lengths of what `wire` cut out."""
+    cuts: dict[int, list[tuple[int, int]]] = {}
+    for entry in entries:
+        if entry.key == wire.CUT:
+            words = [*text(entry.value).split(), "", "", ""]
+            field, offset, length = (_count(tensor, word) for word in words[:3])
+            cuts.setdefault(field, []).append((offset, length))
+    return cuts
 
 
 def _count(tensor: str, digits: str) -> int:

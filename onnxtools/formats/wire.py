@@ -107,6 +107,8 @@ class _Scanner:
         self._size = size
         self._window = b""
         self._base = 0
+        self._last_header = -1
+        """The last index of the window at which a whole header is sure to fit."""
         self._fields_left = limits.MAX_FIELDS
 
     def message(self, kind: str, start: int, end: int, depth: int) -> list[_Part] | None:
@@ -151,10 +153,9 @@ class _Scanner:
             if self._fields_left < 0:
                 raise limits.past_limit("the number of nodes, values and other fields", limits.MAX_FIELDS)
             index = position - self._base
-            if not 0 <= index <= len(self._window) - _LONGEST_HEADER:
-                self._file.seek(position)
-                # The padding ends any number that the end of the file cuts short.
-                self._window, self._base, index = self._file.read(_WINDOW).ljust(_LONGEST_HEADER, b"\0"), position, 0
+            if not 0 <= index <= self._last_header:
+                self._fill_window(position)
+                index = 0
             window = self._window
             tag, length = window[index], window[index + 1]
             if tag < 0x80 and length < 0x80 and tag & 7 == LENGTH:
@@ -168,8 +169,17 @@ class _Scanner:
                     raise limits.truncated(f"it has {self._size:,} bytes, and its contents need at least {stop:,}")
                 raise limits.damaged(f"the field at byte {position:,} is longer than the message that holds it")
             wire_type = tag & 7
-            if wire_type in (GROUP_START, GROUP_END):
-                groups += 1 if wire_type == GROUP_START else -1
+            if wire_type == GROUP_START:
+                groups += 1
+            elif wire_type == GROUP_END:
+                groups -= 1
             elif length >= shortest and not groups:
                 yield tag >> 3, wire_type, position, body, stop
             position = stop
+
+    def _fill_window(self, position: int) -> None:
+        self._file.seek(position)
+        # The padding ends any number that the end of the file cuts short.
+        self._window = self._file.read(_WINDOW).ljust(_LONGEST_HEADER, b"\0")
+        self._base = position
+        self._last_header = len(self._window) - _LONGEST_HEADER
