@@ -18,7 +18,7 @@ from onnxtools.formats.outputs import data_path, is_stream
 from onnxtools.formats.saving import LARGEST_FILE, stored_bytes, write_model
 from onnxtools.model import Model, Node
 from onnxtools.runtime.child import Options
-from onnxtools.runtime.session import RUN_SECONDS, Session
+from onnxtools.runtime.session import RUN_SECONDS, UPGRADE_RUNTIME, Session
 from onnxtools.runtime.worker import Worker, WorkerError
 from onnxtools.versions import kernels
 from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET, RuntimeRelease, runtime_releases
@@ -170,8 +170,9 @@ def write_ort(model: Model, path: Path, label: str) -> None:
 def _refusal(model: Model, error: WorkerError) -> str:
     opset, known = model.opsets.get("", OLDEST_SUPPORTED_OPSET), installed_release()
     if known and not (OLDEST_SUPPORTED_OPSET <= opset <= known.max_opset and model.ir_version <= known.max_ir):
+        remedy = f" {UPGRADE_RUNTIME}." if opset >= OLDEST_SUPPORTED_OPSET else ""
         return (
             f"can't load opset {opset} with IR version {model.ir_version}. "
-            f"It takes opsets {OLDEST_SUPPORTED_OPSET} to {known.max_opset}, and IR up to {known.max_ir}."
+            f"It takes opsets {OLDEST_SUPPORTED_OPSET} to {known.max_opset}, and IR up to {known.max_ir}.{remedy}"
         )
     return f"can't load the model ({error}). Choose another opset, or write an .onnx file."

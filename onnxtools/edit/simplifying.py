@@ -14,6 +14,7 @@ from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import type_bare_outputs
 from onnxtools.edit.wording import counted
 from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.installed_onnx import upgrade_hint
 from onnxtools.formats.loader import load
 from onnxtools.formats.outputs import data_path
 from onnxtools.formats.saving import write_model
@@ -79,9 +80,8 @@ def _simplify(draft: Draft, label: str, scratch: Path, progress: Progress) -> Dr
         with Worker(_SECONDS, scratch) as worker:
             worker.call(_run_onnxsim, str(source), str(target))
     except WorkerError as error:
-        raise OnnxToolsError(
-            f"{label}: onnxsim failed: {str(error)[:400].rstrip('.')}. Leave out --simplify."
-        ) from error
+        cause = str(error)[:400].rstrip(".")
+        raise OnnxToolsError(f"{label}: onnxsim failed: {cause}. Leave out --simplify.{upgrade_hint()}") from error
     source.unlink()
     data_path(source).unlink(missing_ok=True)
     simplified = Draft.of(load(target))

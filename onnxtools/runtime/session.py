@@ -16,12 +16,17 @@ from onnxtools.model import Model
 from onnxtools.runtime import child
 from onnxtools.runtime.feeds import Feeds, for_model
 from onnxtools.runtime.worker import Worker, WorkerError
+from onnxtools.versions.runtime_releases import runtime_releases
 
 R = TypeVar("R")
 
 RUN_SECONDS = 600
 """How long a worker should wait for one run."""
 
+UPGRADE_RUNTIME = "Run `pip install --upgrade onnxruntime`"
+
+_TOO_NEW = re.compile(r"Unsupported model IR version|is under development|ORT format model version .* not supported")
+_LACKING = re.compile(r"is not a registered function/op|No Op registered|Could not find an implementation")
 _keys = itertools.count()
 
 
@@ -86,13 +91,27 @@ class Session:
                 try:
                     yield json.loads(line.rstrip().removesuffix(","), strict=False)
                 except ValueError as error:
-                    raise WorkerError("its profile is not valid JSON, as when it is old or the disk is full") from error
+                    cause = f"its profile is not valid JSON, as when the disk is full{self._if_outdated()}"
+                    raise WorkerError(cause) from error
 
     def _call(self, function: Callable[..., R], *args: Any) -> R:
         try:
             return self._worker.call(function, self._key, *args)
         except WorkerError as error:
-            raise WorkerError(_brief(str(error))) from error
+            message = _brief(str(error))
+            if _TOO_NEW.search(message):
+                message += f". {UPGRADE_RUNTIME}"
+            elif _LACKING.search(message):
+                message += self._if_outdated()
+            raise WorkerError(message) from error
+
+    def _if_outdated(self) -> str:
+        """Advice to append to a failure that a later release may not have."""
+        version, _ = self._worker.call(child.installed)
+        older = runtime_releases()[:-1]
+        if any(version.startswith(f"{release.release}.") for release in older):
+            return f". It may need a newer onnxruntime than {version}. {UPGRADE_RUNTIME}"
+        return ""
 
 
 @contextmanager

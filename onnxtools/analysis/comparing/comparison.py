@@ -124,7 +124,7 @@ def diff(
         renamed=renamed,
         weights=compared,
         verification=verification,
-        warnings=tuple(dict.fromkeys([*warnings, *_unread(compared, contents)])),
+        warnings=tuple(dict.fromkeys([*warnings, *_unread(compared, contents), *_unknown_defaults(models, nodes)])),
         layers=inner_values,
     )
     if not kinds and not limits:
@@ -169,6 +169,21 @@ def _run(models: tuple[Model, Model], **options: Any) -> Verification:
         return verify(*models, renamed=headers.renamed_ports(*models), **options)
     except WeightsError as error:
         return Verification("not_verified", str(error).rstrip("."))
+
+
+def _unknown_defaults(models: tuple[Model, Model], nodes: NodeComparison) -> Iterator[str]:
+    """An attribute that one side leaves out is compared with onnx's default, which an older onnx may lack."""
+    opset = max(model.opsets.get("", 0) for model in models)
+    for node in nodes.changed:
+        if any(change.what.startswith("attribute ") and None in (change.a, change.b) for change in node.changes):
+            from onnxtools.analysis.checking.installed import is_newer
+            from onnxtools.formats.installed_onnx import UPGRADE
+
+            if is_newer("", node.a.operator, opset):
+                yield (
+                    f"{node.a.operator} in opset {opset} is newer than the installed onnx, so an attribute that only "
+                    f"one model states may be at its default. {UPGRADE}"
+                )
 
 
 def _boundaries(matching: Matching, comparer: NodeComparer) -> Iterator[Change]:

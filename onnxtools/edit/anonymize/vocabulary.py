@@ -5,8 +5,33 @@ from functools import cache
 
 from onnx import defs
 
-from onnxtools.model import canonical_domain
+from onnxtools.edit.opset.schemas import newest_opset
+from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.installed_onnx import UPGRADE
+from onnxtools.model import Model, Node, canonical_domain
 from onnxtools.versions import kernels
+
+
+def require_known_names(model: Model) -> None:
+    """In an opset that the installed onnx lacks, an unknown name may be ONNX's own, which must not be renamed."""
+    functions = {(function.domain, function.name) for function in model.functions}
+    for domain in ("", "ai.onnx.ml"):
+        opset = model.opsets.get(domain, 0)
+        if opset <= newest_opset(domain):
+            continue
+        for graph in model.iter_graphs():
+            for node in graph.nodes:
+                if node.domain == domain and (domain, node.op_type) not in functions and not _is_known(node):
+                    raise OnnxToolsError(
+                        f"{model.path}: the installed onnx lacks {node.op_type} as it is in opset {opset}, "
+                        f"and can't tell which of its names must stay. {UPGRADE}."
+                    )
+
+
+def _is_known(node: Node) -> bool:
+    if not is_public(node.domain, node.op_type):
+        return False
+    return all(is_public_attribute(node.domain, node.op_type, name) for name in node.attributes)
 
 
 @cache

@@ -9,6 +9,7 @@ from dataclasses import replace
 from onnxtools.edit.anonymize.account import account
 from onnxtools.edit.anonymize.contents import Entry, replace_contents
 from onnxtools.edit.anonymize.naming import Namer
+from onnxtools.edit.anonymize.vocabulary import require_known_names
 from onnxtools.edit.draft import Draft
 from onnxtools.edit.extract.boundary import Request, find_piece
 from onnxtools.edit.extract.cutting import Cutter, drop_unused_functions
@@ -80,6 +81,7 @@ class Extract(Step):
 
     def _rename(self, job: Job, entries: list[Entry]) -> None:
         model, namer = job.draft.model(), Namer()
+        require_known_names(model)
         namer.rename(job.draft.proto)
         self._trial.renamed = namer.values
         self._summaries.append(account(model, entries, namer, job.warnings))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from onnxtools import dtypes
+from onnxtools.analysis.checking.installed import is_newer
 from onnxtools.analysis.checking.support import Support
 from onnxtools.analysis.checking.uses import Body, list_uses, type_string
 from onnxtools.edit.opset.schemas import newest_opset, parameter_at, signature
@@ -61,7 +62,7 @@ def half_slots(visit: NodeShapes) -> Slots | str:
 
 
 def _onnx_variables(node: Node, opset: int) -> tuple[_Variables, _Variables] | None:
-    if node.domain not in ("", "ai.onnx.ml"):
+    if node.domain not in ("", "ai.onnx.ml") or is_newer(node.domain, node.op_type, opset):
         return None
     version = signature(node.domain, node.op_type, min(opset, newest_opset(node.domain)))
     if version is None:

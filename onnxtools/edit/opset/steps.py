@@ -6,6 +6,7 @@ from onnxtools.edit.opset.moving import move
 from onnxtools.edit.step import Job, Step
 from onnxtools.model import Model
 from onnxtools.runtime.results import Verification
+from onnxtools.runtime.session import UPGRADE_RUNTIME
 
 
 class _Restamp(Step):
@@ -15,7 +16,8 @@ class _Restamp(Step):
         if release is None or (opset <= release.max_opset and saved.ir_version <= release.max_ir):
             return None
         limits = f"opsets up to {release.max_opset} and IR versions up to {release.max_ir}"
-        return Verification("not_verified", f"the installed onnxruntime {release.release} runs {limits}")
+        reason = f"the installed onnxruntime {release.release} runs {limits}. {UPGRADE_RUNTIME}"
+        return Verification("not_verified", reason)
 
 
 class ChangeOpset(_Restamp):
