@@ -107,8 +107,7 @@ def run_steps(
 
 def _verify(job: Job, steps: Sequence[Step], saved: Model, verify: bool | None, *, changed: bool) -> Verification:
     if verify is None:
-        tolerance = job.settings.tolerance
-        verify = changed or bool(job.settings.given) or (tolerance.atol, tolerance.rtol) != (None, None)
+        verify = changed or bool(job.settings.given) or job.settings.tolerance.is_given
     if not verify:
         return Verification("not_verified", "verification is turned off" if changed else "no node was changed")
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from onnxtools.graph.index import graph_index
-from onnxtools.graph.links import Wire
+from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Model
 from onnxtools.runtime.differences import SMALLEST_MAGNITUDE, Tolerance, compare, iter_tensors
 
@@ -16,6 +17,7 @@ Outputs = dict[str, Any]
 RANDOM_OPERATORS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
+_ENOUGH_LABELS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,8 @@ class Evidence:
     """Those that changed, but stayed near 0."""
     changed: bool
     """Whether any output changed."""
+    blank: bool
+    """Whether each output that should follow the inputs has one value throughout, as when a threshold is never met."""
 
     @property
     def merit(self) -> tuple[float, int, int]:
@@ -43,12 +47,27 @@ class Evidence:
 def weigh(runs: Sequence[Outputs], live: Sequence[str]) -> Evidence:
     """`runs` had different inputs. `live` names the outputs that are expected to follow them."""
     tensors = list(iter_tensors([value for run in runs for value in run.values()]))
-    masks = [np.isfinite(tensor) if tensor.dtype.kind == "f" else np.ones(tensor.shape, bool) for tensor in tensors]
-    shares = [float(mask.mean()) for mask in masks if mask.size]
-    constant = tuple(name for name in live if _is_constant([run[name] for run in runs]))
-    faint = tuple(name for name in live if name not in constant and _is_faint([run[name] for run in runs]))
-    finite = sum(shares) / len(shares) if shares else 1.0
-    return Evidence(finite, any(shares), constant, faint, len(constant) < len(live))
+    shares = [_finite_share(tensor) for tensor in tensors if tensor.size]
+    values = {name: [run[name] for run in runs] for name in live}
+    constant = tuple(name for name in live if _is_constant(values[name]))
+    faint = tuple(name for name in live if name not in constant and _is_faint(values[name]))
+    changed = len(constant) < len(live)
+    return Evidence(
+        finite=sum(shares) / len(shares) if shares else 1.0,
+        has_numbers=any(shares),
+        constant=constant,
+        faint=faint,
+        changed=changed,
+        blank=bool(live) and not changed and all(map(_is_uniform, iter_tensors(list(values.values())))),
+    )
+
+
+def _finite_share(tensor: NDArray[Any]) -> float:
+    return float(np.isfinite(tensor).mean()) if tensor.dtype.kind == "f" else 1.0
+
+
+def _is_uniform(tensor: NDArray[Any]) -> bool:
+    return bool((tensor == tensor.ravel()[:1]).all())
 
 
 def _is_constant(values: Sequence[Any]) -> bool:
@@ -56,8 +75,7 @@ def _is_constant(values: Sequence[Any]) -> bool:
     if others:
         return all(compare("", first, other, Tolerance()).matches for other in others)
     # A single run can only show that all the elements are alike.
-    tensors = list(iter_tensors(first))
-    return all(tensor.size != 1 and (tensor == tensor.ravel()[:1]).all() for tensor in tensors)
+    return all(tensor.size != 1 and _is_uniform(tensor) for tensor in iter_tensors(first))
 
 
 def _is_faint(values: Sequence[Any]) -> bool:
@@ -65,11 +83,34 @@ def _is_faint(values: Sequence[Any]) -> bool:
     return all(tensor.dtype.kind == "f" and not (np.abs(tensor) >= SMALLEST_MAGNITUDE).any() for tensor in tensors)
 
 
+def is_coarse(outputs: Outputs, live: Sequence[str]) -> bool:
+    """Whether a run gives only a few labels or flags, on which two different models may well agree."""
+    tensors = list(iter_tensors([outputs[name] for name in live]))
+    if not tensors or any(tensor.dtype.kind == "f" for tensor in tensors):
+        return False
+    return sum(tensor.size for tensor in tensors) < _ENOUGH_LABELS
+
+
 def live_outputs(model: Model, inputs: Sequence[str]) -> list[str]:
     """The outputs that the elements of these inputs may reach."""
+    reached = _live_wires(model, inputs)
+    return list(dict.fromkeys(wire.name for wire in graph_index(model).main.outputs if wire in reached))
+
+
+def live_conditions(model: Model, inputs: Sequence[str]) -> dict[str, Vertex]:
+    """The If nodes of the main graph whose branch the elements of these inputs decide, by their condition's name."""
+    conditions = {}
+    for wire in _live_wires(model, inputs):
+        for vertex in wire.readers:
+            if vertex.operator == "If" and vertex.scope is graph_index(model).main:
+                conditions[wire.name] = vertex
+    return dict(sorted(conditions.items()))
+
+
+def _live_wires(model: Model, inputs: Sequence[str]) -> set[Wire]:
     main = graph_index(model).main
-    reached: set[Wire | None] = {main.find(name) for name in inputs}
-    pending = list(filter(None, reached))
+    pending = list(filter(None, map(main.find, inputs)))
+    reached = set(pending)
     while pending:
         for vertex in pending.pop().consumers:
             if vertex.operator in ("Shape", "Size"):
@@ -77,4 +118,4 @@ def live_outputs(model: Model, inputs: Sequence[str]) -> list[str]:
             outputs = [output for output in vertex.outputs if output and output not in reached]
             reached.update(outputs)
             pending += outputs
-    return list(dict.fromkeys(wire.name for wire in main.outputs if wire in reached))
+    return reached

@@ -1,27 +1,33 @@
 """Batches of rows that differ, with what the original gives for each row.
 
-An input whose effect is below the tolerance could be taken from the wrong row unseen. So a batch is also run with one
-row in every place: that row's outputs must not move by more than rounding explains.
+An input whose effect is below the tolerance could be taken from the wrong row unseen. So a row is also run among other
+neighbours, and its outputs must not move by more than rounding explains. The neighbours are copies of it, and where a
+node is suspected of mixing the rows, extreme ones that cross any threshold.
 """
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxtools.runtime.differences import MASK_MAGNITUDE, SMALLEST_MAGNITUDE, Tolerance
-from onnxtools.runtime.evidence import Outputs, live_outputs, weigh
-from onnxtools.runtime.feeds import FeedMaker, Feeds, Recipe
+from onnxtools.runtime.differences import Tolerance, is_ordinary
+from onnxtools.runtime.evidence import Outputs, is_coarse, live_outputs, weigh
+from onnxtools.runtime.feeds import FeedError, FeedMaker, Feeds, Recipe
 from onnxtools.runtime.rows import Array, Layout, RowMatch, match_rows
 from onnxtools.runtime.session import Session
 from onnxtools.runtime.settings import Settings
 from onnxtools.runtime.trial import Answer, unpaired
-from onnxtools.runtime.trying import Found, search
+from onnxtools.runtime.trying import MANY_SAMPLES, Found, search
 from onnxtools.runtime.values import Style
+from onnxtools.runtime.worker import WorkerError
 
 # A row may move by this many times its distance from the original's, and by so many steps of its element type.
-_NOISE_FACTOR, _ROUNDING_STEPS = 8, 16
+_NOISE_FACTOR = 8
+_ROUNDING_STEPS = 16
+# The floats of extreme rows are magnitudes times these. float16 holds them.
+_EXTREME_GAINS = (1e3, -1e3, 0)
 _FEWEST_PARTS = 3
 
 
@@ -35,7 +41,7 @@ class RowCase:
     new: int
     parts: Sequence[Outputs]
 
-    def judge(self, answer: Answer, tolerance: Tolerance) -> dict[str, RowMatch]:
+    def judge(self, answer: Answer, tolerance: Tolerance, *, suspect: bool) -> dict[str, RowMatch]:
         """How each output that `answer` gives for the batch compares with the parts."""
         got = answer(self.feeds)
         matches = {name: RowMatch(difference) for name, difference in unpaired(self.parts[0], got).items()}
@@ -44,33 +50,63 @@ class RowCase:
             matches[name] = match_rows(name, parts, got[name], self.old, self.new, tolerance)
         layouts = {name: match.layout for name, match in matches.items() if match.layout}
         # The user's own tolerance says how much a row may move.
-        if not layouts or self.new == 1 or (tolerance.atol, tolerance.rtol) != (None, None):
+        if not layouts or self.new == 1 or tolerance.is_given:
             return matches
-        # Whichever row stands in for the others, one of these two moves.
-        for row in (0, self.new - 1):
-            alone = answer(take_rows(self.feeds, self.axes, [row] * self.new))
+        for row, moved in self._iter_other_neighbours(answer, suspect=suspect):
             for name, layout in layouts.items():
-                if moved := self._movement(name, layout, row, got[name], alone[name]):
-                    problem = f"row {row} changes with the other rows, by {moved:.3g}"
+                if distance := self._movement(name, layout, row, got[name], moved[name]):
+                    problem = f"row {row} changes with the other rows, by {distance:.3g}"
                     matches[name] = RowMatch(replace(matches[name].difference, matches=False, problem=problem))
         return matches
 
-    def _movement(self, name: str, layout: Layout, row: int, got: Array, alone: Array) -> float:
-        """How far the row is from where it is in `alone`, which has it in every place. 0 if rounding explains that."""
-        if got.dtype.kind != "f" or alone.shape != got.shape:
+    def _iter_other_neighbours(self, answer: Answer, *, suspect: bool) -> Iterator[tuple[int, Outputs]]:
+        """A row, and the outputs of a batch in which only that row is as it was."""
+        # Whichever row stands in for the others, one of these two moves.
+        for row in (0, self.new - 1):
+            yield row, answer(take_rows(self.feeds, self.axes, [row] * self.new))
+        if suspect:
+            for gain in _EXTREME_GAINS:
+                # The model owes us no answer to these.
+                with suppress(WorkerError):
+                    yield 0, answer(self._with_extreme_neighbours(gain))
+
+    def _with_extreme_neighbours(self, gain: float) -> Feeds:
+        feeds = dict(self.feeds)
+        for name, axis in self.axes.items():
+            if feeds[name].dtype.kind == "f":
+                first, others = np.split(feeds[name], [1], axis)
+                with np.errstate(over="ignore", invalid="ignore"):
+                    feeds[name] = np.concatenate([first, np.abs(others) * gain], axis)
+        return feeds
+
+    def _movement(self, name: str, layout: Layout, row: int, got: Array, moved: Array) -> float:
+        """How far apart the row is in two outputs. 0 if rounding explains that."""
+        if got.dtype.kind not in "fiub" or moved.shape != got.shape:
             return 0
-        expected = layout.split(self.parts[row // self.old][name], self.old)[:, row % self.old].astype(np.float64)
-        among_others, by_itself = (layout.split(array, self.new)[:, row].astype(np.float64) for array in (got, alone))
-        counted = (np.abs(expected) < MASK_MAGNITUDE) & np.isfinite(among_others) & np.isfinite(by_itself)
-        moved = float(np.abs(among_others[counted] - by_itself[counted]).max(initial=0))
-        noise = np.abs(by_itself[counted] - expected[counted]).max(initial=0)
-        rounding = np.finfo(got.dtype).eps * np.abs(expected[counted]).max(initial=SMALLEST_MAGNITUDE)
-        return moved if moved > max(_NOISE_FACTOR * noise, _ROUNDING_STEPS * rounding) else 0
+        expected = layout.row(self.parts[row // self.old][name], self.old, row % self.old)
+        counted = is_ordinary(expected)
+        expected = expected[counted]
+        before = layout.row(got, self.new, row)[counted]
+        after = layout.row(moved, self.new, row)[counted]
+        distance = _distance(before, after)
+        # If the rows are mixed, only the nearer of the two tells how the model rounds.
+        noise = min(_distance(before, expected), _distance(after, expected))
+        step = float(np.finfo(got.dtype).eps) if got.dtype.kind == "f" else 0
+        rounding = step * np.abs(expected).max(initial=0)
+        if distance > max(_NOISE_FACTOR * noise, _ROUNDING_STEPS * rounding):
+            return distance
+        return 0
+
+
+def _distance(first: Array, second: Array) -> float:
+    return float(np.nan_to_num(np.abs(first - second), nan=math.inf, posinf=math.inf).max(initial=0))
 
 
 @dataclass(frozen=True, slots=True)
 class RowRuns:
     cases: list[RowCase]
+    tried: list[Feeds]
+    """What the original ran on."""
     alike: frozenset[str]
     """The inputs that could differ from row to row, but don't."""
 
@@ -83,35 +119,41 @@ def search_rows(
     session: Session, maker: FeedMaker, axes: Mapping[str, int], old: int, sizes: Sequence[int], settings: Settings
 ) -> Found[RowRuns]:
     """Run the original on rows that differ, `old` at a time, and make cases of them for batches of these `sizes`."""
-    fewest = _FEWEST_PARTS if old == 1 else 2
-    count = max(math.ceil(max(sizes) / old), fewest) * old
     live = live_outputs(session.model, list(axes))
 
-    def attempt(recipe: Recipe, pool: Feeds) -> Found[RowRuns]:
-        parts = []
-        for start in range(0, count, old):
-            settings.progress("running the original on each row", start, count)
-            parts.append(session.run(take_rows(pool, axes, range(start, start + old))))
-        # In any other style, a generated input has equal rows only if it takes one value, as ids into a table of one.
-        alike = [
-            name for name in alike_inputs(pool, axes, count) if name in settings.given or recipe.style is Style.PLAIN
-        ]
-        cases = list(_iter_cases(pool, axes, old, sizes, parts))
-        return Found(RowRuns(cases, frozenset(alike)), weigh(parts, live))
+    def search_parts(fewest: int) -> Found[RowRuns]:
+        count = max(math.ceil(max(sizes) / old), fewest) * old
 
-    return search(session, maker, count, attempt)
+        def attempt(recipe: Recipe, pool: Feeds) -> Found[RowRuns]:
+            tried, parts = [], []
+            for start in range(0, count, old):
+                settings.progress("running the original on each row", start, count)
+                tried.append(take_rows(pool, axes, range(start, start + old)))
+                parts.append(session.run(tried[-1]))
+            alike = frozenset(alike_inputs(pool, axes, count))
+            if recipe.style is not Style.PLAIN:
+                # A generated input then has equal rows only if it takes one value, as ids into a table of one.
+                alike = alike.intersection(settings.given)
+            cases = list(_iter_cases(pool, axes, old, sizes, parts))
+            return Found(RowRuns(cases, tried, alike), weigh(parts, live), recipe)
+
+        return search(session, maker, count, attempt)
+
+    found = search_parts(_FEWEST_PARTS if old == 1 else 2)
+    if maker.generates and is_coarse(found.outcome.cases[0].parts[0], live):
+        with suppress(FeedError, WorkerError):
+            return search_parts(MANY_SAMPLES)
+    return found
 
 
 def _iter_cases(
     pool: Feeds, axes: Mapping[str, int], old: int, sizes: Sequence[int], parts: Sequence[Outputs]
 ) -> Iterator[RowCase]:
-    """A batch that takes fewer rows than were run is tried on the last of them too."""
+    """The largest batch goes through all the rows that were run."""
     for size in sizes:
         needed = math.ceil(size / old)
-        starts = [0]
-        if size == max(sizes) and needed < len(parts):
-            starts.append(len(parts) - needed)
-        for first in starts:
+        last = len(parts) - needed if size == max(sizes) else 0
+        for first in (*range(0, last, needed), last):
             feeds = take_rows(pool, axes, range(first * old, first * old + size))
             yield RowCase(feeds, axes, old, size, parts[first : first + needed])
 

@@ -25,7 +25,7 @@ def interleaving_warning(output: str) -> str:
     return f"the rows are interleaved in output {output!r}: reshaping it to [batch, ...] would mix them up"
 
 
-def by_rows(trial: Trial, old: int, sizes: Sequence[int]) -> Verification:
+def by_rows(trial: Trial, old: int, sizes: Sequence[int], *, suspect: bool) -> Verification:
     """For an original that takes `old` rows at a time, and a result that is run at these `sizes`."""
     with trial.first() as session:
         searches = [search_rows(session, trial.maker(), trial.axes, old, sizes, trial.settings)]
@@ -36,13 +36,14 @@ def by_rows(trial: Trial, old: int, sizes: Sequence[int]) -> Verification:
     shapes = run_shapes([case.feeds for case in cases])
     try:
         with trial.second() as answer:
-            judged = [case.judge(answer, trial.settings.tolerance) for case in cases]
+            judged = [case.judge(answer, trial.settings.tolerance, suspect=suspect) for case in cases]
     except SecondFailsError as error:
         return trial.failure(error, shapes)
 
     outputs = [worst(name, [matches[name].difference for matches in judged]) for name in judged[0]]
     evidence = max((found.evidence for found in searches), key=lambda evidence: evidence.merit)
-    verdict = trial.verdict(outputs, evidence, take_rows(cases[0].feeds, trial.axes, [0] * old), "for every row")
+    tried = [feeds for found in searches for feeds in found.outcome.tried]
+    verdict = trial.verdict(outputs, evidence, tried, "for every row")
     verdict = replace(verdict, runs=shapes)
     if verdict.status == "mismatch" and any(name.startswith("DynamicQuantize") for name in trial.operators()):
         return replace(verdict, reason=f"{verdict.reason}. {_QUANTIZED}")
@@ -61,7 +62,7 @@ def by_rows(trial: Trial, old: int, sizes: Sequence[int]) -> Verification:
     )
 
 
-def at_any_batch(trial: Trial, sizes: Sequence[int]) -> Verification:
+def at_any_batch(trial: Trial, sizes: Sequence[int], *, suspect: bool) -> Verification:
     """For an original whose batch is dynamic. The result has to equal it, and the user is told if both mix the rows."""
     largest = max(sizes)
     try:
@@ -70,12 +71,12 @@ def at_any_batch(trial: Trial, sizes: Sequence[int]) -> Verification:
             feeds = found.outcome[0].feeds
             smaller = [take_rows(feeds, trial.axes, range(size)) for size in sizes if size != largest]
             runs = [Run(fewer, session.run(fewer)) for fewer in smaller] + found.outcome
-            judged = _against_rows_alone(trial, session, feeds, min(largest, _MOST_ROWS_ALONE))
+            judged = _against_rows_alone(trial, session, feeds, min(largest, _MOST_ROWS_ALONE), suspect=suspect)
     except WorkerError:
         if largest == 1:
             raise
         # Its batch is declared free, but it may still run on one row only.
-        return by_rows(trial, 1, sizes)
+        return by_rows(trial, 1, sizes, suspect=suspect)
     verdict = trial.judge_runs(runs, found.evidence)
     if verdict.status != "passed":
         return verdict
@@ -89,7 +90,9 @@ def at_any_batch(trial: Trial, sizes: Sequence[int]) -> Verification:
     return replace(verdict, reason=reason, warnings=(warning, *warnings))
 
 
-def _against_rows_alone(trial: Trial, session: Session, feeds: Feeds, size: int) -> list[dict[str, RowMatch]]:
+def _against_rows_alone(
+    trial: Trial, session: Session, feeds: Feeds, size: int, *, suspect: bool
+) -> list[dict[str, RowMatch]]:
     """The original on so many rows together, compared with itself on each. Empty if it doesn't take a single row."""
     judged: list[dict[str, RowMatch]] = []
     if size == 1:
@@ -101,7 +104,8 @@ def _against_rows_alone(trial: Trial, session: Session, feeds: Feeds, size: int)
     with suppress(WorkerError):
         for pool in pools:
             parts = [session.run(take_rows(pool, trial.axes, [row])) for row in range(size)]
-            judged.append(RowCase(pool, trial.axes, 1, size, parts).judge(session.run, trial.settings.tolerance))
+            case = RowCase(pool, trial.axes, 1, size, parts)
+            judged.append(case.judge(session.run, trial.settings.tolerance, suspect=suspect))
     return judged
 
 

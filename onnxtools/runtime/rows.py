@@ -32,6 +32,10 @@ class Layout:
         """As [blocks, rows, elements]."""
         return array.reshape(math.prod(array.shape[: self.axis]) * self.outer, rows, -1)
 
+    def row(self, array: Array, rows: int, row: int) -> Array:
+        """The elements of one row, as float64."""
+        return self.split(array, rows)[:, row].astype(np.float64)
+
 
 @dataclass(frozen=True, slots=True)
 class RowMatch:
@@ -60,16 +64,36 @@ def match_rows(name: str, parts: Sequence[Any], got: Any, old: int, new: int, to
     are_tensors = all(isinstance(value, np.ndarray) for value in (got, *parts))
     if are_tensors and any(part.shape != got.shape for part in parts):
         return _match_tensor(name, parts, got, old, new, tolerance)
+    return _match_without_batch(name, parts, got, old, new, tolerance)
+
+
+def _match_without_batch(
+    name: str, parts: Sequence[Any], got: Any, old: int, new: int, tolerance: Tolerance
+) -> RowMatch:
+    """For an output whose shape doesn't change with the batch."""
     result = worst(name, [compare(name, part, got, tolerance) for part in parts])
-    if result.matches is False and (new < old or not all(compare(name, first, p, tolerance).matches for p in parts)):
-        if isinstance(got, np.ndarray) and got.ndim > 1 and len(got) == old:
+    if result.matches is not False:
+        return RowMatch(result)
+    first = parts[0]
+    is_constant = all(compare(name, first, part, tolerance).matches for part in parts)
+    if is_constant and _counts_rows(first, got, old, new):
+        return RowMatch(OutputDifference(name, True, 0.0))
+    if is_constant and new > old:
+        return RowMatch(result)
+    if isinstance(got, np.ndarray):
+        if got.ndim > 1 and len(got) == old:
             return RowMatch(replace(result, problem=f"it keeps a batch of {old}, and so merges the rows"), merges=True)
-        if isinstance(got, np.ndarray) and got.size > 1 and new > old and _equals_a_part(parts, got, tolerance):
+        if got.size > 1 and new > old and _equals_a_part(parts, got, tolerance):
             return RowMatch(replace(result, problem="it has the values of only some of the rows"), merges=True)
-        return RowMatch(
-            OutputDifference(name, None, None, "it depends on the rows, but has no batch axis"), merges=True
-        )
-    return RowMatch(result)
+    return RowMatch(OutputDifference(name, None, None, "it depends on the rows, but has no batch axis"), merges=True)
+
+
+def _counts_rows(part: Any, got: Any, old: int, new: int) -> bool:
+    """Whether it is a shape or a size, in which one entry follows the batch."""
+    if not all(isinstance(value, np.ndarray) and value.dtype == np.int64 and value.ndim < 2 for value in (part, got)):
+        return False
+    changed = part != got
+    return bool(changed.sum() == 1 and part[changed] * new == got[changed] * old)
 
 
 def _equals_a_part(parts: Sequence[Any], got: Array, tolerance: Tolerance) -> bool:

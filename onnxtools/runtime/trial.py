@@ -5,21 +5,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from onnxtools.model import Model
+from onnxtools.model import Model, node_label
 from onnxtools.runtime.differences import Tolerance, compare, worst
-from onnxtools.runtime.evidence import RANDOM_OPERATORS, Evidence, Outputs
+from onnxtools.runtime.evidence import RANDOM_OPERATORS, Evidence, Outputs, live_conditions
 from onnxtools.runtime.feeds import FeedMaker, Feeds
 from onnxtools.runtime.renaming import rename, reverse, with_first_names
 from onnxtools.runtime.results import OutputDifference, Verification
 from onnxtools.runtime.session import Session
 from onnxtools.runtime.settings import Settings
-from onnxtools.runtime.trying import Run
+from onnxtools.runtime.trying import Run, feed_shapes
 from onnxtools.runtime.worker import Worker, WorkerError
 
 Answer = Callable[[Feeds], Outputs]
 
 OTHER_INPUTS = "give other inputs with --inputs"
 
+# Below this, an output near 0 is within the tolerance only because all of it is.
+_LEAST_FAINT_SQNR_DB = 40
 _NO_KERNEL = re.compile(r"Could not find an implementation for (\w+)\((\d+)\) node")
 
 
@@ -71,29 +73,60 @@ class Trial:
         for name in runs[0].outputs.keys() & answers[0].keys():
             pairs = zip(runs, answers, strict=True)
             outputs[name] = worst(name, [compare(name, run.outputs[name], got[name], tolerance) for run, got in pairs])
-        verdict = self.verdict(list(outputs.values()), evidence, runs[0].feeds, "for all the inputs tried")
+        verdict = self.verdict(
+            list(outputs.values()), evidence, [run.feeds for run in runs], "for all the inputs tried"
+        )
         return replace(verdict, runs=shapes)
 
     def verdict(
-        self, outputs: Sequence[OutputDifference], evidence: Evidence, feeds: Feeds, scope: str
+        self, outputs: Sequence[OutputDifference], evidence: Evidence, tried: Sequence[Feeds], scope: str
     ) -> Verification:
-        """`feeds` are any that the original takes. `scope` ends the sentence "the output is the same"."""
+        """`tried` are the feeds that the original ran on. `scope` ends the sentence "the output is the same"."""
         outputs = tuple(outputs)
         differing = [output.name for output in outputs if output.matches is False]
-        if chance := self._randomness(feeds, rerun=bool(differing)):
+        if chance := self._randomness(tried[0], rerun=bool(differing)):
             return Verification("not_verified", f"the original is random: {chance}")
         if differing:
             return Verification("mismatch", f"{outputs_text(differing)} changed", outputs)
         if skipped := [output.name for output in outputs if output.matches is None]:
             return Verification("not_verified", f"{outputs_text(skipped)} can't be compared row by row", outputs)
-        if not evidence.has_numbers:
-            reason = f"the original gives only empty outputs, NaN or infinity; {OTHER_INPUTS}"
-            return Verification("not_verified", reason, outputs)
-        if weak := evidence.constant or evidence.faint:
-            state = "the same" if evidence.constant else "close to 0"
-            reason = f"this shows little of {outputs_text(weak)}: {state} {scope}; {OTHER_INPUTS}"
-            return Verification("passed", reason, outputs)
+        if blindness := self._blindness(outputs, evidence, scope):
+            return Verification("not_verified", f"{blindness}; {OTHER_INPUTS}", outputs)
+        if weakness := _weak_outputs(evidence, scope) or self._untaken_branch(tried):
+            return Verification("passed", f"{weakness}; {OTHER_INPUTS}", outputs)
         return Verification("passed", None, outputs)
+
+    def _blindness(self, outputs: Sequence[OutputDifference], evidence: Evidence, scope: str) -> str | None:
+        """Why outputs that match prove nothing."""
+        if not evidence.has_numbers:
+            return "the original gives only empty outputs, NaN or infinity"
+        if evidence.blank:
+            return f"the original gives the same outputs {scope}, each with one value throughout"
+        if self.settings.tolerance != Tolerance():
+            return None
+        for output in outputs:
+            is_weak = output.name in (*evidence.constant, *evidence.faint)
+            if is_weak and output.sqnr_db is not None and output.sqnr_db < _LEAST_FAINT_SQNR_DB:
+                return f"output {output.name!r} differs, but is so close to 0 that rounding may be the cause"
+        return None
+
+    def _untaken_branch(self, tried: Sequence[Feeds]) -> str | None:
+        conditions = live_conditions(self.original, list(tried[0]))
+        if not conditions:
+            return None
+        try:
+            with Session(self.worker, self.original, extra_outputs=list(conditions)) as session:
+                taken: set[tuple[str, bool]] = set()
+                for feeds in tried:
+                    outputs = session.run(feeds)
+                    taken.update((name, bool(outputs[name].all())) for name in conditions)
+        except WorkerError:
+            return "the branches of If nodes may not all have run"
+        for name, vertex in conditions.items():
+            for value, branch in ((True, "then"), (False, "else")):
+                if (name, value) not in taken:
+                    return f"the {branch} branch of {node_label(vertex.node)} did not run"
+        return None
 
     def failure(self, error: SecondFailsError, runs: tuple[Mapping[str, tuple[int, ...]], ...]) -> Verification:
         """A runtime looks for kernels only once the graph has passed its checks of types and shapes.
@@ -121,11 +154,20 @@ class Trial:
         """Dropout in training mode and custom operators are random too, which only a second run shows."""
         try:
             with self.first() as session:
-                first, second = (session.run(feeds) for _ in range(2))
+                first = session.run(feeds)
+                second = session.run(feeds)
         except WorkerError:
             return None
         same = all(compare(name, first[name], second[name], Tolerance()).matches for name in first)
         return None if same else "two runs on the same inputs differ"
+
+
+def _weak_outputs(evidence: Evidence, scope: str) -> str | None:
+    if evidence.constant:
+        return f"this shows little of {outputs_text(evidence.constant)}: the same {scope}"
+    if evidence.faint:
+        return f"this shows little of {outputs_text(evidence.faint)}: close to 0 {scope}"
+    return None
 
 
 def unpaired(first: Outputs, second: Outputs) -> dict[str, OutputDifference]:
@@ -136,7 +178,7 @@ def unpaired(first: Outputs, second: Outputs) -> dict[str, OutputDifference]:
 
 def run_shapes(runs: Sequence[Feeds]) -> tuple[Mapping[str, tuple[int, ...]], ...]:
     """Runs on other values of the same shapes are listed once."""
-    distinct = dict.fromkeys(tuple((name, array.shape) for name, array in feeds.items()) for feeds in runs)
+    distinct = dict.fromkeys(tuple(feed_shapes(feeds).items()) for feeds in runs)
     return tuple(map(dict, distinct))
 
 

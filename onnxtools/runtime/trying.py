@@ -1,17 +1,19 @@
 """Finding inputs on which a model runs and gives outputs that tell something.
 
 Sizes are tried from small to large, each with ever tamer values, until the model runs. If the outputs then have NaN, or
-don't follow the inputs, other kinds of values are tried, and the best outcome is kept.
+don't follow the inputs, other kinds of values are tried, and the best outcome is kept. A verification then widens
+it with other sizes, and with more samples where one run shows little.
 """
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from onnxtools.model import Model
 from onnxtools.runtime.batch_axes import find_batch
-from onnxtools.runtime.evidence import Evidence, Outputs, live_outputs, weigh
+from onnxtools.runtime.evidence import Evidence, Outputs, is_coarse, live_conditions, live_outputs, weigh
 from onnxtools.runtime.feeds import FeedError, FeedMaker, Feeds, Recipe, check_sizes
 from onnxtools.runtime.renaming import settings_by_first_names, with_first_names
 from onnxtools.runtime.session import Session
@@ -25,6 +27,9 @@ T = TypeVar("T")
 # The shape pass doesn't see all that a model asks of its free dims: some want just one size.
 _FREE_SIZES = (8, 32, 64, 224, 256, 512)
 _PAGE_SIZE = 96
+# Networks that halve their input take sizes in steps of 32.
+_SIZE_STEP = 32
+MANY_SAMPLES = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +42,7 @@ class Run:
 class Found(Generic[T]):
     outcome: T
     evidence: Evidence
+    recipe: Recipe
 
 
 Attempt = Callable[[Recipe, Feeds], Found[T]]
@@ -73,10 +79,39 @@ def search_whole(session: Session, maker: FeedMaker, rows: int | None = None) ->
             except WorkerError:
                 if not session.alive:
                     raise
-        live = live_outputs(session.model, changing if runs[1:] else list(feeds))
-        return Found(runs, weigh([run.outputs for run in runs], live))
+        live = live_outputs(session.model, changing if len(runs) > 1 else list(feeds))
+        return Found(runs, weigh([run.outputs for run in runs], live), recipe)
 
     return search(session, maker, rows, attempt)
+
+
+def widen(session: Session, maker: FeedMaker, found: Found[list[Run]]) -> Found[list[Run]]:
+    """Adds a run at other sizes of the free dims, and many on other values if the model makes few decisions in one."""
+    runs, recipe = list(found.outcome), found.recipe
+    inputs = list(runs[0].feeds)
+    live = live_outputs(session.model, inputs)
+    recipes = [replace(recipe, wish=replace(recipe.wish, size=recipe.wish.size + _SIZE_STEP, batch=1))]
+    if is_coarse(runs[0].outputs, live) or live_conditions(session.model, inputs):
+        recipes += (replace(recipe, seed=recipe.seed + seed) for seed in range(2, MANY_SAMPLES))
+
+    tried = {_digest(run.feeds) for run in runs}
+    for other in recipes:
+        # The model owes us no answer to these.
+        with suppress(FeedError, WorkerError):
+            feeds = maker.make(other, None)
+            digest = _digest(feeds)
+            if digest not in tried and session.alive:
+                tried.add(digest)
+                runs.append(Run(feeds, session.run(feeds)))
+
+    alike = [run.outputs for run in runs if feed_shapes(run.feeds) == feed_shapes(runs[0].feeds)]
+    if len(alike) > len(found.outcome):
+        return Found(runs, weigh(alike, live), recipe)
+    return replace(found, outcome=runs)
+
+
+def feed_shapes(feeds: Feeds) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in feeds.items()}
 
 
 def search(session: Session, maker: FeedMaker, rows: int | None, attempt: Attempt[T]) -> Found[T]:
@@ -89,7 +124,8 @@ def search(session: Session, maker: FeedMaker, rows: int | None, attempt: Attemp
             return None
         try:
             feeds = maker.make(recipe, rows)
-            if (digest := _digest(feeds)) in tried:
+            digest = _digest(feeds)
+            if digest in tried:
                 return None
             tried.add(digest)
             return attempt(recipe, feeds)
@@ -105,7 +141,8 @@ def search(session: Session, maker: FeedMaker, rows: int | None, attempt: Attemp
     for other in _iter_better_recipes(recipe, best.evidence):
         if best.evidence.complete:
             break
-        if (found := try_out(other)) and found.evidence.merit > best.evidence.merit:
+        found = try_out(other)
+        if found and found.evidence.merit > best.evidence.merit:
             best = found
     if not session.alive:
         raise failures[-1]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from onnxtools import extras
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.formats.saving import require_weights
-from onnxtools.model import Model
+from onnxtools.model import Dim, Model
 from onnxtools.progress import Progress
 from onnxtools.runtime.batch_axes import find_batch
 from onnxtools.runtime.feeds import FeedError, check_sizes
@@ -16,8 +16,10 @@ from onnxtools.runtime.row_trial import at_any_batch, by_rows
 from onnxtools.runtime.session import RUN_SECONDS
 from onnxtools.runtime.settings import Settings, read_settings
 from onnxtools.runtime.trial import Trial
-from onnxtools.runtime.trying import search_whole
+from onnxtools.runtime.trying import search_whole, widen
 from onnxtools.runtime.worker import Worker, WorkerError
+
+_TRIAL_BATCH = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,16 @@ class Rows:
     """The rows that the original takes at a time. None if it takes any number."""
     new: tuple[int, ...] = ()
     """The batches at which to run the second model. With none, both run on whatever suits them."""
+    suspect: bool = False
+    """Whether a node seems to mix the rows."""
+
+
+def dynamic_sizes(old: int, asked: Sequence[int] = ()) -> tuple[int, ...]:
+    """The batches that show a dynamic one: 1, the old one, a larger one, and those that the user `asked` for."""
+    sizes = {1, old, *filter(None, asked)}
+    if max(sizes) == old:
+        sizes.add(max(old + 1, _TRIAL_BATCH))
+    return tuple(sorted(sizes))
 
 
 def verify(
@@ -59,17 +71,27 @@ def find_rows(original: Model, result: Model) -> Rows:
     before, after = find_batch(original), find_batch(result)
     if before is None or after is None:
         return Rows({})
-    if isinstance(before.dim, int) and isinstance(after.dim, int) and 0 < before.dim != after.dim > 0:
-        shapes = {value.name: value.type.shape or () for value in result.graph.inputs if value.type}
-        axes = {
-            value.name: axis
-            for value in original.graph.inputs
-            if value.type and value.type.shape
-            for axis, pair in enumerate(zip(value.type.shape, shapes.get(value.name, ()), strict=False))
-            if pair == (before.dim, after.dim)
-        }
-        return Rows(axes, before.dim, (after.dim,))
+    old, new = before.dim, after.dim
+    if isinstance(old, int) and old > 0 and new != old:
+        axes = _changed_axes(original, result, old, new)
+        if isinstance(new, int) and new > 0:
+            return Rows(axes, old, (new,))
+        # A first axis that became free may as well be a sequence.
+        if axes and not isinstance(new, int) and (old == 1 or not after.guessed):
+            return Rows(axes, old, dynamic_sizes(old))
     return Rows(before.likeliest)
+
+
+def _changed_axes(original: Model, result: Model, old: Dim, new: Dim) -> dict[str, int]:
+    """For each input, the axis that went from `old` to `new`."""
+    shapes = {value.name: value.type.shape or () for value in result.graph.inputs if value.type}
+    axes: dict[str, int] = {}
+    for value in original.graph.inputs:
+        before = value.type.shape if value.type else None
+        for axis, pair in enumerate(zip(before or (), shapes.get(value.name, ()), strict=False)):
+            if pair == (old, new):
+                axes.setdefault(value.name, axis)
+    return axes
 
 
 def verify_rows(
@@ -92,8 +114,14 @@ def verify_rows(
 
 
 def _hold(trial: Trial, rows: Rows) -> Verification:
+    if rows.new and rows.old:
+        return by_rows(trial, rows.old, rows.new, suspect=rows.suspect)
     if rows.new:
-        return by_rows(trial, rows.old, rows.new) if rows.old else at_any_batch(trial, rows.new)
+        return at_any_batch(trial, rows.new, suspect=rows.suspect)
+    maker = trial.maker()
     with trial.first() as session:
-        found = search_whole(session, trial.maker())
+        found = search_whole(session, maker)
+        # An edit that rounds was fitted to the ranges of the first inputs, and changes no size.
+        if trial.settings.tolerance.least_sqnr_db is None:
+            found = widen(session, maker, found)
     return trial.judge_runs(found.outcome, found.evidence)

@@ -23,6 +23,8 @@ class Obstacle:
     reason: str
     guesses: tuple[Hashable, ...] = ()
     """The keys of the guesses that may be the cause, the likeliest first."""
+    merges: bool = False
+    """Whether it makes one value of all the rows. Runs may not show that, as when it is held against a threshold."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +67,7 @@ def survey(probe: ModelShapes, visits: Mapping[Node, Visit], excused: Set[Node],
         if visit.places and not has_batch and not shapes.nested and all(map(_is_resolved, shapes.outputs)):
             picked = node.op_type in _PICKING and 0 in visit.places
             what = "it keeps only some of the rows" if picked else "it merges the rows"
-            loss = _Loss(Obstacle(position, node, f"{node_label(node)}: {what}", guesses), picked)
+            loss = _Loss(Obstacle(position, node, f"{node_label(node)}: {what}", guesses, merges=True), picked)
         elif visit.doubt:
             mixing[Obstacle(position, node, f"{node_label(node)}: {visit.doubt}", guesses)] = None
         if loss and has_batch:

@@ -8,6 +8,7 @@ import onnx
 
 from onnxtools.edit.batch.fixes import Renumber
 from onnxtools.edit.batch.layout import PROBE, holds_batch
+from onnxtools.edit.batch.obstacles import Obstacle
 from onnxtools.edit.batch.plan import UNNAMED, BatchPlan, plan_batch
 from onnxtools.edit.batch.rewriting import apply_fixes
 from onnxtools.edit.draft import Draft
@@ -21,13 +22,13 @@ from onnxtools.model import Dim, Model, node_label
 from onnxtools.operators.facts import Extent, Fact, shape_text
 from onnxtools.runtime.batch_axes import BatchAxes, find_batch, is_nameless
 from onnxtools.runtime.row_trial import MIXED, interleaving_warning
-from onnxtools.runtime.verification import Rows
+from onnxtools.runtime.trying import feed_shapes
+from onnxtools.runtime.verification import Rows, dynamic_sizes
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
 from onnxtools.symbolic.formulas import Formula, names, symbol
 
 _LARGEST_BATCH = (1 << 31) - 1
-_TRIAL_BATCH = 3
 _MOST_LISTED = 4
 _OTHER_AXIS = "If the batch is not on the first axis, name its axis with --batch-axis"
 
@@ -40,8 +41,10 @@ class BatchChange:
     """The one batch at which the original runs. None if it runs at any."""
     repairs: tuple[Repair, ...]
     warnings: tuple[str, ...]
-    mixing: str | None
-    """Names the first node that seems to mix the rows. It is shown unless the runs prove that harmless."""
+    mixing: tuple[Obstacle, ...]
+    """The nodes that seem to mix the rows."""
+    guessed: bool
+    """Whether nothing said which axis is the batch."""
 
 
 class ChangeBatch(Step):
@@ -69,25 +72,38 @@ class ChangeBatch(Step):
         return f"Batch {self._batch}: repaired {counted(repaired, 'node')}"
 
     def rows(self, job: Job, saved: Model) -> Rows:
-        axes, settings = self._change.axes, job.settings
+        change, settings = self._change, job.settings
         shapes = {value.name: value.type.shape for value in saved.graph.inputs if value.type and value.type.shape}
-        dims = [shapes[name][axis] for name, axis in axes.items()]
-        if fixed := next((dim for dim in dims if isinstance(dim, int)), None):
-            return Rows(axes, self._change.old, (fixed,))
-        stated = {**settings.input_shapes, **{name: array.shape for name, array in settings.given.items()}}
-        asked = [stated[name][axis] for name, axis in axes.items() if name in stated]
-        asked += (settings.dims[dim] for dim in dims if isinstance(dim, str) and dim in settings.dims)
-        # A dynamic batch is shown by two sizes, of which one is not the old.
-        old = self._change.old or 1
-        new = next(size for size in (*asked, _TRIAL_BATCH, _TRIAL_BATCH - 1) if 0 < size != old)
-        return Rows(axes, self._change.old, (old, new))
+        stated = {**settings.input_shapes, **feed_shapes(settings.given)}
+        asked = []
+        for name, axis in change.axes.items():
+            dim = shapes[name][axis]
+            if isinstance(dim, int) and dim > 0:
+                return Rows(change.axes, change.old, (dim,), bool(change.mixing))
+            if name in stated:
+                asked.append(stated[name][axis])
+            elif isinstance(dim, str) and dim in settings.dims:
+                asked.append(settings.dims[dim])
+        return Rows(change.axes, change.old, dynamic_sizes(change.old or 1, asked[:1]), bool(change.mixing))
 
     def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
-        verification = result.verification
-        is_confirmed = any(warning.startswith(MIXED) for warning in verification.warnings)
-        if self._change.mixing and (is_confirmed or verification.status != "passed"):
-            job.warnings.append(self._change.mixing)
-        return replace(result, batch=self._batch, repairs=self._change.repairs)
+        result = replace(result, batch=self._batch, repairs=self._change.repairs)
+        verdict = result.verification
+        suspects = self._change.mixing
+        is_confirmed = any(warning.startswith(MIXED) for warning in verdict.warnings)
+        if verdict.status == "passed" and not is_confirmed and not verdict.reason:
+            # Runs that show every output clear the others, such as a sort that is undone later.
+            suspects = tuple(suspect for suspect in suspects if suspect.merges)
+        if not suspects:
+            return result
+
+        remedy = f". {_OTHER_AXIS}" if self._change.guessed else ""
+        job.warnings.append(f"the rows may be mixed at {suspects[0].reason}{remedy}")
+        # A dynamic original mixes them just as the result does, and the user's tolerance accepts some mixing.
+        if verdict.status == "passed" and self._change.old and not job.settings.tolerance.is_given:
+            reason = f"the runs agree, but on other inputs {node_label(suspects[0].node)} may mix the rows"
+            return replace(result, verification=replace(verdict, status="not_verified", reason=reason))
+        return result
 
 
 def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mapping[str, int]) -> BatchChange:
@@ -123,14 +139,7 @@ def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mappi
         old = found.dim
     elif repairs:
         old = plan.baked
-    return BatchChange(dict(plan.axes), old, repairs, tuple(warnings), _mixing_warning(plan, found))
-
-
-def _mixing_warning(plan: BatchPlan, found: BatchAxes) -> str | None:
-    if not plan.mixing:
-        return None
-    remedy = f". {_OTHER_AXIS}" if found.guessed else ""
-    return f"the rows may be mixed at {plan.mixing[0].reason}{remedy}"
+    return BatchChange(dict(plan.axes), old, repairs, tuple(warnings), plan.mixing, found.guessed)
 
 
 def _needs_inlining(plan: BatchPlan, editor: GraphEditor) -> bool:
