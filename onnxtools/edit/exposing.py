@@ -36,19 +36,22 @@ class Exposer:
         """`model` describes `draft`, which stays as it is."""
         self._draft = draft.copy()
         stamp(self._draft, max(model.ir_version, 4))
-        self._protos = {graph: proto for proto, graph in pair_graphs(self._draft.proto.graph, model.graph)}
+        self.protos = {graph: proto for proto, graph in pair_graphs(self._draft.proto.graph, model.graph)}
         self._names = (f"onnxtools:{number}" for number in itertools.count())
         self.main = self._draft.proto.graph
 
+    def fresh_name(self) -> str:
+        return next(self._names)
+
     def constant(self, array: NDArray[Any]) -> str:
-        name = next(self._names)
+        name = self.fresh_name()
         self.main.initializer.append(array_proto(array, name))
         return name
 
     def add_node(self, scope: Scope, op_type: str, inputs: Sequence[str], **attributes: Any) -> str:
         """At the end of a graph. Returns its output."""
-        name = next(self._names)
-        self._protos[scope.graph].node.append(helper.make_node(op_type, inputs, [name], **attributes))
+        name = self.fresh_name()
+        self.protos[scope.graph].node.append(helper.make_node(op_type, inputs, [name], **attributes))
         return name
 
     def expose(self, scope: Scope, name: str, placeholder: NDArray[Any], *, merge: str | None = None) -> str:
@@ -64,9 +67,9 @@ class Exposer:
         return name
 
     def _carry_out(self, scope: Scope, name: str, placeholder: NDArray[Any], merge: str | None) -> str:
-        owner, nothing, outside = scope.owner, self.constant(placeholder), next(self._names)
+        owner, nothing, outside = scope.owner, self.constant(placeholder), self.fresh_name()
         assert owner
-        node = self._protos[owner.scope.graph].node[owner.position]
+        node = self.protos[owner.scope.graph].node[owner.position]
 
         def typed(value: str) -> onnx.ValueInfoProto:
             return helper.make_tensor_value_info(value, element_type(placeholder.dtype).number, None)
@@ -74,10 +77,10 @@ class Exposer:
         if owner.operator == "If":
             for branch in owner.subgraphs:
                 result = self.add_node(branch, "Identity", [name if branch is scope else nothing])
-                self._protos[branch.graph].output.append(typed(result))
+                self.protos[branch.graph].output.append(typed(result))
             node.output.append(outside)
             return outside
-        body, earlier = self._protos[scope.graph], next(self._names)
+        body, earlier = self.protos[scope.graph], self.fresh_name()
         first_input, first_output = _FIRST_CARRIED[owner.operator]
         result = self.add_node(scope, merge, [earlier, name]) if merge else self.add_node(scope, "Identity", [name])
         node.input.extend([""] * (first_input - len(node.input)))

@@ -211,7 +211,47 @@ def test_an_output_of_about_zero_proves_nothing(halve):
     assert "--inputs" in result.verification.reason
 
 
-def test_a_model_that_rounding_ruins_is_not_saved(run, save, tmp_path):
+def test_rounding_that_the_cpu_provider_hides_is_found(halve):
+    model = network("m = MatMul(x, w) a = Add(m, far) s = Sub(a, far) y = MatMul(s, w)", far=8000.0)
+    result = halve(model)
+    assert kept(result) == dict.fromkeys(["make_a", "make_s"], "rounding it was measured to change 'y'")
+    assert_close(result, model, x=X)
+    assert not kept(halve(model, atol=100))
+
+
+def test_boxes_do_not_hide_the_ruin_of_the_scores_beside_them(halve):
+    scores = "a = Add(m, far) s = Sub(a, far) scores = Sigmoid(s)"
+    body = f"m = MatMul(x, w) boxes = Mul(m, side) {scores} y = Concat<axis = 1>(boxes, scores)"
+    model = network(body, "(float[N, 32] x) => (float[N, 64] y)", far=8000.0, side=640.0)
+    got, expected = (ReferenceEvaluator(each).run(None, {"x": X})[0] for each in (onnx.load(halve(model).path), model))
+    np.testing.assert_allclose(got[:, 32:], expected[:, 32:], atol=0.01)
+
+
+def test_all_that_leads_to_a_summed_phase_stays_float32(halve):
+    body = "m = MatMul(x, w) pitch = Mul(m, hertz) phase = CumSum(pitch, one) wave = Sin(phase) y = MatMul(wave, v)"
+    model = network(body, hertz=300.0, one=np.array(1), v=W.T.copy())
+    result = halve(model)
+    assert "the phase in make_wave" in kept(result)["make_m"]
+    assert stored(result)["v"].dtype == np.float16
+    assert_close(result, model, x=X)
+
+
+def test_ids_and_times_that_come_as_floats_stay_exact(halve):
+    body = "f = Flatten(x) i = Cast<to = 7>(f) a = Mul(x, rate) y = Sin(a)"
+    model = network(body, "(float[1, 1] x) => (int64[1, 1] i, float[1, 1] y)", rate=0.7)
+    assert_close(result := halve(model), model, x=np.float32([[4097]]))
+    assert ReferenceEvaluator(onnx.load(result.path)).run(["i"], {"x": np.float32([[4097]])})[0] == 4097
+
+
+def test_a_sum_over_the_trips_of_a_loop_stays_float32(halve):
+    step = "body = b (int64 i, bool c, float a) => (bool d, float s) { d = Identity(c) s = Add(a, one) }"
+    model = network(f"y = Loop<{step}>(n, go, x)", "(float x, int64 n) => (float y)", one=1.0, go=np.array(True))
+    feeds = {"x": np.array(2048, np.float32), "n": np.array(3)}
+    assert ReferenceEvaluator(onnx.load(halve(model).path)).run(None, feeds)[0] == 2051
+
+
+def test_a_model_that_rounding_ruins_is_not_saved(run, save, tmp_path, monkeypatch):
+    monkeypatch.setattr("onnxtools.edit.float16.step.sensitive_nodes", lambda *_: {})
     body = "m = MatMul(x, w) a = Add(m, far) r = Reshape(a, shape) s = Sub(r, far) y = MatMul(s, w)"
     model = network(body, far=np.full(32, 8000.3, np.float32), shape=np.array([-1, 32]))
     model.graph.initializer.append(numpy_helper.from_array(np.full(32, 8001.3, np.float32), "farther"))

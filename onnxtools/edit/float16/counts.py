@@ -1,7 +1,7 @@
 """The nodes that compute with sizes and positions. Float16 holds whole numbers only up to 2,048.
 
-No trial on short inputs would show that, so they are found from the graph: a float that comes from integers and small
-constants alone, and that ends as an integer, as the scale of a Resize, or as the angle of a position's encoding.
+No trial on short inputs would show that, so they are found from the graph: a float that passes no matrix of
+weights, and that ends as an integer, as the scale of a Resize, or as the angle of a position's encoding.
 An angle that comes from the data, such as a vocoder's phase, is found by its measured size.
 """
 
@@ -52,12 +52,16 @@ def angle_nodes(graph: TypedGraph, ranges: Mapping[Wire, tuple[float, float]]) -
                 yield wire.producer
 
     for vertex in graph.vertices:
-        angle = vertex.input(0) if vertex.operator in ("Cos", "Sin") else None
-        size = max(map(abs, ranges[angle])) if angle and angle in ranges else 0
-        if size > _LARGEST_ANGLE:
+        if size := large_angle(vertex, ranges):
             reason = f"the angle of {vertex.label} was measured at {size:.3g}"
             kept.update(dict.fromkeys(reach([vertex], sources), reason))
     return kept
+
+
+def large_angle(vertex: Vertex, ranges: Mapping[Wire, tuple[float, float]]) -> float | None:
+    angle = vertex.input(0) if vertex.operator in ("Cos", "Sin") else None
+    size = max(map(abs, ranges[angle])) if angle and angle in ranges else 0
+    return size if size > _LARGEST_ANGLE else None
 
 
 def _is_layer(vertex: Vertex) -> bool:
@@ -66,7 +70,7 @@ def _is_layer(vertex: Vertex) -> bool:
 
 
 def _activations(graph: TypedGraph) -> set[Wire]:
-    """The floats that depend on a float input or on a matrix of weights, and were not rounded since."""
+    """The floats that depend on a matrix of weights, and were not rounded since. An input may hold ids or a time."""
 
     def results(wire: Wire) -> Iterator[Wire]:
         for vertex, _ in iter_reads(wire):
@@ -79,7 +83,9 @@ def _activations(graph: TypedGraph) -> set[Wire]:
 def _is_source(graph: TypedGraph, wire: Wire) -> bool:
     if wire.constant:
         return sum(size > 1 for size in wire.constant.shape) > 1
-    if wire.producer is None or wire.producer.subgraphs:
+    if wire.producer is None:
+        return False
+    if wire.producer.subgraphs:
         return True
     # What else turns other types into floats decodes quantized values, or is unknown.
     return not graph.float_inputs(wire.producer) and wire.producer.operator not in TYPED_BY_ATTRIBUTE

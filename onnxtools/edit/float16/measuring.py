@@ -27,19 +27,22 @@ class Measurement:
     ranges: dict[Wire, tuple[float, float]]
     """The least and the greatest element. An empty tensor has none, nor has one whose graph did not run."""
     unreached: set[Scope]
-    input_shapes: dict[str, tuple[int, ...]]
+    feeds: Feeds
 
 
 def measure(graph: TypedGraph, job: Job) -> Measurement:
     """Raises `FeedError` or `WorkerError` if the model doesn't run."""
     wires = _activations(graph)
     exposer = Exposer(job.draft, graph.shapes.model)
-    outputs = {scope: _add_probes(exposer, scope, wires[scope]) for scope in wires if can_expose(scope)}
-    path = job.scratch / "measured.onnx"
     settings = replace(job.settings, given=_resized(job.settings.given, graph.shapes.model))
     job.settings.progress("measuring the activations", 0, None)
-    with Worker(RUN_SECONDS) as worker, Session(worker, exposer.write(path)) as session:
-        feeds, values = first_run(session, settings)
+    with Worker(RUN_SECONDS) as worker:
+        # Inputs are chosen by what the outputs show, and the probes would count among those.
+        with Session(worker, job.original if job.untouched else exposer.write(job.scratch / "plain.onnx")) as session:
+            feeds, _ = first_run(session, settings)
+        outputs = {scope: _add_probes(exposer, scope, wires[scope]) for scope in wires if can_expose(scope)}
+        with Session(worker, exposer.write(job.scratch / "measured.onnx")) as session:
+            values = session.run(feeds)
 
     ranges, unreached = {}, set(wires) - set(outputs)
     for scope, output in outputs.items():
@@ -49,7 +52,7 @@ def measure(graph: TypedGraph, job: Job) -> Measurement:
         for wire, high, negated in zip(reversed(wires[scope]), extremes[::2], extremes[1::2], strict=True):
             if high > -math.inf or negated > -math.inf or math.isnan(high):
                 ranges[wire] = -negated, high
-    return Measurement(ranges, unreached, {name: array.shape for name, array in feeds.items()})
+    return Measurement(ranges, unreached, feeds)
 
 
 def _activations(graph: TypedGraph) -> dict[Scope, list[Wire]]:

@@ -27,7 +27,9 @@ class Plan:
     clamped: set[Wire]
 
 
-def make_plan(graph: TypedGraph, constants: Constants, ranges: Ranges, release: RuntimeRelease) -> Plan:
+def make_plan(
+    graph: TypedGraph, constants: Constants, ranges: Ranges, release: RuntimeRelease, sensitive: Mapping[Vertex, str]
+) -> Plan:
     vertices = [vertex for vertex in graph.vertices if _has_floats(graph, vertex)]
     counting = angle_nodes(graph, ranges) | counting_nodes(graph)
     squaring = dict.fromkeys(_iter_sums_of_squares(graph), "it sums squares, which overflow from 256 on")
@@ -43,6 +45,8 @@ def make_plan(graph: TypedGraph, constants: Constants, ranges: Ranges, release: 
             or _quantization(graph, vertex)
             or _activation(graph, vertex, ranges, constants.masked)
             or squaring.get(vertex)
+            or _running_sum(vertex)
+            or sensitive.get(vertex)
         ):
             kept[vertex] = reason
         else:
@@ -73,6 +77,18 @@ def _iter_sums_of_squares(graph: TypedGraph) -> Iterator[Vertex]:
         power = summed.producer if summed else None
         if power and (power.operator == "Pow" or (power.operator == "Mul" and power.input(0) is power.input(1))):
             yield from (power, vertex)
+
+
+def _running_sum(vertex: Vertex) -> str | None:
+    """A trial has too few trips to show that 2,048 + 1 is 2,048."""
+    owner, result = vertex.scope.owner, vertex.output()
+    if owner is None or result is None or vertex.operator not in ("Add", "Sub", "Sum"):
+        return None
+    copies = (reader.output() for reader, _ in result.uses if reader.operator == "Identity")
+    is_carried = any(wire and wire.returned_by for wire in (result, *copies))
+    if is_carried and any(wire in vertex.scope.inputs for wire in vertex.inputs):
+        return "it adds up over the trips of a loop"
+    return None
 
 
 def _quantization(graph: TypedGraph, vertex: Vertex) -> str | None:

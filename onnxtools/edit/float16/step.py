@@ -5,10 +5,11 @@ from dataclasses import replace
 from onnxtools import extras
 from onnxtools.analysis.checking.fit import find_release, is_measured
 from onnxtools.edit.file_formats import installed_release
-from onnxtools.edit.float16.constants import MASK, judge_constants
+from onnxtools.edit.float16.constants import MASK, Constants, judge_constants
 from onnxtools.edit.float16.measuring import Measurement, measure
 from onnxtools.edit.float16.plan import Plan, make_plan
 from onnxtools.edit.float16.retyping import Retyper
+from onnxtools.edit.float16.rounding import sensitive_nodes
 from onnxtools.edit.float16.typed_graph import TypedGraph
 from onnxtools.edit.results import EditResult
 from onnxtools.edit.step import Job, Step
@@ -47,7 +48,7 @@ class Float16(Step):
             return "Float16: the model has no float32 tensors"
         constants = judge_constants(graph, job.settings.progress)
         measured = self._measure(graph, job)
-        plan = make_plan(graph, constants, measured.ranges if measured else {}, self._release)
+        plan = self._plan(graph, constants, measured, job)
         type_bare_outputs(job.draft, graph.shapes)
         retyper = Retyper(job.draft, graph, plan)
         retyper.apply()
@@ -83,10 +84,26 @@ class Float16(Step):
         job.warnings.append(f"activations were not measured ({cause}), so some may overflow float16")
         return None
 
+    def _plan(self, graph: TypedGraph, constants: Constants, measured: Measurement | None, job: Job) -> Plan:
+        plan = make_plan(graph, constants, measured.ranges if measured else {}, self._release, {})
+        if measured is None or not plan.converted:
+            return plan
+        tolerance = self.tolerance(job.settings.tolerance)
+        try:
+            sensitive = sensitive_nodes(graph, plan.converted, constants.masked, measured, job, tolerance)
+        except WorkerError as error:
+            job.warnings.append(f"the rounding could not be tried ({error}), so a GPU may show more error than the CPU")
+            return plan
+        if not sensitive:
+            return plan
+        nodes = counted(len(sensitive), "node")
+        self._details.append(f"kept {nodes} in float32 whose rounding the outputs can't bear. --atol allows more")
+        return make_plan(graph, constants, measured.ranges, self._release, sensitive)
+
     def _describe(self, graph: TypedGraph, plan: Plan, measured: Measurement | None, job: Job) -> None:
         if measured:
             inputs = "your inputs" if job.settings.given else "generated inputs"
-            self._details.append(f"measured the activations on {inputs}")
+            self._details.insert(0, f"measured the activations on {inputs}")
             if missed := sum(vertex.scope in measured.unreached for vertex in plan.converted):
                 job.warnings.append(f"{counted(missed, 'node')} in subgraphs did not run, and could not be measured")
             for wire in graph.index.main.outputs:
@@ -104,7 +121,7 @@ class Float16(Step):
             )
 
     def tolerance(self, given: Tolerance) -> Tolerance:
-        if given.atol is not None or given.rtol is not None:
+        if given.is_given:
             return given
         return replace(given, least_sqnr_db=_LEAST_SQNR_DB)
 

@@ -1,0 +1,172 @@
+"""The nodes whose rounding the outputs can't bear, such as those ahead of a phase that is added up.
+
+The CPU provider computes a chain of float16 nodes in float32 and never rounds in between, so a run of the converted
+model there shows less error than a GPU gives. Here the float32 model gets a switch for each node, which rounds its
+inputs and outputs. If all switches together change an output, the first suspects are the nodes ahead of a phase.
+Failing that, the list of nodes is cut in two, and so is each half that still changes an output.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from onnxtools.edit.exposing import Exposer
+from onnxtools.edit.float16.constants import SMALLEST
+from onnxtools.edit.float16.counts import large_angle
+from onnxtools.edit.float16.measuring import Measurement
+from onnxtools.edit.float16.operands import Slots
+from onnxtools.edit.float16.typed_graph import TypedGraph
+from onnxtools.edit.flow import reach
+from onnxtools.edit.step import Job
+from onnxtools.edit.wording import counted
+from onnxtools.graph.links import Vertex, Wire
+from onnxtools.runtime.differences import Tolerance, compare
+from onnxtools.runtime.feeds import Feeds
+from onnxtools.runtime.session import RUN_SECONDS, Session
+from onnxtools.runtime.worker import Worker, WorkerError
+
+_JOINING = ("Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_MOST_RUNS = 32
+_MARGIN_DB = 6
+"""The search would otherwise end right at the limit, which other inputs then miss."""
+
+
+def sensitive_nodes(
+    graph: TypedGraph,
+    planned: Mapping[Vertex, Slots],
+    masked: set[Wire],
+    run: Measurement,
+    job: Job,
+    tolerance: Tolerance,
+) -> dict[Vertex, str]:
+    """Each with its reason. Raises `WorkerError` if the model doesn't run with the switches."""
+    job.settings.progress("trying the rounding", 0, None)
+    exposer = Exposer(job.draft, graph.shapes.model)
+    switches = _add_switches(exposer, graph, planned, masked)
+    for wire in _joined_parts(graph):
+        exposer.expose(graph.index.main, wire.name, np.empty(0, np.float32))
+    with Worker(RUN_SECONDS) as worker, Session(worker, exposer.write(job.scratch / "rounded.onnx")) as session:
+        trial = _Trial(session, run.feeds, switches)
+        # A random model differs from itself.
+        if not trial.change(list(planned), tolerance) or trial.change([], tolerance):
+            return {}
+        if tolerance.least_sqnr_db is not None:
+            tolerance = replace(tolerance, least_sqnr_db=tolerance.least_sqnr_db + _MARGIN_DB)
+        suspects = _ahead_of_phases(graph, run)
+        if suspects and not trial.change([vertex for vertex in planned if vertex not in suspects], tolerance):
+            return {vertex: suspects[vertex] for vertex in planned if vertex in suspects}
+        return _search(trial, list(planned), tolerance, job)
+
+
+class _Trial:
+    def __init__(self, session: Session, feeds: Feeds, switches: Mapping[Vertex, str]) -> None:
+        self._session, self._feeds, self._switches = session, feeds, switches
+        self._exact = self._run(set())
+
+    def _run(self, rounded: set[Vertex]) -> dict[str, Any]:
+        settings = {name: np.array(vertex in rounded) for vertex, name in self._switches.items()}
+        return self._session.run(self._feeds | settings)
+
+    def change(self, rounded: Sequence[Vertex], tolerance: Tolerance) -> str | None:
+        """What goes wrong if these nodes round."""
+        try:
+            values = self._run(set(rounded))
+        except WorkerError:
+            if not self._session.alive:
+                raise
+            return "stop the run"
+        for name, expected in self._exact.items():
+            found = compare(name, expected, values[name], tolerance)
+            if not found.matches and (found.max_abs_error is None or found.max_abs_error >= SMALLEST):
+                return f"change {name!r}"
+        return None
+
+
+def _ahead_of_phases(graph: TypedGraph, run: Measurement) -> dict[Vertex, str]:
+    """A vocoder adds up a pitch to a phase, so the error grows with the length. The Atan of a spectrum jumps by pi."""
+    ahead: dict[Vertex, str] = {}
+
+    def sources(vertex: Vertex) -> list[Vertex]:
+        return [wire.producer for wire in vertex.needs if wire.producer and wire.producer not in ahead]
+
+    for vertex in graph.vertices:
+        if vertex.operator == "Atan" or large_angle(vertex, run.ranges):
+            reason = f"it leads to the phase in {vertex.label}, which magnifies its rounding"
+            ahead.update(dict.fromkeys(reach([vertex], sources), reason))
+    return ahead
+
+
+def _search(trial: _Trial, vertices: list[Vertex], tolerance: Tolerance, job: Job) -> dict[Vertex, str]:
+    """Breadth first, so that a search that runs out has left only short stretches unexplained."""
+    harmless: list[Vertex] = []
+    kept: dict[Vertex, str] = {}
+    stretches = [vertices]
+    for done, stretch in enumerate(stretches):
+        if done == _MOST_RUNS:
+            break
+        job.settings.progress("finding the nodes that can't be rounded", done, _MOST_RUNS)
+        change = trial.change(harmless + stretch, tolerance)
+        if change is None:
+            harmless += stretch
+            continue
+        middle = len(stretch) // 2
+        others = f" with {counted(len(stretch) - 1, 'other node')}" if middle else ""
+        kept.update(dict.fromkeys(stretch, f"rounding it{others} was measured to {change}"))
+        if middle:
+            stretches += stretch[:middle], stretch[middle:]
+    for vertex in harmless:
+        kept.pop(vertex, None)
+    return kept
+
+
+def _joined_parts(graph: TypedGraph) -> list[Wire]:
+    """A detector joins boxes and scores in one output, where the large numbers would hide the ruin of the small."""
+
+    def sources(wire: Wire) -> list[Wire]:
+        return graph.float_inputs(wire.producer) if wire.producer and wire.producer.operator in _JOINING else []
+
+    ends = reach(graph.index.main.outputs, sources)
+    joined = (wire for wire in graph.floats if wire in ends and wire.producer and wire.producer.operator == "Concat")
+    return [part for wire in joined for part in sources(wire) if part.producer]
+
+
+def _add_switches(
+    exposer: Exposer, graph: TypedGraph, planned: Mapping[Vertex, Slots], masked: set[Wire]
+) -> dict[Vertex, str]:
+    """The new inputs. A mask is not rounded, since the conversion clamps it."""
+    switches = {vertex: exposer.fresh_name() for vertex in planned}
+    for name in switches.values():
+        exposer.main.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.BOOL, ()))
+
+    def iter_rounding(switch: str, source: str, target: str) -> Iterator[onnx.NodeProto]:
+        half, rounded = exposer.fresh_name(), exposer.fresh_name()
+        yield helper.make_node("Cast", [source], [half], to=onnx.TensorProto.FLOAT16)
+        yield helper.make_node("Cast", [half], [rounded], to=onnx.TensorProto.FLOAT)
+        yield helper.make_node("Where", [switch, rounded, source], [target])
+
+    def iter_nodes(vertex: Vertex, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+        if vertex not in planned:
+            yield node
+            return
+        for slot in planned[vertex].inputs:
+            if vertex.input(slot) not in masked:
+                source, node.input[slot] = node.input[slot], exposer.fresh_name()
+                yield from iter_rounding(switches[vertex], source, node.input[slot])
+        after: list[onnx.NodeProto] = []
+        for slot in planned[vertex].outputs:
+            if vertex.output(slot) not in masked:
+                target, node.output[slot] = node.output[slot], exposer.fresh_name()
+                after += iter_rounding(switches[vertex], node.output[slot], target)
+        yield from (node, *after)
+
+    # Rebuilding a list of nodes copies their subgraphs, which must be finished by then.
+    for record, proto in reversed(exposer.protos.items()):
+        vertices = map(graph.index.vertex, graph.index.order(record))
+        nodes = [node for vertex in vertices for node in iter_nodes(vertex, proto.node[vertex.position])]
+        del proto.node[:]
+        proto.node.extend(nodes)
+    return switches
