@@ -61,6 +61,12 @@ def test_several_modules_make_one_piece(cut, outputs_of, modules):
     np.testing.assert_allclose(got, layer(1, layer(0, X)), atol=1e-5)
 
 
+@pytest.mark.parametrize("module", ["layer", "encoder.layer", "encoder/layer"])
+def test_a_list_of_layers_is_a_module(cut, outputs_of, module):
+    (got,) = outputs_of(cut(stack(), modules=[module]).path, h0=X)
+    np.testing.assert_allclose(got, layer(2, layer(1, layer(0, X))), atol=1e-5)
+
+
 def test_from_and_to_default_to_the_ends_of_the_model(cut, outputs_of):
     np.testing.assert_allclose(outputs_of(cut(stack(), from_values=["h2"]).path, h2=X)[0], layer(2, X), atol=1e-5)
     first, second = outputs_of(cut(stack(), to_values=["h1", "m0"]).path, h0=X)

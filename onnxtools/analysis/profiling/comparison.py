@@ -5,6 +5,7 @@ import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 
 from onnxtools.analysis.costs.modules import OTHER
 from onnxtools.analysis.profiling.breakdown import OUTSIDE_MODULES
@@ -92,12 +93,18 @@ def _is_leaf(module: _Path, paths: Iterable[_Path]) -> bool:
     return module[-1] == OTHER and all(path == module for path in paths if path[: len(parent)] == parent)
 
 
+def _folded(module: _Path) -> _Path:
+    """One of PyTorch's exporters has "blocks.0/blocks.0.1" where the other has just "blocks.0.1"."""
+    names = [name for name, inner in pairwise((*module, OTHER)) if not inner.startswith(f"{name}.")]
+    return (*(_LIST_INDEX.sub("*", name) for name in names), OTHER)
+
+
 def _by_path(profile: ModelProfile) -> dict[_Path, float]:
     """The two trees may fold different layers, so here every list folds, as "layer.*". Each path ends in "(other)"."""
     times: dict[_Path, float] = defaultdict(float)
     for cost, ms in zip(profile.analysis.nodes, profile.node_ms, strict=True):
         if ms:
-            times[(*(_LIST_INDEX.sub("*", name) for name in cost.module), OTHER)] += ms
+            times[_folded(cost.module)] += ms
     for row in profile.operators:
         if row.kind in OUTSIDE_MODULES:
             times[OUTSIDE_MODULES[row.kind],] += row.ms

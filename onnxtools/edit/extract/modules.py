@@ -1,7 +1,7 @@
 """The nodes of the modules that `--module` names, by the paths that `analyze --modules` prints."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 
 from onnxtools.analysis.costs.module_names import ModulePath, module_paths
@@ -31,11 +31,7 @@ def module_nodes(shapes: ModelShapes, names: Iterable[str]) -> set[Node]:
 def _find(name: str, known: Sequence[ModulePath], label: str) -> list[ModulePath]:
     """A whole path wins. Its end alone will do if only one module has it."""
     parts = [_REPEATS.sub("", part.strip()) for part in name.split("/") if part.strip()]
-    by_parent: dict[ModulePath, list[ModulePath]] = {}
-    for module in known if parts else ():
-        for start in range(len(module)):
-            if _spells(parts, module[start:]):
-                by_parent.setdefault(module[:start], []).append(module)
+    by_parent = _matches(parts, known, _spells) or _matches(parts, known, _lists)
     if () in by_parent:
         return by_parent[()]
     if len(by_parent) == 1:
@@ -47,6 +43,23 @@ def _find(name: str, known: Sequence[ModulePath], label: str) -> list[ModulePath
         f"{label}: it has no module {name!r}. The nearest: {_listing(_nearest(parts, known))}. "
         "`onnxtools analyze --modules` lists them all."
     )
+
+
+def _matches(
+    parts: Sequence[str], known: Sequence[ModulePath], fits: Callable[[Sequence[str], ModulePath], bool]
+) -> dict[ModulePath, list[ModulePath]]:
+    """The modules whose path has an end that fits, by the rest of that path."""
+    by_parent: dict[ModulePath, list[ModulePath]] = {}
+    for module in known if parts else ():
+        for start in range(len(module)):
+            if fits(parts, module[start:]):
+                by_parent.setdefault(module[:start], []).append(module)
+    return by_parent
+
+
+def _lists(parts: Sequence[str], module: ModulePath) -> bool:
+    """A list of layers is no module of its own in the tree: "blocks" stands for "blocks.0", "blocks.1" and so on."""
+    return ".".join(module).startswith(".".join(parts) + ".")
 
 
 def _spells(parts: Sequence[str], module: ModulePath) -> bool:

@@ -95,6 +95,13 @@ def pair(build):
     return profile(build(plain, w=(4, 4)), build(quantized, "uint8", w=(4, 4)), runs=4, threads=1)
 
 
+def test_the_modules_of_both_exporters_line_up(build):
+    text = 'g (float[2,4] x) => (float[2,4] y) {{ ["{}/Sin"] s = Sin(x)  ["/head/Cos"] y = Cos(s) }}'
+    models = (build(text.format(path)) for path in ("/blocks.0/blocks.0.1", "/blocks.0.1"))
+    changes = profile(*models, runs=3, threads=1).comparison.modules
+    assert {change.name for change in changes} == {"blocks.*.*", "head"}
+
+
 def test_the_changes_add_up_and_a_difference_is_clear_only_beyond_the_spread(pair):
     a, b = pair.models
     assert pair.speedup == a.latency_ms.median / b.latency_ms.median
