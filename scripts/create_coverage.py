@@ -12,10 +12,11 @@ import onnx
 from convert_accuracy import RANDOM, judge
 from onnx import defs, numpy_helper
 
-from onnxtools.edit.opset.schemas import newest_opset, signature
+from onnxtools.edit.opset.schemas import signature
 from onnxtools.errors import OnnxToolsError
 from onnxtools.example.network import checked_ir_version
 from onnxtools.example.operator_case import Case, Datum, choose, generate_cases
+from onnxtools.formats.installed_onnx import newest_opset
 
 
 def content(datum: Datum) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
 
-from onnxtools.edit.draft import iter_graphs
+from onnxtools.formats.skeleton import iter_graphs
 
 _TYPES = ("FLOAT", "FLOAT16", "DOUBLE", "INT64", "INT32", "INT8", "UINT8", "BOOL")
 _WORDS = {

@@ -29,7 +29,7 @@ def in_scratch(tmp_path, monkeypatch):
 @pytest.fixture
 def opset_21(monkeypatch):
     """As if the installed onnx stopped there."""
-    monkeypatch.setattr(installed, "newest_opset", lambda domain: 21)
+    monkeypatch.setattr("onnx.defs.C.schema_version_map", lambda: {"": (1, 21), "ai.onnx.ml": (1, 5)})
     installed.is_newer.cache_clear()
     yield
     installed.is_newer.cache_clear()

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 import onnx
 
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.skeleton import Skeleton, subgraph_protos
+from onnxtools.formats.skeleton import Skeleton, iter_graphs, subgraph_protos
 from onnxtools.model import Graph, Model
 from onnxtools.runtime.worker import Worker, WorkerError
 
@@ -67,15 +67,6 @@ class Draft:
                 if function := functions.get((node.domain, node.op_type, node.overload)):
                     given = {attribute.name for attribute in node.attribute}
                     node.attribute.extend(default for default in function.attribute_proto if default.name not in given)
-
-
-def iter_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """This graph, then every graph nested in it."""
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            for inner in subgraph_protos(attribute):
-                yield from iter_graphs(inner)
 
 
 def iter_node_protos(body: Any) -> Iterator[onnx.NodeProto]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from onnxtools.arguments import checked
-from onnxtools.edit.extract.boundary import Request
+from onnxtools.edit.extract.boundary import CutRequest
 from onnxtools.edit.extract.saved_run import SavedRun
 from onnxtools.edit.extract.step import Extract
 from onnxtools.edit.pipeline import run_steps, target_name
@@ -49,7 +49,7 @@ def extract(
     `anonymize` gives it random weights, neutral names and no metadata, and the default name `anonymized.onnx`.
     After a mismatch nothing is written, and the result's `path` is None.
     """
-    request = Request(modules, from_values, to_values) if modules or from_values or to_values else None
+    request = CutRequest(modules, from_values, to_values) if modules or from_values or to_values else None
     if request is None and not anonymize:
         raise OnnxToolsError("nothing was asked for. Give --module, --from, --to or --anonymize.")
     if test_data is not None and not verify:

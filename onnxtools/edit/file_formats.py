@@ -7,7 +7,6 @@ import onnx
 
 from onnxtools import extras
 from onnxtools.analysis.comparing.comparison import diff
-from onnxtools.edit.draft import iter_graphs
 from onnxtools.edit.step import Job, Step
 from onnxtools.errors import LoadError, OnnxToolsError
 from onnxtools.formats import limits, onnx_text
@@ -16,6 +15,7 @@ from onnxtools.formats.load_warnings import is_runtime_operator
 from onnxtools.formats.loader import load
 from onnxtools.formats.outputs import data_path, is_stream
 from onnxtools.formats.saving import LARGEST_FILE, stored_bytes, write_model
+from onnxtools.formats.skeleton import iter_graphs
 from onnxtools.model import Model, Node
 from onnxtools.runtime.child import Options
 from onnxtools.runtime.session import RUN_SECONDS, UPGRADE_RUNTIME, Session

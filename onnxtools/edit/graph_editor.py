@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from onnxtools.edit.draft import Draft, pair_graphs
-from onnxtools.edit.opset.site import Names
+from onnxtools.edit.fresh_names import FreshNames
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Wire
 from onnxtools.model import Graph, Node
@@ -35,7 +35,7 @@ class GraphEditor:
             taken.update((node.name for node in record.nodes), (value.name for value in record.value_info))
             self._redefined.update(scope.by_name[wire.name] for wire in scope.wires if scope.find(wire.name) != wire)
         self._uses = Counter({wire: len(wire.uses) + len(wire.returned_by) for wire in self._index.wires})
-        self._names = Names(taken)
+        self._names = FreshNames(taken)
         self._added: dict[Node | None, list[onnx.NodeProto]] = {}
         self._released: list[Wire] = []
         self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from onnxtools.edit.draft import iter_graphs
 from onnxtools.formats.onnx_records import has_annotations
-from onnxtools.formats.skeleton import Skeleton, device_configurations
+from onnxtools.formats.skeleton import Skeleton, device_configurations, iter_graphs
 from onnxtools.graph.names import given_names, produced_names
 from onnxtools.model import Model
 

@@ -8,21 +8,22 @@ import onnx
 
 from onnxtools import extras
 from onnxtools.analysis.summary import count_operators, total_file_bytes
-from onnxtools.edit.draft import Draft, iter_graphs, pair_graphs
+from onnxtools.edit.draft import Draft, pair_graphs
 from onnxtools.edit.results import EditResult, Simplification
 from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import type_bare_outputs
-from onnxtools.edit.wording import counted
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.installed_onnx import upgrade_hint
 from onnxtools.formats.loader import load
 from onnxtools.formats.outputs import data_path
 from onnxtools.formats.saving import write_model
+from onnxtools.formats.skeleton import iter_graphs
 from onnxtools.model import Model
 from onnxtools.progress import Progress
 from onnxtools.runtime.worker import Worker, WorkerError
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import GraphShapes
+from onnxtools.wording import counted
 
 _SECONDS = 3600
 

@@ -5,15 +5,17 @@ from dataclasses import replace
 
 import onnx
 
-from onnxtools.edit.draft import Draft, iter_graphs, pair_graphs
+from onnxtools.edit.draft import Draft, pair_graphs
 from onnxtools.edit.results import EditResult, StoredShapes
 from onnxtools.edit.step import Job, Step
+from onnxtools.formats.skeleton import iter_graphs
 from onnxtools.formats.to_proto import type_proto
 from onnxtools.model import Dim, Model, ValueType
 from onnxtools.operators.facts import Fact
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import GraphShapes, ModelShapes
 from onnxtools.symbolic.formulas import Formula
+from onnxtools.wording import counted
 
 _LARGEST_DIM = (1 << 63) - 1
 
@@ -48,7 +50,7 @@ class StoreShapes(Step):
         job.settings.progress("inferring shapes", 0, None)
         self._stored, warnings = store_shapes(job.draft)
         job.warnings += warnings
-        tensors = f"{self._stored.tensors:,} tensor{'' if self._stored.tensors == 1 else 's'}"
+        tensors = counted(self._stored.tensors, "tensor")
         return f"Shapes: {self._stored.resolved:,} of {tensors} have every dim"
 
     def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:

@@ -15,9 +15,9 @@ from onnx import defs, helper, numpy_helper
 from onnxtools.edit.draft import Draft
 from onnxtools.edit.opset.changes import LOWEST_TARGET
 from onnxtools.edit.opset.moving import move
-from onnxtools.edit.opset.schemas import Signature, newest_opset, parameter_at, signature
+from onnxtools.edit.opset.schemas import Signature, parameter_at, signature
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.installed_onnx import upgrade_hint
+from onnxtools.formats.installed_onnx import newest_opset, upgrade_hint
 from onnxtools.formats.loader import load
 from onnxtools.formats.skeleton import Skeleton
 from onnxtools.runtime.worker import Worker, WorkerError

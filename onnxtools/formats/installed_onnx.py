@@ -1,4 +1,4 @@
-"""What to say when the installed onnx may be older than the model, or than what is asked of it."""
+"""How far the installed onnx goes, and what to say when it may be older than the model, or than what is asked of it."""
 
 import onnx
 
@@ -6,6 +6,11 @@ UPGRADE = "Run `pip install --upgrade onnx`"
 
 _COMPLETE_FROM = (1, 24)
 """The first release with all that this package can use."""
+
+
+def newest_opset(domain: str = "") -> int:
+    """0 for a domain that onnx doesn't define."""
+    return onnx.defs.C.schema_version_map().get(domain, (0, 0))[1]
 
 
 def upgrade_hint() -> str:

@@ -110,6 +110,15 @@ def subgraph_protos(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:
     return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)
 
 
+def iter_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """This graph, then every graph nested in it."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            for inner in subgraph_protos(attribute):
+                yield from iter_graphs(inner)
+
+
 def iter_tensor_protos(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every TensorProto, wherever it is. A sparse tensor gives its values and its indices."""
     yield from _in_graph(model.graph)

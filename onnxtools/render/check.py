@@ -6,9 +6,10 @@ from dataclasses import asdict
 from typing import Any
 
 from onnxtools.analysis.checking.findings import CheckResult, Finding, SessionTrial
-from onnxtools.render.text import escape, plural, shorten
+from onnxtools.render.text import escape, shorten
 from onnxtools.versions import kernels
 from onnxtools.versions.runtime_releases import span_text
+from onnxtools.wording import counted
 
 _MOST_LOCATIONS = 3
 _MOST_REASONS = 5
@@ -36,7 +37,7 @@ def _lines(result: CheckResult) -> Iterator[str]:
     if result.findings:
         yield ""
     counts = Counter(finding.severity for finding in result.findings)
-    yield f"{plural(counts['error'], 'error')}, {plural(counts['warning'], 'warning')}"
+    yield f"{counted(counts['error'], 'error')}, {counted(counts['warning'], 'warning')}"
 
 
 def _verdict(result: CheckResult) -> str:
@@ -72,7 +73,7 @@ def _bound(result: CheckResult) -> Iterator[str]:
         yield f"From {result.min_onnxruntime} on, older releases accept its versions; their kernels are not checked."
     yield from result.bound[:_MOST_REASONS]
     if len(result.bound) > _MOST_REASONS:
-        yield f"and {plural(len(result.bound) - _MOST_REASONS, 'more reason')}"
+        yield f"and {counted(len(result.bound) - _MOST_REASONS, 'more reason')}"
 
 
 def _trial(session: SessionTrial) -> str:

@@ -12,9 +12,10 @@ from onnxtools.render.costs import MOST_DIMS, by_cause, few_dims_text
 from onnxtools.render.fitting import text_width
 from onnxtools.render.sampled import Sampled
 from onnxtools.render.tables import Style
-from onnxtools.render.text import escape, plural
+from onnxtools.render.text import escape
 from onnxtools.shapes.sizes import FreeAxis, ordinary_size
 from onnxtools.symbolic.formulas import identifier
+from onnxtools.wording import counted
 
 _CAUSES, _EXAMPLES = 10, 3
 _LONGEST_FORMULA = 1000
@@ -68,7 +69,7 @@ def _uncounted_lines(analysis: Analysis, style: Style) -> Iterator[str]:
     causes = by_cause(uncounted)
     if not causes:
         return
-    yield style.bold(f"Not Counted: {plural(len(uncounted), 'node')}")
+    yield style.bold(f"Not Counted: {counted(len(uncounted), 'node')}")
     for reason, nodes in list(causes.items())[:_CAUSES]:
         yield from style.paragraph(f"First cause: {escape(reason)}")
         for node in nodes[:_EXAMPLES]:
@@ -76,7 +77,7 @@ def _uncounted_lines(analysis: Analysis, style: Style) -> Iterator[str]:
         if len(nodes) > _EXAMPLES:
             yield f"{_DEEPER}and {len(nodes) - _EXAMPLES:,} more; --json lists them"
     if len(causes) > _CAUSES:
-        yield f"  and {plural(len(causes) - _CAUSES, 'more cause')}; --json lists them"
+        yield f"  and {counted(len(causes) - _CAUSES, 'more cause')}; --json lists them"
 
 
 def _free_dim_lines(analysis: Analysis, style: Style, formulas: bool) -> Iterator[str]:

@@ -14,7 +14,8 @@ from onnxtools.render.folding import folded
 from onnxtools.render.sampled import Sampled
 from onnxtools.render.shares import NOTES, is_partial, marked, share_cell
 from onnxtools.render.tables import Style
-from onnxtools.render.text import escape, plural, shape_text, type_name
+from onnxtools.render.text import escape, shape_text, type_name
+from onnxtools.wording import counted
 
 _MOST_IDLE_OPERATORS = 8
 _LONG_TREE = 60
@@ -70,7 +71,7 @@ class CostTables:
         if self._formulas and sample_dims and totals.peak_activation_bytes is None:
             text += f" at {costs.few_dims_text(sample_dims)}"
         if totals.unsized_tensors:
-            return f"at least {text}, without {plural(totals.unsized_tensors, 'value')} of unknown size"
+            return f"at least {text}, without {counted(totals.unsized_tensors, 'value')} of unknown size"
         return text
 
     def inputs_and_outputs(self) -> Iterator[str]:
@@ -175,13 +176,13 @@ class CostTables:
         facts.append(("kv_bytes", _size(decoder.kv_bytes)))
         facts.append(("kv_bytes_per_token", _size(decoder.kv_bytes_per_token)))
         peaks = decoder.prefill_peak_bytes, decoder.decode_peak_bytes
-        header = "", f"Prefill of {plural(decoder.context, 'token')}", f"Step to token {decoder.context:,}"
+        header = "", f"Prefill of {counted(decoder.context, 'token')}", f"Step to token {decoder.context:,}"
         runs = [
             ("MACs", _count(decoder.prefill_macs), _count(decoder.decode_macs)),
             ("peak bytes with cache", *map(_size, peaks)),
             ("with the weights too", *(_size(add_sizes(peak, weights)) for peak in peaks)),
         ]
-        yield self._style.bold(f"Decoder at a Context of {plural(decoder.context, 'Token')}")
+        yield self._style.bold(f"Decoder at a Context of {counted(decoder.context, 'Token')}")
         yield from self._style.table((), facts, "<")
         yield ""
         yield from self._style.table(header, runs, "<>>")

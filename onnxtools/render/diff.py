@@ -22,8 +22,9 @@ from onnxtools.render.edits import verification_lines
 from onnxtools.render.fitting import screen_width, text_width, wrap
 from onnxtools.render.layers import layer_lines, names_module
 from onnxtools.render.tables import Style, table_lines
-from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten, shorten_start, type_text
+from onnxtools.render.text import byte_size, escape, shape_text, shorten, shorten_start, type_text
 from onnxtools.render.values import attribute_text, tensor_text
+from onnxtools.wording import counted
 
 _Item = TypeVar("_Item")
 _ROWS = 5
@@ -149,7 +150,9 @@ class _Report:
     def _renames(self) -> Iterator[str]:
         renamed = self._result.renamed
         if renamed:
-            yield "renamed: " + ", ".join(plural(n, kind) for kind, n in Counter(each.kind for each in renamed).items())
+            yield "renamed: " + ", ".join(
+                counted(n, kind) for kind, n in Counter(each.kind for each in renamed).items()
+            )
             if self._verbose or len(renamed) <= 3:
                 for rename in renamed:
                     yield escape(f"  {rename.kind} {rename.a or '(no name)'} -> {rename.b or '(no name)'}")
@@ -236,7 +239,7 @@ def _verdict(result: ModelDiff) -> str:
     if result.weights is None:
         return f"{verdict}, but their weights were not compared."
     if result.weights.unread:
-        return f"{verdict}, but {plural(len(result.weights.unread), 'weight')} could not be read."
+        return f"{verdict}, but {counted(len(result.weights.unread), 'weight')} could not be read."
     return f"{verdict}."
 
 

@@ -100,9 +100,15 @@ def dot(picture: Picture) -> str:
     return "digraph model {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
-def _mermaid_text(lines: Sequence[str]) -> str:
+def _mermaid_character(character: str) -> str:
     """Mermaid reads HTML, Markdown and its own syntax in a label, so all but the plainest characters become codes."""
-    coded = ("".join(c if c.isalnum() or c in " .,/-+=?" else f"#{ord(c)};" for c in line) for line in lines)
+    if character.isalnum() or character in " .,/-+=?":
+        return character
+    return f"#{ord(character)};"
+
+
+def _mermaid_text(lines: Sequence[str]) -> str:
+    coded = ("".join(map(_mermaid_character, line)) for line in lines)
     return f'"{"<br>".join(coded) or " "}"'
 
 

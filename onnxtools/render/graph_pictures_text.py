@@ -13,8 +13,9 @@ from onnxtools.model import Tensor, Value, ValueType
 from onnxtools.render.costs import compact, few_dims_text, module_name, repeated
 from onnxtools.render.report_numbers import Numbers
 from onnxtools.render.shares import MARK, NOTES, covered_share, is_partial
-from onnxtools.render.text import escape, plural, shape_text, shorten, shorten_start, type_name, type_text
+from onnxtools.render.text import escape, shape_text, shorten, shorten_start, type_name, type_text
 from onnxtools.render.values import tensor_text
+from onnxtools.wording import counted
 
 _WIDTH, _LISTED = 44, 3
 _LONGEST_DIM = 40
@@ -54,7 +55,7 @@ class Labels:
         return self._tail(module_name(module))
 
     def group(self, box: Box) -> str:
-        count = plural(len(box.costs), "node")
+        count = counted(len(box.costs), "node")
         return count if box.inside else f"{count} from {self._tail(node_name(box.nodes[0], '%'))}"
 
     def arrow(self, values: Sequence[Value]) -> list[str]:
@@ -70,7 +71,7 @@ class Labels:
         if picture.value_dims:
             lines.append(f"Value dims: {escape(', '.join(picture.value_dims))}")
         if picture.dropped_arrows:
-            lines.append(f"Not drawn: the {plural(picture.dropped_arrows, 'longest arrow')}")
+            lines.append(f"Not drawn: the {counted(picture.dropped_arrows, 'longest arrow')}")
         sampled = ["shapes"] if self._sampled_shapes else []
         if any(cost.macs is None for box in picture.boxes for cost in box.costs):
             sampled.append("MACs")

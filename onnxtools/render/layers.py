@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 
 from onnxtools.analysis.comparing.results import Culprit, LayerComparison
 from onnxtools.render.fitting import SHORTEST_NAME, middle, screen_width, text_width, wrap
-from onnxtools.render.text import escape, escape_in_json, plural, shape_text, shorten
+from onnxtools.render.text import escape, escape_in_json, shape_text, shorten
 from onnxtools.runtime.results import OutputDifference
+from onnxtools.wording import counted
 
 _PIPE_WIDTH = 100
 _ROWS, _OUTPUTS, _LIST_LINES = 6, 3, 8
@@ -73,7 +74,7 @@ def _closeness(output: OutputDifference) -> str:
 
 
 def _culprit_lines(layers: LayerComparison, verbose: bool) -> Iterator[str]:
-    compared = f"layers: {layers.compared:,} of A's {plural(layers.values, 'value')} compared"
+    compared = f"layers: {layers.compared:,} of A's {counted(layers.values, 'value')} compared"
     if not layers.culprits:
         yield from _wrapped(compared + (", and none adds an error of its own" if layers.compared else ""), "", "  ")
         return
@@ -94,7 +95,7 @@ def _culprit_lines(layers: LayerComparison, verbose: bool) -> Iterator[str]:
             indent = " " * (len(start) + 2)
             yield from _wrapped(worst.cause, indent, indent)
     if rest := list(groups.values())[len(shown) :]:
-        nodes = plural(sum(map(len, rest)), "more node")
+        nodes = counted(sum(map(len, rest)), "more node")
         yield from _wrapped(f"and {nodes}, at {rest[0][0].own_sqnr_db:.1f} dB or better: see --verbose", "  ", "  ")
 
 
@@ -130,7 +131,7 @@ def _keep_lines(layers: LayerComparison, verbose: bool) -> Iterator[str]:
     names, outputs = layers.keep_in_float, layers.outputs_if_kept
     if not names:
         return
-    title = f"keep in float: {plural(len(names), 'node')}"
+    title = f"keep in float: {counted(len(names), 'node')}"
     if outputs is None:
         yield from _wrapped(f"{title}, chosen by own errors alone", "", "  ")
     else:

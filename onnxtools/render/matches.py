@@ -16,8 +16,9 @@ from onnxtools.render.costs import share_text
 from onnxtools.render.listing import Types, node_text, value_text
 from onnxtools.render.npy import standard_dtype
 from onnxtools.render.records_json import node_fields, value_json
-from onnxtools.render.text import byte_size, escape, plural
+from onnxtools.render.text import byte_size, escape
 from onnxtools.render.values import tensor_text
+from onnxtools.wording import counted
 
 _LISTED_NODES, _ELEMENTS_IN_A_LINE = 20, 4096
 # The document is built in memory, at about 100 bytes for each element.
@@ -59,7 +60,7 @@ def _value_lines(match: ValueMatch) -> Iterator[str]:
     if tensor:
         size = "" if tensor.nbytes is None else f", {byte_size(tensor.nbytes)}"
         where = f" in {escape(tensor.location)}" if tensor.location else ""
-        yield f"  size: {plural(tensor.size, 'element')}{size}{', sparse' if tensor.sparse else ''}{where}"
+        yield f"  size: {counted(tensor.size, 'element')}{size}{', sparse' if tensor.sparse else ''}{where}"
         if match.statistics:
             yield from _statistics_lines(match.statistics, tensor)
 

@@ -69,8 +69,9 @@ def _graph(graph: Graph, verbose: bool) -> Iterator[str]:
     yield "NodeArgs:"
     for value in graph.value_info:
         if value.type:
-            stored = value.type._stored_shape
-            dims = None if stored is None else ["?" if dim is None else str(dim) for dim in stored]
+            dims = None
+            if value.type._stored_shape is not None:
+                dims = ["?" if dim is None else str(dim) for dim in value.type._stored_shape]
             yield f"{value.name} type={_type(value.type)} dims={dims}"
     yield _RULE
     if verbose and graph.runtime_optimizations:

@@ -18,8 +18,9 @@ from onnxtools.graph.names import node_name
 from onnxtools.render.costs import compact, repeated, share_text
 from onnxtools.render.fitting import middle
 from onnxtools.render.tables import Items, Style
-from onnxtools.render.text import byte_size, escape, plural, shape_text
+from onnxtools.render.text import byte_size, escape, shape_text
 from onnxtools.runtime.child import CPU
+from onnxtools.wording import counted
 
 _WIDTH = 100
 _TIME_HEADER = ("ms", "Share", "MACs", "GMAC/s")
@@ -89,7 +90,7 @@ def overview(model: ModelProfile) -> dict[str, str]:
     if model.macs:
         macs += f", at {_rate_text(model.macs / latency.median / 1e6)} GMAC/s"
     return {
-        "latency": f"{ms_text(latency.median)} ms, median of {plural(model.runs, 'run')}",
+        "latency": f"{ms_text(latency.median)} ms, median of {counted(model.runs, 'run')}",
         "p10 to p90": f"{ms_text(latency.p10)} to {ms_text(latency.p90)} ms",
         "first run": f"{ms_text(model.first_run_ms)} ms",
         "create session": f"{ms_text(model.session_ms)} ms",
@@ -101,7 +102,7 @@ def overview(model: ModelProfile) -> dict[str, str]:
 
 def _overview_lines(profile: Profile, style: Style) -> Iterator[str]:
     first = profile.models[0]
-    threads = plural(first.threads, "thread") if first.threads else "the default threads"
+    threads = counted(first.threads, "thread") if first.threads else "the default threads"
     yield style.bold("Latency")
     columns = [{"model": escape(model.path), **overview(model)} for model in profile.models]
     rows = [(label, *(column[label] for column in columns)) for label in columns[0]]
@@ -205,7 +206,7 @@ def _provider_lines(model: ModelProfile, label: str, style: Style, top: int) -> 
 
 
 def verdict(speedup: float, comparison: SpeedComparison) -> str:
-    ratio, rounds = comparison.ratio, plural(comparison.rounds, "alternating round")
+    ratio, rounds = comparison.ratio, counted(comparison.rounds, "alternating round")
     if speedup >= 1:
         factor, low, high, claim = speedup, ratio.p10, ratio.p90, "is {:.2f} times as fast as A"
     else:

@@ -24,8 +24,9 @@ from onnxtools.render.graph_pictures_text import SHOWN_ELEMENTS
 from onnxtools.render.report_numbers import Numbers
 from onnxtools.render.report_pictures import Sketch
 from onnxtools.render.shares import covered_share, is_partial, share_cell
-from onnxtools.render.text import byte_size, escape, plural, shape_text, shorten, type_text
+from onnxtools.render.text import byte_size, escape, shape_text, shorten, type_text
 from onnxtools.render.values import attribute_text, tensor_text
+from onnxtools.wording import counted
 
 if TYPE_CHECKING:
     from onnxtools.analysis.profiling.results import ModelProfile, ModuleTime
@@ -109,7 +110,7 @@ class ReportData:
         if tensor is not None and tensor.size <= 2 * SHOWN_ELEMENTS:
             role = f"stored: {shorten(tensor_text(tensor), _LONGEST_TEXT)}"
         elif tensor is not None:
-            role = f"weight: {plural(tensor.size, 'element')}"
+            role = f"weight: {counted(tensor.size, 'element')}"
             role += "" if tensor.nbytes is None else f", {byte_size(tensor.nbytes)}"
         elif wire.scope is None:
             role = "defined nowhere"

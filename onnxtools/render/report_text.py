@@ -15,7 +15,8 @@ from onnxtools.render.costs import MOST_DIMS, compact, dims_text, few_dims_text
 from onnxtools.render.folding import folded
 from onnxtools.render.report_numbers import Numbers
 from onnxtools.render.shares import NOTES, is_partial, marked, share_cell
-from onnxtools.render.text import byte_size, escape, plural, type_text
+from onnxtools.render.text import byte_size, escape, type_text
+from onnxtools.wording import counted
 
 if TYPE_CHECKING:
     from onnxtools.analysis.profiling.results import ModelProfile
@@ -139,7 +140,7 @@ class ReportText:
         if self.has_memory:
             yield "Peak activation bytes", ("at least " if self.unsized else "") + _exact(totals.peak_live_bytes)
         if decoder := analysis.decoder:
-            yield f"Cache bytes at {plural(decoder.context, 'token')}", _exact(decoder.kv_bytes)
+            yield f"Cache bytes at {counted(decoder.context, 'token')}", _exact(decoder.kv_bytes)
             yield "MACs of the prefill", _exact(decoder.prefill_macs)
             yield "MACs of the last step", _exact(decoder.decode_macs)
 

@@ -34,7 +34,7 @@ class Sampled:
             return amount
         if amount not in self._numbers:
             try:
-                number = _Reader(amount, self._variables).expression()
+                number = _FormulaReader(amount, self._variables).expression()
                 # A graph that can't run may get axes of negative length.
                 self._numbers[amount] = amount if number < 0 else number
             except (LookupError, ZeroDivisionError, RecursionError):
@@ -58,7 +58,7 @@ class Sampled:
         return cost
 
 
-class _Reader:
+class _FormulaReader:
     """Works out a formula's text. Python's own parser gives up on a sum of a few thousand terms."""
 
     def __init__(self, formula: str, variables: Mapping[str, int]) -> None:

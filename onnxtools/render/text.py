@@ -38,10 +38,6 @@ def shorten_start(name: str, width: int) -> str:
     return name if len(name) <= width else "..." + name[3 - width :]
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def byte_size(count: int) -> str:
     """As in "812 B" and "86.1 MiB"."""
     power = min(max(count.bit_length() - 1, 0) // 10, 5)

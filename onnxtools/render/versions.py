@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from onnxtools.render.text import escape, plural
+from onnxtools.render.text import escape
 from onnxtools.versions.lookup import VersionMatch
 from onnxtools.versions.onnx_releases import Release
 from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET
+from onnxtools.wording import counted
 
 if TYPE_CHECKING:
     from onnxtools.versions.refresh import VersionMapUpdate
@@ -76,7 +77,9 @@ def list_json(matches: Iterable[VersionMatch]) -> list[dict[str, Any]]:
 
 
 def list_lines(matches: Iterable[VersionMatch]) -> Iterator[str]:
-    rows = [_HEADER, *(["-" if cell is None else str(cell) for cell in row.values()] for row in list_json(matches))]
+    rows = [list(_HEADER)]
+    for entry in list_json(matches):
+        rows.append(["-" if cell is None else str(cell) for cell in entry.values()])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
@@ -88,7 +91,7 @@ def update_json(update: VersionMapUpdate) -> dict[str, Any]:
 
 def update_lines(update: VersionMapUpdate) -> Iterator[str]:
     newest = update.releases[-1].onnx_version
-    yield f"Updated {escape(str(update.path))}: the map has {plural(len(update.releases), 'release')}, up to {newest}"
+    yield f"Updated {escape(str(update.path))}: the map has {counted(len(update.releases), 'release')}, up to {newest}"
     for label, names in (("added", update.added), ("changed", update.changed)):
         if names:
             yield f"{label}: {', '.join(names)}"

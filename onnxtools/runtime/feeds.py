@@ -16,7 +16,7 @@ from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model, Value
 from onnxtools.runtime.roles import Role, find_role
 from onnxtools.runtime.sizing import Shapes, Sizer, Wish, size_at
-from onnxtools.runtime.values import Request, Style, make_values
+from onnxtools.runtime.values import ArrayRequest, ValueStyle, make_values
 from onnxtools.sources.source import Source
 
 Feeds = dict[str, NDArray[Any]]
@@ -35,7 +35,7 @@ class Recipe:
     """One way to fill in what the model leaves open."""
 
     wish: Wish
-    style: Style = Style.USUAL
+    style: ValueStyle = ValueStyle.USUAL
     seed: int = 0
 
 
@@ -167,7 +167,7 @@ class FeedMaker:
         value = self._values[name][0]
         dtype, role = _element_type(value), self._role(value)
         random = np.random.default_rng([zlib.crc32(name.encode("utf-8", "replace")), recipe.seed])
-        request = Request(dtype, shape, axis, role, _span(role, dims), sequence)
+        request = ArrayRequest(dtype, shape, axis, role, _span(role, dims), sequence)
         return np.array(make_values(request, recipe.style, random), _numpy_type(value), order="C")
 
     def _role(self, value: Value) -> Role:

@@ -70,7 +70,7 @@ def find_role(model: Model, value: Value, shape_of: ShapeOf) -> Role:
     wire = graph_index(model).main.find(value.name)
     name = value.name.lower()
     hint = _hinted_kind(name)
-    reader = _Reader(model, shape_of, Role(ignores=bool(re.search("pad|ignore", name))))
+    reader = _RoleFinder(model, shape_of, Role(ignores=bool(re.search("pad|ignore", name))))
     if wire and dtype:
         reader.follow(_Path(wire, boolean=dtype.kind == "bool"))
     role, uses = reader.role, reader.uses
@@ -100,7 +100,7 @@ def _hinted_kind(name: str) -> Kind:
     return "any"
 
 
-class _Reader:
+class _RoleFinder:
     def __init__(self, model: Model, shape_of: ShapeOf, role: Role) -> None:
         self._index, self._shape_of = graph_index(model), shape_of
         self.role = role

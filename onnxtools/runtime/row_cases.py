@@ -20,7 +20,7 @@ from onnxtools.runtime.session import Session
 from onnxtools.runtime.settings import Settings
 from onnxtools.runtime.trial import Answer, unpaired
 from onnxtools.runtime.trying import MANY_SAMPLES, Found, search
-from onnxtools.runtime.values import Style
+from onnxtools.runtime.values import ValueStyle
 from onnxtools.runtime.worker import WorkerError
 
 # A row may move by this many times its distance from the original's, and by so many steps of its element type.
@@ -131,7 +131,7 @@ def search_rows(
                 tried.append(take_rows(pool, axes, range(start, start + old)))
                 parts.append(session.run(tried[-1]))
             alike = frozenset(alike_inputs(pool, axes, count))
-            if recipe.style is not Style.PLAIN:
+            if recipe.style is not ValueStyle.PLAIN:
                 # A generated input then has equal rows only if it takes one value, as ids into a table of one.
                 alike = alike.intersection(settings.given)
             cases = list(_iter_cases(pool, axes, old, sizes, parts))

@@ -19,7 +19,7 @@ from onnxtools.runtime.renaming import settings_by_first_names, with_first_names
 from onnxtools.runtime.session import Session
 from onnxtools.runtime.settings import Settings
 from onnxtools.runtime.sizing import Wish
-from onnxtools.runtime.values import Style
+from onnxtools.runtime.values import ValueStyle
 from onnxtools.runtime.worker import WorkerError
 
 T = TypeVar("T")
@@ -153,26 +153,26 @@ def _iter_first_recipes(*, free_batch: bool) -> Iterator[Recipe]:
     for wish in (Wish(5, spread=True), *map(Wish, _FREE_SIZES)):
         one_token = replace(wish, one_token=True)
         yield Recipe(wish)
-        yield Recipe(wish, Style.TAME)
+        yield Recipe(wish, ValueStyle.TAME)
         yield Recipe(one_token)
-        yield Recipe(wish, Style.FLIPPED)
-        yield Recipe(wish, Style.PLAIN)
-        yield Recipe(one_token, Style.PLAIN)
+        yield Recipe(wish, ValueStyle.FLIPPED)
+        yield Recipe(wish, ValueStyle.PLAIN)
+        yield Recipe(one_token, ValueStyle.PLAIN)
         if free_batch:
             # A batch that is declared free may take one row only, or be no batch at all.
-            yield Recipe(replace(wish, batch=1), Style.TAME)
-            yield Recipe(replace(wish, batch=wish.size), Style.TAME)
+            yield Recipe(replace(wish, batch=1), ValueStyle.TAME)
+            yield Recipe(replace(wish, batch=wish.size), ValueStyle.TAME)
 
 
 def _iter_better_recipes(first: Recipe, evidence: Evidence) -> Iterator[Recipe]:
     wish = first.wish
-    yield Recipe(wish, Style.TAME)
+    yield Recipe(wish, ValueStyle.TAME)
     if evidence.finite < 1:
-        yield Recipe(wish, Style.FLIPPED)
-        yield Recipe(wish, Style.PLAIN)
+        yield Recipe(wish, ValueStyle.FLIPPED)
+        yield Recipe(wish, ValueStyle.PLAIN)
     if evidence.constant or evidence.faint:
-        yield Recipe(replace(wish, size=max(wish.size, _PAGE_SIZE), spread=False), Style.DRAWN)
-        yield Recipe(wish, Style.LOUD)
+        yield Recipe(replace(wish, size=max(wish.size, _PAGE_SIZE), spread=False), ValueStyle.DRAWN)
+        yield Recipe(wish, ValueStyle.LOUD)
         yield replace(first, seed=2)
 
 

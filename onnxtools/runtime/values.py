@@ -21,7 +21,7 @@ _GAINS = (1.0, 0.6, 1.5)
 _PADDINGS = (0.0, 1.0, 0.5, 0.25, 0.75)
 
 
-class Style(Enum):
+class ValueStyle(Enum):
     USUAL = "standard normal floats, and integers over their whole range"
     TAME = "floats between 0.1 and 0.9, and small integers: for roots and for tables that we can't see"
     FLIPPED = "tame, with each mask taken the other way round"
@@ -31,11 +31,11 @@ class Style(Enum):
 
 
 # The tame styles, each with its least and largest integer.
-_TAME = {Style.TAME: (1, 3), Style.FLIPPED: (0, 1), Style.PLAIN: (1, 1)}
+_TAME = {ValueStyle.TAME: (1, 3), ValueStyle.FLIPPED: (0, 1), ValueStyle.PLAIN: (1, 1)}
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ArrayRequest:
     dtype: DType
     shape: tuple[int, ...]
     axis: int | None
@@ -47,7 +47,7 @@ class Request:
     """The length that an input of lengths is taken to count, failing a span."""
 
 
-def make_values(request: Request, style: Style, random: np.random.Generator) -> Array:
+def make_values(request: ArrayRequest, style: ValueStyle, random: np.random.Generator) -> Array:
     shape, axis = request.shape, request.axis
     if not math.prod(shape):
         return np.zeros(shape)
@@ -69,7 +69,9 @@ def make_values(request: Request, style: Style, random: np.random.Generator) -> 
 
 
 class _RowMaker:
-    def __init__(self, request: Request, shape: tuple[int, ...], style: Style, random: np.random.Generator) -> None:
+    def __init__(
+        self, request: ArrayRequest, shape: tuple[int, ...], style: ValueStyle, random: np.random.Generator
+    ) -> None:
         self._request, self._role, self._shape, self._style, self._random = request, request.role, shape, style, random
 
     def row(self, row: int) -> Array:
@@ -84,9 +86,9 @@ class _RowMaker:
 
     def _mask(self, row: int) -> Array:
         """Padded at the end. Where there is room it has both values, so it leaves something in whichever means what."""
-        ignores = self._role.ignores != (self._style is Style.FLIPPED)
+        ignores = self._role.ignores != (self._style is ValueStyle.FLIPPED)
         length = self._shape[-1] if self._shape else 1
-        if self._style is Style.PLAIN or (length == 1 and self._request.axis is None):
+        if self._style is ValueStyle.PLAIN or (length == 1 and self._request.axis is None):
             kept = np.ones(self._shape, bool)
         elif length == 1:
             kept = self._random.integers(0, 2, self._shape).astype(bool)
@@ -94,7 +96,7 @@ class _RowMaker:
             longest = length - 1 if length > 2 else length
             count = _padded(longest, row)
             line = np.arange(length) < count
-            if self._style is Style.USUAL and row % 2 and 1 < count < length:
+            if self._style is ValueStyle.USUAL and row % 2 and 1 < count < length:
                 # No real token of a causal model sees the padding at the end, so only a gap shows whose mask it got.
                 line[[1, count]] = False, True
             kept = np.broadcast_to(line, self._shape)
@@ -102,7 +104,7 @@ class _RowMaker:
 
     def _integers(self, row: int) -> Array:
         request, role = self._request, self._role
-        plain = self._style is Style.PLAIN
+        plain = self._style is ValueStyle.PLAIN
         largest = _largest(request.dtype)
         if role.kind == "rate":
             return np.full(self._shape, min(_SAMPLE_RATE, largest))
@@ -139,11 +141,11 @@ class _RowMaker:
             return np.asarray(random.uniform(0.7, 1.3, shape))
         if self._style in _TAME:
             return np.asarray(random.uniform(0.1, 0.9, shape))
-        if self._style is Style.LOUD and math.prod(shape) > 16:
+        if self._style is ValueStyle.LOUD and math.prod(shape) > 16:
             return np.asarray(random.uniform(0, 255, shape))
-        if self._style is Style.DRAWN and len(shape) > 1 and min(sorted(shape)[-2:]) >= 16:
+        if self._style is ValueStyle.DRAWN and len(shape) > 1 and min(sorted(shape)[-2:]) >= 16:
             return _page(shape, random)
-        if self._style is Style.DRAWN and shape and shape[-1] >= 64:
+        if self._style is ValueStyle.DRAWN and shape and shape[-1] >= 64:
             return _voice(shape, random)
         return np.asarray(random.standard_normal(shape, np.float32) * np.float32(_GAINS[row % len(_GAINS)]))
 

@@ -24,6 +24,7 @@ from onnxtools.symbolic.formulas import (
     substitute,
     symbol,
 )
+from onnxtools.wording import listing
 
 _OPERATORS: dict[type[ast.operator], Callable[[Size, Size], Size]] = {
     ast.Add: operator.add,
@@ -144,13 +145,13 @@ class Inputs:
                 continue
             if name not in self.asserted:
                 known = [*self._names, *value_dims]
-                remedy = f"Its dims are {_listing(known)}." if known else "It has none: use --input-shape."
+                remedy = f"Its dims are {listing(known, _LISTED)}." if known else "It has none: use --input-shape."
                 raise ShapeError(f"{self._path}: no input has a dim named {name!r}. {remedy}")
             self.warnings.append(f"dim {name!r} is on no input, so it is used only where a size can't be derived.")
 
     def _checked_shape(self, name: str, shape: Sequence[int | str]) -> tuple[Size, ...]:
         if name not in self._values:
-            remedy = f"Its inputs are {_listing(self._values)}." if self._values else "It has no inputs."
+            remedy = f"Its inputs are {listing(self._values, _LISTED)}." if self._values else "It has no inputs."
             raise ShapeError(f"{self._path}: no input is named {name!r}. {remedy}")
         declared = self._values[name].type
         if declared and declared.kind not in ("tensor", "sparse_tensor"):
@@ -272,8 +273,3 @@ def _evaluate(tree: ast.expr) -> Size:
         case ast.Call(func=ast.Name(id="max" | "Max" | "min" | "Min" as name), args=operands):
             return (maximum if name.lower() == "max" else minimum)(*map(_evaluate, operands))
     raise ValueError("not integer arithmetic")
-
-
-def _listing(items: Collection[str]) -> str:
-    more = f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
-    return ", ".join(map(repr, list(items)[:_LISTED])) + more

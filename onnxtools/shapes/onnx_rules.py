@@ -65,8 +65,12 @@ def _infer(call: Call, schema: onnx.defs.OpSchema) -> list[Fact]:
     inferred = onnx.shape_inference.infer_node_outputs(
         schema, proto, types, data, opset_imports=[onnx.helper.make_opsetid(schema.domain, schema.since_version)]
     )
+
+    def extent(dim: Dim) -> Extent:
+        return dim if isinstance(dim, int) else formulas.get(dim)
+
     found = (value_type(inferred[name]) if name in inferred else None for name in proto.output)
-    return [stored_fact(each, lambda dim: dim if isinstance(dim, int) else formulas.get(dim)) for each in found]
+    return [stored_fact(output, extent) for output in found]
 
 
 def _refuse_unsafe(call: Call) -> None:

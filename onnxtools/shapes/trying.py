@@ -27,7 +27,7 @@ class Failure:
     """Larger for a failure that comes later."""
 
 
-class Trial:
+class SizeTrial:
     def __init__(self, shapes: ModelShapes) -> None:
         self._shapes = shapes
         # Nodes that repeat an earlier one share its outputs.

@@ -20,6 +20,7 @@ from onnxtools.analysis.checking.isolation import Crashed, Guard
 from onnxtools.analysis.checking.storage import damage
 from onnxtools.analysis.checking.structure import EXPORT_AGAIN
 from onnxtools.formats.encoding import text
+from onnxtools.formats.installed_onnx import newest_opset
 from onnxtools.formats.skeleton import Skeleton, iter_tensor_protos, subgraph_protos
 from onnxtools.graph.constants import constant_tensor
 from onnxtools.graph.index import graph_index
@@ -59,7 +60,7 @@ def _newer_than_onnx(model: Model) -> str | None:
     if model.ir_version > onnx.IR_VERSION:
         return f"IR version, {model.ir_version},"
     for domain in installed.DOMAINS:
-        if model.opsets.get(domain, 0) > installed.newest_opset(domain):
+        if model.opsets.get(domain, 0) > newest_opset(domain):
             return f"opset of {domain or 'ai.onnx'}, {model.opsets[domain]},"
     return None
 

@@ -7,9 +7,9 @@ from typing import Any
 import onnx
 from onnx import defs, helper
 
-from onnxtools.analysis.checking import installed
 from onnxtools.analysis.checking.uses import Use, list_bodies, list_uses
 from onnxtools.formats import onnx_records
+from onnxtools.formats.installed_onnx import newest_opset
 from onnxtools.formats.to_proto import attribute_proto, type_proto
 from onnxtools.shapes.inference import infer
 from onnxtools.sources.source import MemorySource
@@ -26,7 +26,7 @@ def body_version(use: Use, opset: int, *, follows_opset: bool) -> int | None:
     a fixed body from an older opset only if none of the operators in it has changed since.
     """
     op_type, domain = use.node.op_type, use.node.domain
-    if not 1 <= opset <= installed.newest_opset(domain) or not defs.has(op_type, opset, domain):
+    if not 1 <= opset <= newest_opset(domain) or not defs.has(op_type, opset, domain):
         return None
     schema: _Schema = defs.get_schema(op_type, opset, domain)
     if built := [each for each in schema.context_dependent_function_opset_versions if each <= opset]:

@@ -12,7 +12,7 @@ from itertools import islice
 
 from onnxtools.analysis.checking.findings import CODES, Fault, fault
 from onnxtools.analysis.checking.stamps import LOWEST_CONVERTED, Stamps
-from onnxtools.analysis.checking.support import Obstacle, Support, is_custom, newest_opset, run_obstacle
+from onnxtools.analysis.checking.support import Support, Unsupported, is_custom, opset_limit, run_obstacle
 from onnxtools.analysis.checking.uses import Use
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model
@@ -55,7 +55,7 @@ class Fit:
         self._uses = [use for use in uses if not is_custom(use.node.domain)]
         self._stamps = Stamps(model, uses)
         self._support = Support(rewrites=model.format == "onnx")
-        self._obstacles: dict[RuntimeRelease, list[tuple[Use, Obstacle]]] = {}
+        self._obstacles: dict[RuntimeRelease, list[tuple[Use, Unsupported]]] = {}
 
     def loads(self, release: RuntimeRelease) -> bool:
         if any(self._stamps.faults(release)) or self._own_errors(release, at_run=False):
@@ -80,7 +80,7 @@ class Fit:
             admitting = (other for other in later if not any(_same(each, it) for it in self._stamps.faults(other)))
             fix = _fix(next(admitting, None), [*conversion, each.fix])
             yield replace(each, message=f"ONNX Runtime {release.release} {each.message}", fix=fix)
-        fixes: dict[Obstacle, str] = {}
+        fixes: dict[Unsupported, str] = {}
         for use, obstacle in self._obstacles_in(release):
             if obstacle.code == "not-checked":
                 fix = _fix(None, [obstacle.advice or "store the types of its inputs in `value_info`"])
@@ -126,7 +126,7 @@ class Fit:
     def _run_failures(self, release: RuntimeRelease) -> list[str]:
         return [obstacle.text for _, obstacle in self._run_obstacles(release)] + self._own_errors(release, at_run=True)
 
-    def _run_obstacles(self, release: RuntimeRelease) -> Iterator[tuple[Use, Obstacle]]:
+    def _run_obstacles(self, release: RuntimeRelease) -> Iterator[tuple[Use, Unsupported]]:
         for use in self._uses:
             if obstacle := run_obstacle(use, release):
                 yield use, obstacle
@@ -137,10 +137,10 @@ class Fit:
         texts += self._own_errors(release, at_run=False)
         return tuple(f"{release.release} {text}" for text in dict.fromkeys(texts))
 
-    def _obstacles_in(self, release: RuntimeRelease) -> list[tuple[Use, Obstacle]]:
+    def _obstacles_in(self, release: RuntimeRelease) -> list[tuple[Use, Unsupported]]:
         """Operators of an opset that is too new are left out: that is one fault, not one for each."""
         if release not in self._obstacles:
-            admitted = (use for use in self._uses if (use.opset or 0) <= newest_opset(release, use.node.domain))
+            admitted = (use for use in self._uses if (use.opset or 0) <= opset_limit(release, use.node.domain))
             measured = is_measured(release)
             judged = ((use, self._support.obstacle(use, release) if measured else _undefined(use)) for use in admitted)
             self._obstacles[release] = [(use, obstacle) for use, obstacle in judged if obstacle]
@@ -178,11 +178,11 @@ class Fit:
         """The nearest in which the release supports the use."""
         if use.opset is None or not is_measured(release):
             return None
-        opsets = range(1, newest_opset(release, use.node.domain) + 1)
+        opsets = range(1, opset_limit(release, use.node.domain) + 1)
         nearest = sorted(opsets, key=lambda opset: abs(opset - (use.opset or 0)))
         return next((opset for opset in nearest if self._supports(release, use, opset)), None)
 
-    def _mend(self, use: Use, obstacle: Obstacle, release: RuntimeRelease, conversion: list[str]) -> str:
+    def _mend(self, use: Use, obstacle: Unsupported, release: RuntimeRelease, conversion: list[str]) -> str:
         options = list(conversion)
         if obstacle.advice:
             options.append(obstacle.advice)
@@ -198,11 +198,11 @@ class Fit:
         return _fix(upgrade, options or ["export the model without it"])
 
 
-def _undefined(use: Use) -> Obstacle | None:
+def _undefined(use: Use) -> Unsupported | None:
     """No kernel table is needed to rule out an operator that ONNX never had."""
     node = use.node
     if node.domain in ("", "ai.onnx.ml") and not kernels.has_operator(node.domain, node.op_type):
-        return Obstacle("unknown-operator", f"has no operator {node.operator}")
+        return Unsupported("unknown-operator", f"has no operator {node.operator}")
     return None
 
 

@@ -8,16 +8,13 @@ from onnx import defs
 
 from onnxtools.analysis.checking.findings import Fault, fault
 from onnxtools.formats.encoding import text
+from onnxtools.formats.installed_onnx import newest_opset
 from onnxtools.versions import kernels
 
 COMPLAINTS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError, IndexError)
 """What onnx's C++ code raises."""
 DOMAINS = ("", "ai.onnx.ml")
 TYPE_NUMBERS = frozenset(onnx.TensorProto.DataType.values())
-
-
-def newest_opset(domain: str) -> int:
-    return defs.C.schema_version_map().get(domain, (0, 0))[1]
 
 
 def load_schemas() -> None:

@@ -14,6 +14,7 @@ from onnxtools.analysis.checking import installed
 from onnxtools.analysis.checking.isolation import Crashed, Guard
 from onnxtools.analysis.checking.knowledge import Knowledge, Known
 from onnxtools.arrays import numpy_dtype
+from onnxtools.formats.installed_onnx import newest_opset
 from onnxtools.formats.to_proto import attribute_proto, type_proto
 from onnxtools.formats.value_types import value_type
 from onnxtools.model import Node, ValueType
@@ -64,7 +65,7 @@ class NodeRules:
         named = {name: known for name, known in zip(proto.input, inputs, strict=True) if known}
         types = {name: self._encode(known) for name, known in named.items()}
         data = {name: _tensor(name, known) for name, known in named.items() if known.elements is not None}
-        known_opset = min(opset, installed.newest_opset(node.domain))
+        known_opset = min(opset, newest_opset(node.domain))
         try:
             found, complaint = self._guard.call(_apply_rule, schema, proto, types, data, known_opset)
             in_body = None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from onnxtools.analysis.checking.findings import Fault, fault
-from onnxtools.analysis.checking.support import is_custom, newest_opset
+from onnxtools.analysis.checking.support import is_custom, opset_limit
 from onnxtools.analysis.checking.uses import Use, type_string
 from onnxtools.model import Model, Tensor
 from onnxtools.versions import kernels
@@ -37,7 +37,7 @@ LOWEST_CONVERTED = {"": 11, "ai.onnx.ml": 1}
 def _can_lower(domain: str, opset: int, target: int) -> bool:
     if domain not in LOWEST_CONVERTED:
         return False
-    return target >= LOWEST_CONVERTED[domain] and opset <= newest_opset(runtime_releases()[-1], domain)
+    return target >= LOWEST_CONVERTED[domain] and opset <= opset_limit(runtime_releases()[-1], domain)
 
 
 class Stamps:
@@ -56,7 +56,7 @@ class Stamps:
             yield Fault("ir-version", message, ("ir_version",), self._lower_ir(release), convertible=convertible)
         for domain, opset in self._opsets.items():
             judged = domain in ("", "ai.onnx.ml") or release.release in kernels.measured_releases()
-            if judged and opset > (newest := newest_opset(release, domain)):
+            if judged and opset > (newest := opset_limit(release, domain)):
                 name = domain or "ai.onnx"
                 message = f"supports {name} up to opset {newest}, and the model imports {opset}"
                 location, fix = f"opset_import {name!r}", self._lower_opset(domain, newest)
@@ -137,7 +137,7 @@ class Stamps:
 
     def _unchanged_since(self, domain: str, opset: int) -> bool:
         latest = runtime_releases()[-1]
-        if self._opsets[domain] > newest_opset(latest, domain):
+        if self._opsets[domain] > opset_limit(latest, domain):
             return False
         names = {node.op_type for graph in self._model.iter_graphs() for node in graph.nodes if node.domain == domain}
         schemas = (

@@ -23,7 +23,7 @@ _MOST_EXPANSIONS = 6
 
 
 @dataclass(frozen=True, slots=True)
-class Obstacle:
+class Unsupported:
     code: str
     text: str
     """What the release does, as in "has no CPU kernel for Add-14 with int8"."""
@@ -37,7 +37,7 @@ def is_custom(domain: str) -> bool:
     return domain not in kernels.domains() and domain not in RESERVED_DOMAINS
 
 
-def newest_opset(release: RuntimeRelease, domain: str) -> int:
+def opset_limit(release: RuntimeRelease, domain: str) -> int:
     return {"": release.max_opset, "ai.onnx.ml": release.max_ml_opset}.get(domain, 1)
 
 
@@ -69,14 +69,16 @@ class Support:
         """Whether the runtime may change the graph. A file in ORT format is past that stage."""
         self._expansions: dict[tuple[Use, int, int], list[Use] | None] = {}
 
-    def obstacle(self, use: Use, release: RuntimeRelease, opset: int | None = None, depth: int = 0) -> Obstacle | None:
+    def obstacle(
+        self, use: Use, release: RuntimeRelease, opset: int | None = None, depth: int = 0
+    ) -> Unsupported | None:
         """What stops the release, or a "not-checked". `opset` asks about another one than the model's."""
         node = use.node
         if opset is None:
-            opset = newest_opset(release, node.domain) if use.opset is None else use.opset
+            opset = opset_limit(release, node.domain) if use.opset is None else use.opset
         schema = kernels.schema(release.release, node.domain, node.op_type, opset)
         if schema is None:
-            return Obstacle("unknown-operator", f"has no operator {node.operator} in opset {opset}")
+            return Unsupported("unknown-operator", f"has no operator {node.operator} in opset {opset}")
         name = f"{node.operator}-{schema.since}" if node.domain in ("", "ai.onnx.ml") else node.operator
         arguments = [*bindings(schema.inputs, use.inputs), *bindings(schema.outputs, use.outputs)]
         if found := _against_schema(use, schema, name, arguments):
@@ -99,22 +101,26 @@ class Support:
         if fitting := _float32_kernels(use, schema, types):
             return _in_kernel(use, release, schema, types, fitting)
         if installed.may_lack_function(node.domain, node.op_type, opset):
-            return Obstacle("not-checked", f"only a newer onnx can tell what {name} expands to", advice="upgrade onnx")
+            return Unsupported(
+                "not-checked", f"only a newer onnx can tell what {name} expands to", advice="upgrade onnx"
+            )
         if node.operator in _OWN_FUNCTIONS:
-            return Obstacle("not-checked", f"{node.operator} expands to nodes that only the runtime knows")
+            return Unsupported("not-checked", f"{node.operator} expands to nodes that only the runtime knows")
         return _no_kernel(schema, name, types)
 
-    def _in_body(self, use: Use, release: RuntimeRelease, opset: int, version: int, depth: int) -> Obstacle | None:
+    def _in_body(self, use: Use, release: RuntimeRelease, opset: int, version: int, depth: int) -> Unsupported | None:
         if use.first.nested:
             return None  # SequenceMap becomes a Loop around its subgraph, whose nodes are judged on their own.
         if (use, opset, version) not in self._expansions:
             self._expansions[use, opset, version] = expansion.expand(use, opset, version)
         body = self._expansions[use, opset, version]
-        unknown = Obstacle("not-checked", f"the types inside the function that defines {use.node.operator} are unknown")
+        unknown = Unsupported(
+            "not-checked", f"the types inside the function that defines {use.node.operator} are unknown"
+        )
         if body is None:
             return unknown
         if mixed := next(filter(None, map(mixed_types, body)), None):
-            return Obstacle("no-kernel", f"expands {use.node.operator} to nodes that mix {' and '.join(mixed)}")
+            return Unsupported("no-kernel", f"expands {use.node.operator} to nodes that mix {' and '.join(mixed)}")
         found = list(filter(None, (self.obstacle(inner, release, None, depth + 1) for inner in body)))
         for each in found:
             if each.code != "not-checked":
@@ -132,24 +138,24 @@ def _float32_kernels(use: Use, schema: Schema, types: Mapping[str, str | None]) 
 
 def _in_kernel(
     use: Use, release: RuntimeRelease, schema: Schema, types: Mapping[str, str | None], fitting: list[TypeSets]
-) -> Obstacle | None:
+) -> Unsupported | None:
     if refused := _refused(use, release, "load"):
         return refused
     if any(_is_sure(kernel, types, schema) for kernel in fitting):
         return None
-    return Obstacle("not-checked", f"the types of {use.node.operator} are unknown")
+    return Unsupported("not-checked", f"the types of {use.node.operator} are unknown")
 
 
-def run_obstacle(use: Use, release: RuntimeRelease) -> Obstacle | None:
+def run_obstacle(use: Use, release: RuntimeRelease) -> Unsupported | None:
     """What fails at the first run, in a release that loads the model."""
     return _refused(use, release, "run") if use.certain else None
 
 
-def _refused(use: Use, release: RuntimeRelease, stage: Stage) -> Obstacle | None:
+def _refused(use: Use, release: RuntimeRelease, stage: Stage) -> Unsupported | None:
     for refusal in use.refusals:
         if failing_stage(refusal.name, release.release) == stage:
             text = f"can't run {use.node.operator} with {refusal.what}"
-            return Obstacle("unsupported-attribute", text, advice=refusal.fix)
+            return Unsupported("unsupported-attribute", text, advice=refusal.fix)
     return None
 
 
@@ -167,22 +173,22 @@ def _against_attributes(node: Node, allowed: Attributes, name: str) -> str | Non
     return None
 
 
-def _against_schema(use: Use, schema: Schema, name: str, arguments: list[tuple[str, str | None]]) -> Obstacle | None:
+def _against_schema(use: Use, schema: Schema, name: str, arguments: list[tuple[str, str | None]]) -> Unsupported | None:
     for variable, each in arguments:
         if each is not None and each not in schema.types[variable]:
             served = {kind for kernel in schema.kernels for kind in kernel.get(variable, schema.types[variable])}
             allowed = tuple(sorted(served & schema.types[variable]))
-            return Obstacle("unsupported-type", f"does not define {name} for {each}", allowed)
+            return Unsupported("unsupported-type", f"does not define {name} for {each}", allowed)
     if schema.attributes is None:
         return None
     if text := _against_attributes(use.node, schema.attributes, name):
-        return Obstacle("unsupported-attribute", text)
+        return Unsupported("unsupported-attribute", text)
     for side, formals, types in (("inputs", schema.inputs, use.inputs), ("outputs", schema.outputs, use.outputs)):
         if len(types) > len(formals) and not (formals and formals[-1].endswith("*")):
-            return Obstacle("unsupported-attribute", f"allows {name} only {len(formals)} {side}, not {len(types)}")
+            return Unsupported("unsupported-attribute", f"allows {name} only {len(formals)} {side}, not {len(types)}")
         for index, formal in enumerate(formals):
             if formal[-1] not in "?*" and types[index : index + 1] in ((), ("",)):
-                return Obstacle("unsupported-attribute", f"requires number {index + 1} of the {side} of {name}")
+                return Unsupported("unsupported-attribute", f"requires number {index + 1} of the {side} of {name}")
     return None
 
 
@@ -206,13 +212,13 @@ def _is_sure(kernel: TypeSets, types: Mapping[str, str | None], schema: Schema) 
     )
 
 
-def _no_kernel(schema: Schema, name: str, types: Mapping[str, str | None]) -> Obstacle:
+def _no_kernel(schema: Schema, name: str, types: Mapping[str, str | None]) -> Unsupported:
     if not schema.kernels:
-        return Obstacle("no-kernel", f"has no CPU kernel for {name}")
+        return Unsupported("no-kernel", f"has no CPU kernel for {name}")
     for variable, each in types.items():
         others = {**types, variable: None}
         fitting = [kernel for kernel in schema.kernels if _fits(kernel, others)]
         if served := {kind for kernel in fitting for kind in kernel[variable]}:
-            return Obstacle("no-kernel", f"has no CPU kernel for {name} with {each}", tuple(sorted(served)))
+            return Unsupported("no-kernel", f"has no CPU kernel for {name} with {each}", tuple(sorted(served)))
     together = ", ".join(each for each in types.values() if each)
-    return Obstacle("no-kernel", f"has no CPU kernel for {name} with {together}")
+    return Unsupported("no-kernel", f"has no CPU kernel for {name} with {together}")

@@ -8,6 +8,7 @@ from fractions import Fraction
 from onnxtools.analysis.comparing.results import Change, Gate, ModelDiff
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Tensor
+from onnxtools.wording import counted
 
 KINDS = "interface", "graph", "weights", "outputs"
 MEASURES = "size", "parameters", "macs"
@@ -131,7 +132,7 @@ def _growth(name: str, old: int, new: int, limit: float) -> Gate:
 
 def _counts(noun: str, **counts: int) -> list[str]:
     present = +Counter(counts)
-    return [f"{count:,} {noun}{'' if count == 1 else 's'} {what}" for what, count in present.items()]
+    return [f"{counted(count, noun)} {what}" for what, count in present.items()]
 
 
 def _listed(items: Sequence[str]) -> str:

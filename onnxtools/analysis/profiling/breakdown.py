@@ -26,7 +26,7 @@ OUTSIDE_MODULES: Mapping[Kind, str] = {"inserted": "(inserted by the runtime)", 
 _TimeFields = tuple[float, float, int | None, float | None]
 
 
-class Entry:
+class OwnedKernel:
     """A kernel, with what it stands for."""
 
     def __init__(self, kernel: Kernel, owner: Owner, share: float, calls: int) -> None:
@@ -44,19 +44,19 @@ class Entry:
         """In a function, that of the node in its body."""
 
 
-def _grouped(entries: Iterable[Entry], key: Callable[[Entry], K]) -> dict[K, list[Entry]]:
+def _grouped(entries: Iterable[OwnedKernel], key: Callable[[OwnedKernel], K]) -> dict[K, list[OwnedKernel]]:
     """The slowest group first."""
-    groups: dict[K, list[Entry]] = defaultdict(list)
+    groups: dict[K, list[OwnedKernel]] = defaultdict(list)
     for entry in entries:
         groups[key(entry)].append(entry)
     return dict(sorted(groups.items(), key=lambda item: -total_share(item[1])))
 
 
-def total_share(entries: Iterable[Entry]) -> float:
+def total_share(entries: Iterable[OwnedKernel]) -> float:
     return min(sum(entry.share for entry in entries), 1.0)
 
 
-def _products(entries: Iterable[Entry]) -> set[Node]:
+def _products(entries: Iterable[OwnedKernel]) -> set[Node]:
     return {node for entry in entries for node in entry.products}
 
 
@@ -68,13 +68,13 @@ def _rate(macs: int | None, ms: float) -> float | None:
     return macs / ms / 1e6 if macs and ms else None
 
 
-def _kernel_counts(entries: Iterable[Entry]) -> dict[str, int]:
+def _kernel_counts(entries: Iterable[OwnedKernel]) -> dict[str, int]:
     groups = _grouped(entries, lambda entry: entry.kernel.node.op_type)
     return {op_type: len(group) for op_type, group in groups.items()}
 
 
 class Breakdown:
-    def __init__(self, entries: Sequence[Entry], analysis: Analysis, latency_ms: float) -> None:
+    def __init__(self, entries: Sequence[OwnedKernel], analysis: Analysis, latency_ms: float) -> None:
         self._entries, self._analysis, self._latency_ms = entries, analysis, latency_ms
         self._costs = {cost.node: cost for cost in analysis.nodes}
         self._computed = _products(entries)
@@ -82,7 +82,7 @@ class Breakdown:
         for entry in entries:
             self._shares.update(self._share_out(entry))
 
-    def _share_out(self, entry: Entry) -> dict[Node, float]:
+    def _share_out(self, entry: OwnedKernel) -> dict[Node, float]:
         macs = self.macs(entry.products)
         if macs:
             return {node: entry.share * (self._costs[node].macs or 0) / macs for node in entry.products}
@@ -133,7 +133,7 @@ class Breakdown:
             rows.append(OperatorTime(name, share, ms, macs, _rate(computed, ms), kind, _kernel_counts(group)))
         return tuple(rows)
 
-    def _kernel_macs(self, entries: Sequence[Entry]) -> int | None:
+    def _kernel_macs(self, entries: Sequence[OwnedKernel]) -> int | None:
         """A call's count is of its whole function, so the nodes of a body are counted here."""
         counts = {}
         for entry in entries:
@@ -148,7 +148,7 @@ class Breakdown:
     def nodes(self) -> tuple[NodeTime, ...]:
         return tuple(map(self._node, _grouped(self._entries, lambda entry: entry.lead or entry.kernel).values()))
 
-    def _node(self, entries: Sequence[Entry]) -> NodeTime:
+    def _node(self, entries: Sequence[OwnedKernel]) -> NodeTime:
         slowest = max(entries, key=lambda entry: entry.share)
         lead = slowest.lead
         return NodeTime(
@@ -165,7 +165,7 @@ class Breakdown:
         )
 
     def providers(self, asked: str) -> tuple[ProviderTime, ...]:
-        groups: dict[str, list[Entry]] = {asked: []}
+        groups: dict[str, list[OwnedKernel]] = {asked: []}
         groups |= _grouped(self._entries, lambda entry: entry.kernel.provider)
         whole = self._analysis.totals.macs
         macs = {name: self._provider_macs(name, group) for name, group in groups.items()}
@@ -183,7 +183,7 @@ class Breakdown:
             rows.append(ProviderTime(name, share, ms, count, _rate(count, ms), mac_share, nodes))
         return tuple(rows)
 
-    def _provider_macs(self, name: str, entries: Sequence[Entry]) -> int | None:
+    def _provider_macs(self, name: str, entries: Sequence[OwnedKernel]) -> int | None:
         """Unknown if a kernel without an owner may have some, or if a function's or an If's may be split."""
         if entries and len(entries) == len(self._entries):
             return self._analysis.totals.macs

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from onnxtools.analysis.profiling.breakdown import Breakdown, Entry, total_share
+from onnxtools.analysis.profiling.breakdown import Breakdown, OwnedKernel, total_share
+from onnxtools.wording import counted
 
 _WORTH_A_NOTE = 0.05
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _REORDERS = ("ReorderInput", "ReorderOutput")
 
 
-def iter_notes(entries: Sequence[Entry], breakdown: Breakdown, total_macs: int | None) -> Iterator[str]:
-    def running(*op_types: str) -> list[Entry]:
+def iter_notes(entries: Sequence[OwnedKernel], breakdown: Breakdown, total_macs: int | None) -> Iterator[str]:
+    def running(*op_types: str) -> list[OwnedKernel]:
         return [entry for entry in entries if entry.kernel.node.op_type in op_types]
 
     quantizers = running(*_QUANTIZERS)
@@ -54,5 +55,5 @@ def iter_notes(entries: Sequence[Entry], breakdown: Breakdown, total_macs: int |
         )
 
 
-def _amount(entries: Sequence[Entry]) -> str:
-    return f"{total_share(entries):.0%} of the time, in {len(entries):,} kernel{'' if len(entries) == 1 else 's'}"
+def _amount(entries: Sequence[OwnedKernel]) -> str:
+    return f"{total_share(entries):.0%} of the time, in {counted(len(entries), 'kernel')}"

@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 
 from onnxtools.analysis.profiling.events import Kernel
 from onnxtools.analysis.profiling.results import Kind
-from onnxtools.analysis.profiling.sites import Site, Sites
+from onnxtools.analysis.profiling.sites import NodeUse, Sites
 from onnxtools.model import Node
 from onnxtools.operators.catalog import find_operator
 from onnxtools.shapes.results import GraphShapes
@@ -40,8 +40,8 @@ _AS_CONVOLUTIONS = {"_bn": "BatchNormalization", "_mul": "Mul"}
 @dataclass(slots=True, eq=False)
 class Owner:
     kind: Kind = "unattributed"
-    core: Site | None = None
-    sites: list[Site] = field(default_factory=list)
+    core: NodeUse | None = None
+    sites: list[NodeUse] = field(default_factory=list)
     """All that the kernel does the work of, the core among them."""
 
 
@@ -81,7 +81,7 @@ class _Alignment:
         branching = [kernel.node for kernel in kernels if kernel.node.op_type == "If"]
         self._sites = Sites(graph, {name for node in branching for name in (node.name, *node.outputs)}, call)
         self._owners = {kernel: Owner() for kernel in kernels}
-        self._taken: set[Site] = set()
+        self._taken: set[NodeUse] = set()
         self._surviving: dict[str, str] = {}
         """The model's name for each tensor of the runtime that has kept it."""
         for kernel in kernels:
@@ -110,7 +110,7 @@ class _Alignment:
             self._take_leftovers(kernel)
         return self._owners
 
-    def _take(self, kernel: Kernel, path: Sequence[Site]) -> None:
+    def _take(self, kernel: Kernel, path: Sequence[NodeUse]) -> None:
         """The path starts with the core."""
         owner = self._owners[kernel]
         if owner.core is None:
@@ -168,7 +168,7 @@ class _Alignment:
                 return True
         return False
 
-    def _is_inner_value(self, name: str, site: Site) -> bool:
+    def _is_inner_value(self, name: str, site: NodeUse) -> bool:
         """HardSwish's also goes into the blocked layout, where it loses its name."""
         if site.node.op_type == "HardSwish" and name in self._made and self._made[name].op_type == "HardSigmoid":
             return True
@@ -179,10 +179,10 @@ class _Alignment:
         inputs = [name for name in kernel.node.inputs if name in self._made]
         bounded = all(name in self._surviving for name in inputs)
 
-        def absorbs(site: Site) -> bool:
+        def absorbs(site: NodeUse) -> bool:
             return self._can_absorb(kernel, site) and (bounded or not site.multiplies)
 
-        taken: list[Site] = []
+        taken: list[NodeUse] = []
         needed: set[str] = set()
         working = 0
         for site, _ in self._iter_upstream(goals, absorbs):
@@ -220,22 +220,22 @@ class _Alignment:
         # A product that is left before a plain one is a duplicate, which the runtime has dropped.
         plain = owner.core.node.op_type == kernel.node.op_type
 
-        def absorbs(site: Site) -> bool:
+        def absorbs(site: NodeUse) -> bool:
             return self._can_absorb(kernel, site) and not (plain and site.multiplies)
 
         self._take(kernel, [site for site, _ in self._iter_upstream(inputs, absorbs)])
 
-    def _path_to_core(self, kernel: Kernel, goals: Sequence[str]) -> list[Site]:
+    def _path_to_core(self, kernel: Kernel, goals: Sequence[str]) -> list[NodeUse]:
         """From the kernel's core, or else the nearest node that could be its core, to a goal."""
         owner = self._owners[kernel]
         moves_data = kernel.node.op_type in _INSERTABLE
         if moves_data and any(self._surviving.get(name) in goals for name in kernel.node.inputs):
             return []
 
-        def is_core(site: Site) -> bool:
+        def is_core(site: NodeUse) -> bool:
             return site in owner.sites if owner.core else self._is_free(site) and _is_like(kernel, site)
 
-        def passes(site: Site) -> bool:
+        def passes(site: NodeUse) -> bool:
             if is_core(site) or site.adapter:
                 return True
             return not moves_data and self._can_absorb(kernel, site) and not site.multiplies
@@ -243,7 +243,7 @@ class _Alignment:
         # In a function, the tensor that a kernel is named after tells which of an Add's two convolutions it is.
         hint = _NAMED_AFTER_TENSOR.fullmatch(kernel.node.name[:1000])
         paths = []
-        readers: dict[Site, Site | None] = {}
+        readers: dict[NodeUse, NodeUse | None] = {}
         for site, reader in self._iter_upstream(goals, passes, to_core=True):
             readers[site] = reader
             if not is_core(site):
@@ -259,13 +259,13 @@ class _Alignment:
         return paths[0] if paths else []
 
     def _iter_upstream(
-        self, tensors: Iterable[str], passes: Callable[[Site], bool], *, to_core: bool = False
-    ) -> Iterator[tuple[Site, Site | None]]:
+        self, tensors: Iterable[str], passes: Callable[[NodeUse], bool], *, to_core: bool = False
+    ) -> Iterator[tuple[NodeUse, NodeUse | None]]:
         """The nodes that lead to the tensors, the last first, each with the one that it was reached from."""
-        readers: dict[Site, Site | None] = {}
+        readers: dict[NodeUse, NodeUse | None] = {}
         pending: list[int] = []
 
-        def reach(name: str, reader: Site | None) -> None:
+        def reach(name: str, reader: NodeUse | None) -> None:
             site = self._sites.producers.get(name)
             if site and site not in readers and passes(site):
                 readers[site] = reader
@@ -280,15 +280,15 @@ class _Alignment:
                 if name not in self._borders or (to_core and site.adapter and name in self._relaid):
                     reach(name, site)
 
-    def _is_free(self, site: Site) -> bool:
+    def _is_free(self, site: NodeUse) -> bool:
         """The runtime gives each reader of a DequantizeLinear a copy of its own."""
         return site.adapter or site not in self._taken
 
-    def _can_absorb(self, kernel: Kernel, site: Site) -> bool:
+    def _can_absorb(self, kernel: Kernel, site: NodeUse) -> bool:
         return self._is_free(site) and not site.constant and (may_multiply(kernel) or not site.multiplies)
 
 
-def _is_like(kernel: Kernel, site: Site) -> bool:
+def _is_like(kernel: Kernel, site: NodeUse) -> bool:
     """Whether the kernel is the node's operator, or a form of it such as QLinearAdd or SkipLayerNormalization."""
     op_type, operator = kernel.node.op_type, find_operator(kernel.node)
     hint = _NAMED_AFTER_TENSOR.fullmatch(kernel.node.name[:1000]) if op_type == "Conv" else None
@@ -301,7 +301,7 @@ def _is_like(kernel: Kernel, site: Site) -> bool:
     return site.node.op_type not in _INSERTABLE and op_type.endswith(site.node.op_type)
 
 
-def _slots(kernel: Kernel, core: Site) -> Sequence[int]:
+def _slots(kernel: Kernel, core: NodeUse) -> Sequence[int]:
     """Where the kernel has the inputs of its core, as far as that is known."""
     operator = find_operator(kernel.node)
     if kernel.node.op_type == core.node.op_type:

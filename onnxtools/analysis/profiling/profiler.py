@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from onnxtools.analysis.costs.results import Analysis
-from onnxtools.analysis.profiling.breakdown import Breakdown, Entry, total_share
+from onnxtools.analysis.profiling.breakdown import Breakdown, OwnedKernel, total_share
 from onnxtools.analysis.profiling.comparison import compare
 from onnxtools.analysis.profiling.latency import Budget, Timing, iter_disturbances, spread, time_models
 from onnxtools.analysis.profiling.notes import iter_notes
@@ -38,7 +38,7 @@ _ENOUGH_ATTRIBUTED = 0.95
 class _Traced:
     feeds: Feeds
     analysis: Analysis
-    entries: list[Entry]
+    entries: list[OwnedKernel]
     threads: int | None
     warnings: list[str]
 
@@ -140,7 +140,8 @@ def _trace(
     whole = sum(micros.values())
     owners = find_owners(trace.root, shapes.graph)
     entries = [
-        Entry(kernel, owners[kernel], micros[kernel] / whole, trace.calls(kernel).total()) for kernel in trace.kernels
+        OwnedKernel(kernel, owners[kernel], micros[kernel] / whole, trace.calls(kernel).total())
+        for kernel in trace.kernels
     ]
 
     warnings = [choice.warning] if choice.warning else []

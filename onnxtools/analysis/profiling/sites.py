@@ -14,7 +14,7 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 @dataclass(slots=True, eq=False)
-class Site:
+class NodeUse:
     """A node, or one use of a node in a function's body."""
 
     shapes: NodeShapes
@@ -46,8 +46,8 @@ class Sites:
     """`kept` has the names and outputs of the If nodes that the runtime still runs."""
 
     def __init__(self, graph: GraphShapes, kept: Collection[str], call: Node | None = None) -> None:
-        self.all: list[Site] = []
-        self.producers: dict[str, Site] = {}
+        self.all: list[NodeUse] = []
+        self.producers: dict[str, NodeUse] = {}
         self._kept, self._scopes = kept, itertools.count()
         self._constants: set[str] = {""}
         self._add_graph(graph, str, call)
@@ -99,6 +99,6 @@ class Sites:
         if constant:
             self._constants.update(outputs)
         multiplies, adapter = bool(operator and operator.macs), bool(operator and operator.adapter)
-        site = Site(shapes, owner, inputs, outputs, len(self.all), constant, multiplies, adapter)
+        site = NodeUse(shapes, owner, inputs, outputs, len(self.all), constant, multiplies, adapter)
         self.all.append(site)
         self.producers.update((name, site) for name in outputs if name)

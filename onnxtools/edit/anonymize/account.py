@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from onnxtools.edit.anonymize.contents import Entry
+from onnxtools.edit.anonymize.contents import TreatedTensor
 from onnxtools.edit.anonymize.naming import Namer
 from onnxtools.edit.anonymize.tensors import Fate
 from onnxtools.edit.results import StepSummary
-from onnxtools.edit.wording import counted, listing
 from onnxtools.graph.index import graph_index
 from onnxtools.model import Model
+from onnxtools.wording import counted, listing
 
 
-def account(model: Model, entries: Sequence[Entry], namer: Namer, warnings: list[str]) -> StepSummary:
+def account(model: Model, entries: Sequence[TreatedTensor], namer: Namer, warnings: list[str]) -> StepSummary:
     """`model` is the result under its old names. The entries are those of the whole model, ahead of any cut."""
     present = {"", *(wire.name for wire in graph_index(model).wires), *(function.name for function in model.functions)}
-    fates: dict[Fate, list[Entry]] = defaultdict(list)
+    fates: dict[Fate, list[TreatedTensor]] = defaultdict(list)
     for entry in entries:
         if entry.name in present:
             fates[entry.outcome.fate].append(entry)
@@ -34,7 +34,7 @@ def account(model: Model, entries: Sequence[Entry], namer: Namer, warnings: list
     return StepSummary("anonymize", summary, tuple(details))
 
 
-def _iter_kept(fates: Mapping[Fate, list[Entry]]) -> Iterator[str]:
+def _iter_kept(fates: Mapping[Fate, list[TreatedTensor]]) -> Iterator[str]:
     yield "the operators and their settings, and all types and shapes"
     yield "the rough scale and the sign of floats, and the range of integers"
     if steering := fates["steering"]:
@@ -50,5 +50,5 @@ def _iter_kept(fates: Mapping[Fate, list[Entry]]) -> Iterator[str]:
         yield f"the branching of the trees in {counted(len(fates['trees']), 'ensemble')}"
 
 
-def _names(entries: Sequence[Entry]) -> str:
+def _names(entries: Sequence[TreatedTensor]) -> str:
     return listing(dict.fromkeys(entry.name for entry in entries))

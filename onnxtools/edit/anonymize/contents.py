@@ -14,7 +14,7 @@ from onnx import numpy_helper
 
 from onnxtools.edit.anonymize.fields import drop_shadowed_attributes
 from onnxtools.edit.anonymize.steering import Steering
-from onnxtools.edit.anonymize.tensors import Outcome, Scrambler
+from onnxtools.edit.anonymize.tensors import Scrambler, Treatment
 from onnxtools.edit.anonymize.vocabulary import is_public_attribute
 from onnxtools.edit.draft import Draft
 from onnxtools.edit.flow import reach
@@ -56,13 +56,13 @@ _Use = tuple[Vertex, str]
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class TreatedTensor:
     name: str
     """That of the initializer, of the node's first output, or of the function."""
-    outcome: Outcome
+    outcome: Treatment
 
 
-def replace_contents(draft: Draft) -> list[Entry]:
+def replace_contents(draft: Draft) -> list[TreatedTensor]:
     """Names and metadata stay, so that the draft can still be cut by them."""
     draft.proto.ClearField("training_info")
     drop_shadowed_attributes(draft.proto)
@@ -75,25 +75,25 @@ class _Contents:
         self._index = graph_index(self._model)
         self._steering, self._scrambler = Steering(self._index), Scrambler(draft.skeleton)
 
-    def iter_entries(self) -> Iterator[Entry]:
+    def iter_entries(self) -> Iterator[TreatedTensor]:
         for place in iter_places(self._draft.proto, self._model):
             scope = self._index.scopes[place.graph]
             if isinstance(place.proto, onnx.GraphProto):
                 for tensor in place.proto.initializer:
-                    yield Entry(tensor.name, self._tensor(tensor, [scope.find(tensor.name)]))
+                    yield TreatedTensor(tensor.name, self._tensor(tensor, [scope.find(tensor.name)]))
                 for sparse in place.proto.sparse_initializer:
-                    yield Entry(sparse.values.name, self._sparse(sparse, [scope.find(sparse.values.name)]))
+                    yield TreatedTensor(sparse.values.name, self._sparse(sparse, [scope.find(sparse.values.name)]))
             for node, vertex in zip(place.proto.node, scope.vertices, strict=True):
                 name = next(filter(None, node.output), "")
                 if vertex.node.op_type.startswith("TreeEnsemble"):
-                    yield Entry(name, Outcome("trees"))
+                    yield TreatedTensor(name, Treatment("trees"))
                 for attribute in node.attribute:
                     uses = self._final_uses([(vertex, attribute.name)])
-                    yield from (Entry(name, outcome) for outcome in self._attribute(attribute, uses))
+                    yield from (TreatedTensor(name, outcome) for outcome in self._attribute(attribute, uses))
         for proto, function in zip(self._draft.proto.functions, self._model.functions, strict=True):
             for default in proto.attribute_proto:
                 uses = self._final_uses(self._references(function, default.name))
-                yield from (Entry(proto.name, outcome) for outcome in self._attribute(default, uses))
+                yield from (TreatedTensor(proto.name, outcome) for outcome in self._attribute(default, uses))
 
     def _references(self, function: Function | None, name: str) -> list[_Use]:
         vertices = self._index.scopes[function.body].iter_vertices() if function else ()
@@ -104,16 +104,16 @@ class _Contents:
         reached = reach(uses, lambda use: self._references(self._index.callee(use[0].node), use[1]))
         return [use for use in reached if not self._index.callee(use[0].node)]
 
-    def _tensor(self, proto: onnx.TensorProto, wires: list[Wire | None]) -> Outcome:
+    def _tensor(self, proto: onnx.TensorProto, wires: list[Wire | None]) -> Treatment:
         tensor = self._draft.skeleton.tensor(proto)
         steers = any(self._steering.needs(wire, tensor) for wire in wires)
         return self._scrambler.scramble(proto, steers=steers, is_scale=any(map(_is_scale, filter(None, wires))))
 
-    def _sparse(self, proto: onnx.SparseTensorProto, wires: list[Wire | None]) -> Outcome:
+    def _sparse(self, proto: onnx.SparseTensorProto, wires: list[Wire | None]) -> Treatment:
         steers = any(wire and wire.constant and self._steering.needs(wire, wire.constant) for wire in wires)
         return self._scrambler.scramble_sparse(proto, steers=steers)
 
-    def _attribute(self, proto: onnx.AttributeProto, uses: list[_Use]) -> list[Outcome]:
+    def _attribute(self, proto: onnx.AttributeProto, uses: list[_Use]) -> list[Treatment]:
         _, field = ATTRIBUTE_KINDS.get(proto.type, ("", ""))
         if proto.ref_attr_name or field in ("", "g", "graphs", "tp", "type_protos"):
             return []
@@ -125,7 +125,7 @@ class _Contents:
             return []
         if field in ("s", "strings"):
             _set(proto, field, [self._scrambler.word(text) for text in items])
-            return [Outcome("replaced")]
+            return [Treatment("replaced")]
         wires = [vertex.output() for vertex, _ in uses if vertex.operator in _HOLDERS]
         if field.startswith("sparse"):
             return [self._sparse(sparse, wires) for sparse in items]
@@ -137,7 +137,7 @@ class _Contents:
         _set(proto, field, self._draft.skeleton.tensor(tensor).numpy().tolist())
         return [outcome]
 
-    def _numbers(self, proto: onnx.TensorProto, names: set[str], wires: list[Wire | None]) -> Outcome:
+    def _numbers(self, proto: onnx.TensorProto, names: set[str], wires: list[Wire | None]) -> Treatment:
         """`names` are those of the attributes that it is."""
         skeleton = self._draft.skeleton
         before = skeleton.tensor(proto)

@@ -24,7 +24,7 @@ _LARGEST_PATTERN = 1 << 24
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class Treatment:
     fate: Fate
     size: int = 0
     number: Any = None
@@ -51,7 +51,7 @@ class Scrambler:
         """Only its elements stay: a tensor may also have stale data in its other fields."""
         self._skeleton.fill(proto, self._skeleton.tensor(proto).iter_bytes)
 
-    def scramble(self, proto: onnx.TensorProto, *, steers: bool = False, is_scale: bool = False) -> Outcome:
+    def scramble(self, proto: onnx.TensorProto, *, steers: bool = False, is_scale: bool = False) -> Treatment:
         tensor = self._skeleton.tensor(proto)
         if tensor.dtype.kind == "unknown":
             raise WeightsError(f"tensor {tensor.name!r} has the type {tensor.dtype}, which can't be anonymized.")
@@ -59,7 +59,7 @@ class Scrambler:
             words = [self.word(text) for text in proto.string_data]
             self._skeleton.clear(proto)
             proto.string_data.extend(words)
-            return Outcome("replaced")
+            return Treatment("replaced")
         fate: Fate = "replaced"
         try:
             if outcome := self._without_noise(proto, tensor, steers):
@@ -68,14 +68,14 @@ class Scrambler:
             fate = "lost" if steers else "guessed"
         noise = Noise(tensor, next(self._seeds), is_scale=is_scale)
         self._skeleton.fill(proto, lambda: map(encode, noise.iter_chunks()))
-        return Outcome(fate)
+        return Treatment(fate)
 
-    def _without_noise(self, proto: onnx.TensorProto, tensor: Tensor, steers: bool) -> Outcome | None:
+    def _without_noise(self, proto: onnx.TensorProto, tensor: Tensor, steers: bool) -> Treatment | None:
         """None for an ordinary weight. Its first elements show that, so the rest is not read."""
         head = next(tensor.iter_chunks(_HEAD), None)
         if steers or head is None:
             self.keep(proto)
-            return Outcome("steering", tensor.size)
+            return Treatment("steering", tensor.size)
         if tensor.size > _LARGEST_PATTERN or not (len(np.unique(_bits(head))) <= 2 or is_count(head)):
             return None
         array = tensor.numpy()
@@ -84,16 +84,16 @@ class Scrambler:
             if not (is_count(flat) or is_band_mask(array)):
                 return None
             self.keep(proto)
-            return Outcome("pattern")
+            return Treatment("pattern")
         if is_round(flat[0]):
             self.keep(proto)
-            return Outcome("round", number=flat[0])
+            return Treatment("round", number=flat[0])
         key = tensor.dtype.name, flat[0].tobytes()
         number = self._numbers.setdefault(key, similar_number(flat[0], self._random))
         self._skeleton.fill(proto, lambda: iter([encode(np.full(tensor.size, number))]))
-        return Outcome("replaced")
+        return Treatment("replaced")
 
-    def scramble_sparse(self, proto: onnx.SparseTensorProto, *, steers: bool) -> Outcome:
+    def scramble_sparse(self, proto: onnx.SparseTensorProto, *, steers: bool) -> Treatment:
         """Which elements are there is a result of training too."""
         outcome = self.scramble(proto.values, steers=steers)
         if outcome.fate == "steering":
@@ -111,18 +111,18 @@ class Scrambler:
         self._skeleton.fill(proto.indices, iter_places)
         return outcome
 
-    def relabel(self, proto: onnx.TensorProto) -> Outcome:
+    def relabel(self, proto: onnx.TensorProto) -> Treatment:
         """Integers that stand for classes or keys must stay distinct. Plain numbering gives nothing away."""
         labels = self._skeleton.tensor(proto).numpy()
         distinct = np.unique(labels)
         if not labels.size or is_count(distinct) or distinct.tolist() in ([-1], [-1, 1]):
             self.keep(proto)
-            return Outcome("pattern")
+            return Treatment("pattern")
         for label in distinct.tolist():
             self._labels.setdefault(label, len(self._labels))
         new = np.array([self._labels[label] for label in labels.ravel().tolist()]).astype(labels.dtype)
         self._skeleton.fill(proto, lambda: iter([encode(new)]))
-        return Outcome("replaced")
+        return Treatment("replaced")
 
 
 def _bits(flat: NDArray[Any]) -> NDArray[Any]:

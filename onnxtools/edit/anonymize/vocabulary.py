@@ -5,9 +5,8 @@ from functools import cache
 
 from onnx import defs
 
-from onnxtools.edit.opset.schemas import newest_opset
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.installed_onnx import UPGRADE
+from onnxtools.formats.installed_onnx import UPGRADE, newest_opset
 from onnxtools.model import Model, Node, canonical_domain
 from onnxtools.versions import kernels
 

@@ -140,7 +140,8 @@ def _move_to(place: Place, shape: list[Size], blocks: Size, wanted: Size) -> Mov
 
 
 def _move(visit: Visit, move: Move, data: Fact) -> None:
-    shape = visit.shape(0) if move.view is None else [PROBE if size == -1 else size for size in move.view]
+    view = visit.shape(0) if move.view is None else move.view
+    shape = [PROBE if size == -1 else size for size in view]
     visit.note(0, move, Fact(data.dtype, tuple(shape[axis] for axis in move.order)))
 
 

@@ -16,7 +16,6 @@ from onnxtools.edit.graph_editor import GraphEditor
 from onnxtools.edit.results import EditResult, Repair
 from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import forget_inner_shapes, iter_dims, set_dim, write_inner_shapes
-from onnxtools.edit.wording import counted
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Dim, Model, node_label
 from onnxtools.operators.facts import Extent, Fact, shape_text
@@ -27,6 +26,7 @@ from onnxtools.runtime.verification import Rows, dynamic_sizes
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
 from onnxtools.symbolic.formulas import Formula, names, symbol
+from onnxtools.wording import counted
 
 _LARGEST_BATCH = (1 << 31) - 1
 _MOST_LISTED = 4

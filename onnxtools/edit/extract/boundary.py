@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 from onnxtools.analysis.inspecting.lookup import NameFinder
 from onnxtools.edit.extract.modules import module_nodes
 from onnxtools.edit.flow import constant_wires, iter_in_order, reach
-from onnxtools.edit.wording import counted, listing
 from onnxtools.errors import OnnxToolsError
 from onnxtools.graph.links import Scope, Vertex, Wire
 from onnxtools.shapes.results import ModelShapes
+from onnxtools.wording import counted, listing
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class CutRequest:
     modules: Sequence[str]
     starts: Sequence[str]
     ends: Sequence[str]
@@ -41,7 +41,7 @@ class Piece:
     warnings: list[str] = field(default_factory=list)
 
 
-def find_piece(shapes: ModelShapes, request: Request) -> Piece:
+def find_piece(shapes: ModelShapes, request: CutRequest) -> Piece:
     return _Finder(shapes).piece(request)
 
 
@@ -59,7 +59,7 @@ class _Finder:
         self._constant = constant_wires(self._index)
         self._warnings: list[str] = []
 
-    def piece(self, request: Request) -> Piece:
+    def piece(self, request: CutRequest) -> Piece:
         named, outputs = self._values(request.starts), self._values(request.ends)
         cuts = named
         if request.modules:

@@ -12,7 +12,6 @@ from onnxtools.edit.draft import Draft, pair_graphs
 from onnxtools.edit.extract.boundary import Piece, enclosing
 from onnxtools.edit.opset.stepping import importers
 from onnxtools.edit.stored_shapes import storable_type
-from onnxtools.edit.wording import listing
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.to_proto import array_proto, type_proto
 from onnxtools.graph.index import graph_index
@@ -20,6 +19,7 @@ from onnxtools.graph.links import Wire
 from onnxtools.model import canonical_domain
 from onnxtools.operators.facts import UNKNOWN, Fact, is_constant
 from onnxtools.shapes.results import ModelShapes
+from onnxtools.wording import listing
 
 
 class Cutter:

@@ -9,6 +9,7 @@ from onnxtools.analysis.costs.modules import OTHER
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Node
 from onnxtools.shapes.results import ModelShapes
+from onnxtools.wording import listing
 
 _FOLDED = re.compile(r"(.*?)([0-9]{1,9}(?:[-,][0-9]{1,9})+)")
 """Repeated layers, as in "layer.0-5" and "flows.0,2,4"."""
@@ -89,5 +90,4 @@ def _nearest(parts: Sequence[str], known: Sequence[ModulePath]) -> list[ModulePa
 
 
 def _listing(modules: Sequence[ModulePath]) -> str:
-    more = f" and {len(modules) - _LISTED:,} more" if len(modules) > _LISTED else ""
-    return ", ".join(repr("/".join(module)) for module in modules[:_LISTED]) + more
+    return listing(map("/".join, modules), _LISTED)

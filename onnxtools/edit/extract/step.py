@@ -7,17 +7,16 @@ verified against the whole, with no weight file, and no real activation gets int
 from dataclasses import replace
 
 from onnxtools.edit.anonymize.account import account
-from onnxtools.edit.anonymize.contents import Entry, replace_contents
+from onnxtools.edit.anonymize.contents import TreatedTensor, replace_contents
 from onnxtools.edit.anonymize.naming import Namer
 from onnxtools.edit.anonymize.vocabulary import require_known_names
 from onnxtools.edit.draft import Draft
-from onnxtools.edit.extract.boundary import Request, find_piece
+from onnxtools.edit.extract.boundary import CutRequest, find_piece
 from onnxtools.edit.extract.cutting import Cutter, drop_unused_functions
 from onnxtools.edit.extract.saved_run import SavedRun
-from onnxtools.edit.extract.trial import FailedRunError, NoRunError, Run, Trial, judge
+from onnxtools.edit.extract.trial import EndValues, FailedRunError, NoRunError, PieceTrial, judge
 from onnxtools.edit.results import EditResult, StepSummary
 from onnxtools.edit.step import Job, Step
-from onnxtools.edit.wording import counted, listing
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.saving import require_weights
 from onnxtools.graph.index import graph_index
@@ -25,15 +24,16 @@ from onnxtools.model import Model, Value
 from onnxtools.operators.facts import shape_text
 from onnxtools.runtime.results import Verification
 from onnxtools.shapes.inference import infer
+from onnxtools.wording import counted, listing
 
 
 class Extract(Step):
     name, needs_weights = "extract", False
-    _trial: Trial
+    _trial: PieceTrial
     _real: Draft
     """The whole model with its own weights."""
 
-    def __init__(self, request: Request | None, saved_run: SavedRun | None, *, anonymize: bool) -> None:
+    def __init__(self, request: CutRequest | None, saved_run: SavedRun | None, *, anonymize: bool) -> None:
         """Without a request, nothing is cut."""
         self._request, self._saved_run, self._anonymize = request, saved_run, anonymize
         self._summaries: list[StepSummary] = []
@@ -51,20 +51,20 @@ class Extract(Step):
         if self._request:
             self._cut(job, self._request)
         else:
-            self._trial = Trial.of_all(job.draft)
+            self._trial = PieceTrial.of_all(job.draft)
             job.draft = job.draft.copy()
             drop_unused_functions(job.draft)
         if self._anonymize:
             self._rename(job, entries)
         return self._summaries[0].summary
 
-    def _cut(self, job: Job, request: Request) -> None:
+    def _cut(self, job: Job, request: CutRequest) -> None:
         job.settings.progress("cutting", 0, None)
         shapes = infer(job.model())
         piece = find_piece(shapes, request)
         cutter = Cutter(job.draft, shapes, piece)
         inputs, outputs = ([cutter.types[wire] for wire in side] for side in (cutter.inputs, piece.outputs))
-        self._trial = Trial(job.draft, shapes.model, piece.scope, inputs, outputs)
+        self._trial = PieceTrial(job.draft, shapes.model, piece.scope, inputs, outputs)
         job.draft = cutter.draft()
         job.warnings += (*piece.warnings, *cutter.warnings())
 
@@ -79,7 +79,7 @@ class Extract(Step):
         summary = f"Extracted {nodes}{place}, with {counted(len(piece.weights), 'initializer')}"
         self._summaries.append(StepSummary("extract", summary, tuple(details)))
 
-    def _rename(self, job: Job, entries: list[Entry]) -> None:
+    def _rename(self, job: Job, entries: list[TreatedTensor]) -> None:
         model, namer = job.draft.model(), Namer()
         require_known_names(model)
         namer.rename(job.draft.proto)
@@ -104,7 +104,7 @@ class Extract(Step):
             self._save(run, job)
         return verdict
 
-    def _run_real(self, job: Job) -> Run | None:
+    def _run_real(self, job: Job) -> EndValues | None:
         """A model that is to show a bug may fail with any weights."""
         model = self._real.model()
         scopes = zip(graph_index(self._trial.model).scopes.values(), graph_index(model).scopes.values(), strict=False)
@@ -114,7 +114,7 @@ class Extract(Step):
         except NoRunError:
             return None
 
-    def _for_random_weights(self, verdict: Verification, run: Run, job: Job) -> Verification:
+    def _for_random_weights(self, verdict: Verification, run: EndValues, job: Job) -> Verification:
         """No figure here compares with the original, so none is shown."""
         if run.is_finite:
             reason = "it runs, and its outputs are finite" if verdict.status == "passed" else verdict.reason
@@ -125,7 +125,7 @@ class Extract(Step):
         cause = "as the original's do" if real else "and the original can't be tried"
         return Verification("not_verified", f"it runs, but its outputs have NaN or infinity, {cause}", (), verdict.runs)
 
-    def _save(self, run: Run, job: Job) -> None:
+    def _save(self, run: EndValues, job: Job) -> None:
         if self._saved_run is None:
             return
         if others := [value.name for value in self._trial.outputs if not value.type.HasField("tensor_type")]:

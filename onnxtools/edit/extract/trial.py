@@ -13,7 +13,6 @@ from onnxtools.dtypes import from_number
 from onnxtools.edit.draft import Draft
 from onnxtools.edit.exposing import Exposer, can_expose
 from onnxtools.edit.step import Job
-from onnxtools.edit.wording import listing
 from onnxtools.errors import WeightsError
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Scope
@@ -26,6 +25,7 @@ from onnxtools.runtime.results import Verification
 from onnxtools.runtime.session import RUN_SECONDS, Session
 from onnxtools.runtime.trying import first_run
 from onnxtools.runtime.worker import Worker, WorkerError
+from onnxtools.wording import listing
 
 
 class NoRunError(Exception):
@@ -37,7 +37,7 @@ class FailedRunError(NoRunError):
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class EndValues:
     """The values at the two ends of a piece, under the names that the saved model has for them."""
 
     inputs: dict[str, Any]
@@ -53,7 +53,7 @@ class Run:
 
 
 @dataclass(slots=True)
-class Trial:
+class PieceTrial:
     whole: Draft
     model: Model
     """The records of `whole`."""
@@ -70,7 +70,7 @@ class Trial:
         inputs = [value for value in graph.input if value.name in fed]
         return cls(draft, model, graph_index(model).main, inputs, list(graph.output))
 
-    def run_whole(self, job: Job) -> Run:
+    def run_whole(self, job: Job) -> EndValues:
         """Raises `NoRunError`."""
         self._refuse_hopeless()
         exposer = Exposer(self.whole, self.model)
@@ -91,7 +91,7 @@ class Trial:
             raise NoRunError(f"these inputs don't reach {self.scope.path}; give others with --inputs")
         inputs = {value.name: values[places[value.name]] for value in self.inputs}
         outputs = {value.name: values[places[value.name]] for value in self.outputs}
-        return Run(rename(inputs, self.renamed), rename(outputs, self.renamed))
+        return EndValues(rename(inputs, self.renamed), rename(outputs, self.renamed))
 
     def _refuse_hopeless(self) -> None:
         try:
@@ -105,7 +105,7 @@ class Trial:
                 raise NoRunError(f"{value.name!r} is not a tensor")
 
 
-def judge(piece: Model, run: Run, job: Job) -> Verification:
+def judge(piece: Model, run: EndValues, job: Job) -> Verification:
     job.settings.progress("running the piece", 0, None)
     try:
         with Worker(RUN_SECONDS) as worker, Session(worker, piece) as session:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from onnxtools.analysis.statistics import tensor_statistics
-from onnxtools.edit.float16.typed_graph import MOVERS, TypedGraph, iter_reads
+from onnxtools.edit.float16.float_graph import MOVERS, FloatGraph, iter_reads
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Tensor
 from onnxtools.progress import Progress
@@ -49,7 +49,7 @@ def stored_value(wire: Wire) -> Tensor | None:
     return wire.constant
 
 
-def judge_constants(graph: TypedGraph, progress: Progress) -> Constants:
+def judge_constants(graph: FloatGraph, progress: Progress) -> Constants:
     """Each is read once, a piece at a time."""
     found = Constants()
     stored = list(_iter_stored(graph))
@@ -72,7 +72,7 @@ def judge_constants(graph: TypedGraph, progress: Progress) -> Constants:
     return found
 
 
-def _iter_stored(graph: TypedGraph) -> Iterator[tuple[Wire, str, Tensor]]:
+def _iter_stored(graph: FloatGraph) -> Iterator[tuple[Wire, str, Tensor]]:
     """A constant of another type counts from the Cast that makes it float32."""
     for wire in graph.floats:
         source = wire
@@ -83,7 +83,7 @@ def _iter_stored(graph: TypedGraph) -> Iterator[tuple[Wire, str, Tensor]]:
             yield wire, source.name, tensor
 
 
-def _as_mask(graph: TypedGraph, wire: Wire) -> set[Wire]:
+def _as_mask(graph: FloatGraph, wire: Wire) -> set[Wire]:
     """The values that it gets into. None, unless each of them ends where any very negative number does the same."""
     if stored_value(wire) is None or wire in graph.defaults:
         return set()
@@ -94,14 +94,14 @@ def _as_mask(graph: TypedGraph, wire: Wire) -> set[Wire]:
     return masked
 
 
-def _takes_mask(graph: TypedGraph, vertex: Vertex) -> bool:
+def _takes_mask(graph: FloatGraph, vertex: Vertex) -> bool:
     if vertex.operator in _CARRY_MASKS:
         dtypes = (graph.fact(wire).dtype for wire in vertex.outputs if wire)
         return all(dtype and dtype.name in ("float32", "bool") for dtype in dtypes)
     return vertex.node.op_type in _SATURATING or vertex.node.op_type.endswith("Attention")
 
 
-def _keep(found: Constants, graph: TypedGraph, wire: Wire, through: frozenset[str], reason: str) -> set[Vertex]:
+def _keep(found: Constants, graph: FloatGraph, wire: Wire, through: frozenset[str], reason: str) -> set[Vertex]:
     """Returns the nodes that read the value, or what the operators `through` make of it."""
     if wire.producer:
         found.kept.setdefault(wire.producer, reason)

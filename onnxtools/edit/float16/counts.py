@@ -7,8 +7,8 @@ An angle that comes from the data, such as a vocoder's phase, is found by its me
 
 from collections.abc import Iterator, Mapping
 
+from onnxtools.edit.float16.float_graph import MOVERS, FloatGraph, iter_reads
 from onnxtools.edit.float16.operands import TYPED_BY_ATTRIBUTE
-from onnxtools.edit.float16.typed_graph import MOVERS, TypedGraph, iter_reads
 from onnxtools.edit.flow import reach
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.operators.catalog import find_operator
@@ -21,7 +21,7 @@ _LARGEST_ANGLE = 64
 """From here on, float16's steps are a sixteenth of a radian or more."""
 
 
-def counting_nodes(graph: TypedGraph) -> dict[Vertex, str]:
+def counting_nodes(graph: FloatGraph) -> dict[Vertex, str]:
     """Each with its reason."""
     activations = _activations(graph)
 
@@ -42,7 +42,7 @@ def counting_nodes(graph: TypedGraph) -> dict[Vertex, str]:
     return kept
 
 
-def angle_nodes(graph: TypedGraph, ranges: Mapping[Wire, tuple[float, float]]) -> dict[Vertex, str]:
+def angle_nodes(graph: FloatGraph, ranges: Mapping[Wire, tuple[float, float]]) -> dict[Vertex, str]:
     """Each Sin and Cos of a large angle, and the nodes that lead to it from the last layers with weights."""
     kept: dict[Vertex, str] = {}
 
@@ -69,7 +69,7 @@ def _is_layer(vertex: Vertex) -> bool:
     return bool(operator and operator.macs)
 
 
-def _activations(graph: TypedGraph) -> set[Wire]:
+def _activations(graph: FloatGraph) -> set[Wire]:
     """The floats that depend on a matrix of weights, and were not rounded since. An input may hold ids or a time."""
 
     def results(wire: Wire) -> Iterator[Wire]:
@@ -80,7 +80,7 @@ def _activations(graph: TypedGraph) -> set[Wire]:
     return reach((wire for wire in graph.floats if _is_source(graph, wire)), results)
 
 
-def _is_source(graph: TypedGraph, wire: Wire) -> bool:
+def _is_source(graph: FloatGraph, wire: Wire) -> bool:
     if wire.constant:
         return sum(size > 1 for size in wire.constant.shape) > 1
     if wire.producer is None:
@@ -91,7 +91,7 @@ def _is_source(graph: TypedGraph, wire: Wire) -> bool:
     return not graph.float_inputs(wire.producer) and wire.producer.operator not in TYPED_BY_ATTRIBUTE
 
 
-def _iter_exact_reads(graph: TypedGraph) -> Iterator[tuple[Vertex, Wire]]:
+def _iter_exact_reads(graph: FloatGraph) -> Iterator[tuple[Vertex, Wire]]:
     for vertex in graph.vertices:
         slots = _EXACT_OPERANDS.get(vertex.operator, ())
         if vertex.operator in ("Cast", "CastLike") and (result := vertex.output()):
@@ -102,7 +102,7 @@ def _iter_exact_reads(graph: TypedGraph) -> Iterator[tuple[Vertex, Wire]]:
                 yield vertex, wire
 
 
-def _casts_free_size(graph: TypedGraph, vertex: Vertex) -> bool:
+def _casts_free_size(graph: FloatGraph, vertex: Vertex) -> bool:
     source = vertex.input(0) if vertex.operator in ("Cast", "CastLike") else None
     elements = graph.fact(source).value if source else None
     return any(isinstance(element, Formula) for element in elements or ())

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnxtools.edit.exposing import Exposer, can_expose
-from onnxtools.edit.float16.typed_graph import TypedGraph
+from onnxtools.edit.float16.float_graph import FloatGraph
 from onnxtools.edit.step import Job
 from onnxtools.graph.links import Scope, Wire
 from onnxtools.model import Model
@@ -23,14 +23,14 @@ from onnxtools.runtime.worker import Worker
 
 
 @dataclass(frozen=True, slots=True)
-class Measurement:
+class MeasuredRun:
     ranges: dict[Wire, tuple[float, float]]
     """The least and the greatest element. An empty tensor has none, nor has one whose graph did not run."""
     unreached: set[Scope]
     feeds: Feeds
 
 
-def measure(graph: TypedGraph, job: Job) -> Measurement:
+def measure(graph: FloatGraph, job: Job) -> MeasuredRun:
     """Raises `FeedError` or `WorkerError` if the model doesn't run."""
     wires = _activations(graph)
     exposer = Exposer(job.draft, graph.shapes.model)
@@ -52,10 +52,10 @@ def measure(graph: TypedGraph, job: Job) -> Measurement:
         for wire, high, negated in zip(reversed(wires[scope]), extremes[::2], extremes[1::2], strict=True):
             if high > -math.inf or negated > -math.inf or math.isnan(high):
                 ranges[wire] = -negated, high
-    return Measurement(ranges, unreached, feeds)
+    return MeasuredRun(ranges, unreached, feeds)
 
 
-def _activations(graph: TypedGraph) -> dict[Scope, list[Wire]]:
+def _activations(graph: FloatGraph) -> dict[Scope, list[Wire]]:
     """In the order in which they are computed."""
     computed = (wire for vertex in graph.vertices for wire in graph.float_outputs(vertex))
     wires: dict[Scope, list[Wire]] = defaultdict(list)

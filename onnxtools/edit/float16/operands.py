@@ -7,7 +7,8 @@ from onnxtools import dtypes
 from onnxtools.analysis.checking.installed import is_newer
 from onnxtools.analysis.checking.support import Support
 from onnxtools.analysis.checking.uses import Body, list_uses, type_string
-from onnxtools.edit.opset.schemas import newest_opset, parameter_at, signature
+from onnxtools.edit.opset.schemas import parameter_at, signature
+from onnxtools.formats.installed_onnx import newest_opset
 from onnxtools.model import Node
 from onnxtools.operators.facts import Fact
 from onnxtools.shapes.results import ModelShapes, NodeShapes

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from onnxtools.edit.float16.constants import LARGEST, SMALLEST, Constants
 from onnxtools.edit.float16.counts import angle_nodes, counting_nodes
+from onnxtools.edit.float16.float_graph import FloatGraph, iter_reads
 from onnxtools.edit.float16.operands import Slots, half_slots, lacking_kernels
-from onnxtools.edit.float16.typed_graph import TypedGraph, iter_reads
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.versions.runtime_releases import RuntimeRelease
 
@@ -28,7 +28,7 @@ class Plan:
 
 
 def make_plan(
-    graph: TypedGraph, constants: Constants, ranges: Ranges, release: RuntimeRelease, sensitive: Mapping[Vertex, str]
+    graph: FloatGraph, constants: Constants, ranges: Ranges, release: RuntimeRelease, sensitive: Mapping[Vertex, str]
 ) -> Plan:
     vertices = [vertex for vertex in graph.vertices if _has_floats(graph, vertex)]
     counting = angle_nodes(graph, ranges) | counting_nodes(graph)
@@ -66,11 +66,11 @@ def make_plan(
     return Plan(converted, {vertex: kept[vertex] for vertex in listed}, constants.clamped)
 
 
-def _has_floats(graph: TypedGraph, vertex: Vertex) -> bool:
+def _has_floats(graph: FloatGraph, vertex: Vertex) -> bool:
     return vertex.operator not in _NO_ARITHMETIC and bool(graph.float_inputs(vertex) or graph.float_outputs(vertex))
 
 
-def _iter_sums_of_squares(graph: TypedGraph) -> Iterator[Vertex]:
+def _iter_sums_of_squares(graph: FloatGraph) -> Iterator[Vertex]:
     """The variance of a normalization that is spelled out. Real inputs give it outliers that a trial may not."""
     for vertex in graph.vertices:
         summed = vertex.input(0) if vertex.operator in ("ReduceMean", "ReduceSum") else None
@@ -91,7 +91,7 @@ def _running_sum(vertex: Vertex) -> str | None:
     return None
 
 
-def _quantization(graph: TypedGraph, vertex: Vertex) -> str | None:
+def _quantization(graph: FloatGraph, vertex: Vertex) -> str | None:
     """A runtime fuses a node with the pairs around it, unless a Cast lies between. Quantized weights are no pair."""
     if vertex.node.op_type in _QUANTIZING or _decodes_activation(vertex):
         return "it is part of the model's quantization"
@@ -113,7 +113,7 @@ def _decodes_activation(vertex: Vertex) -> bool:
     return bool(codes and codes.producer and codes.producer.node.op_type in _QUANTIZING)
 
 
-def _activation(graph: TypedGraph, vertex: Vertex, ranges: Ranges, masked: set[Wire]) -> str | None:
+def _activation(graph: FloatGraph, vertex: Vertex, ranges: Ranges, masked: set[Wire]) -> str | None:
     for wire in (*graph.float_outputs(vertex), *graph.float_inputs(vertex)):
         low, high = ranges.get(wire, (0.0, 0.0))
         if math.isnan(low) or math.isnan(high):
@@ -128,7 +128,7 @@ def _activation(graph: TypedGraph, vertex: Vertex, ranges: Ranges, masked: set[W
     return None
 
 
-def _is_island(graph: TypedGraph, vertex: Vertex, kept: Mapping[Vertex, str]) -> bool:
+def _is_island(graph: FloatGraph, vertex: Vertex, kept: Mapping[Vertex, str]) -> bool:
     """Whether converting it would only add casts."""
     for wire in graph.float_inputs(vertex):
         if wire.constant:

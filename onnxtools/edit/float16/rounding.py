@@ -17,17 +17,17 @@ from onnx import helper
 from onnxtools.edit.exposing import Exposer
 from onnxtools.edit.float16.constants import SMALLEST
 from onnxtools.edit.float16.counts import large_angle
-from onnxtools.edit.float16.measuring import Measurement
+from onnxtools.edit.float16.float_graph import FloatGraph
+from onnxtools.edit.float16.measuring import MeasuredRun
 from onnxtools.edit.float16.operands import Slots
-from onnxtools.edit.float16.typed_graph import TypedGraph
 from onnxtools.edit.flow import reach
 from onnxtools.edit.step import Job
-from onnxtools.edit.wording import counted
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.runtime.differences import Tolerance, compare
 from onnxtools.runtime.feeds import Feeds
 from onnxtools.runtime.session import RUN_SECONDS, Session
 from onnxtools.runtime.worker import Worker, WorkerError
+from onnxtools.wording import counted
 
 _JOINING = ("Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _MOST_RUNS = 32
@@ -36,10 +36,10 @@ _MARGIN_DB = 6
 
 
 def sensitive_nodes(
-    graph: TypedGraph,
+    graph: FloatGraph,
     planned: Mapping[Vertex, Slots],
     masked: set[Wire],
-    run: Measurement,
+    run: MeasuredRun,
     job: Job,
     tolerance: Tolerance,
 ) -> dict[Vertex, str]:
@@ -50,7 +50,7 @@ def sensitive_nodes(
     for wire in _joined_parts(graph):
         exposer.expose(graph.index.main, wire.name, np.empty(0, np.float32))
     with Worker(RUN_SECONDS) as worker, Session(worker, exposer.write(job.scratch / "rounded.onnx")) as session:
-        trial = _Trial(session, run.feeds, switches)
+        trial = _RoundingTrial(session, run.feeds, switches)
         # A random model differs from itself.
         if not trial.change(list(planned), tolerance) or trial.change([], tolerance):
             return {}
@@ -62,7 +62,7 @@ def sensitive_nodes(
         return _search(trial, list(planned), tolerance, job)
 
 
-class _Trial:
+class _RoundingTrial:
     def __init__(self, session: Session, feeds: Feeds, switches: Mapping[Vertex, str]) -> None:
         self._session, self._feeds, self._switches = session, feeds, switches
         self._exact = self._run(set())
@@ -86,7 +86,7 @@ class _Trial:
         return None
 
 
-def _ahead_of_phases(graph: TypedGraph, run: Measurement) -> dict[Vertex, str]:
+def _ahead_of_phases(graph: FloatGraph, run: MeasuredRun) -> dict[Vertex, str]:
     """A vocoder adds up a pitch to a phase, so the error grows with the length. The Atan of a spectrum jumps by pi."""
     ahead: dict[Vertex, str] = {}
 
@@ -100,7 +100,7 @@ def _ahead_of_phases(graph: TypedGraph, run: Measurement) -> dict[Vertex, str]:
     return ahead
 
 
-def _search(trial: _Trial, vertices: list[Vertex], tolerance: Tolerance, job: Job) -> dict[Vertex, str]:
+def _search(trial: _RoundingTrial, vertices: list[Vertex], tolerance: Tolerance, job: Job) -> dict[Vertex, str]:
     """Breadth first, so that a search that runs out has left only short stretches unexplained."""
     harmless: list[Vertex] = []
     kept: dict[Vertex, str] = {}
@@ -123,7 +123,7 @@ def _search(trial: _Trial, vertices: list[Vertex], tolerance: Tolerance, job: Jo
     return kept
 
 
-def _joined_parts(graph: TypedGraph) -> list[Wire]:
+def _joined_parts(graph: FloatGraph) -> list[Wire]:
     """A detector joins boxes and scores in one output, where the large numbers would hide the ruin of the small."""
 
     def sources(wire: Wire) -> list[Wire]:
@@ -135,7 +135,7 @@ def _joined_parts(graph: TypedGraph) -> list[Wire]:
 
 
 def _add_switches(
-    exposer: Exposer, graph: TypedGraph, planned: Mapping[Vertex, Slots], masked: set[Wire]
+    exposer: Exposer, graph: FloatGraph, planned: Mapping[Vertex, Slots], masked: set[Wire]
 ) -> dict[Vertex, str]:
     """The new inputs. A mask is not rounded, since the conversion clamps it."""
     switches = {vertex: exposer.fresh_name() for vertex in planned}

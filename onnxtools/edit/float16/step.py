@@ -6,15 +6,14 @@ from onnxtools import extras
 from onnxtools.analysis.checking.fit import find_release, is_measured
 from onnxtools.edit.file_formats import installed_release
 from onnxtools.edit.float16.constants import MASK, Constants, judge_constants
-from onnxtools.edit.float16.measuring import Measurement, measure
+from onnxtools.edit.float16.float_graph import FloatGraph
+from onnxtools.edit.float16.measuring import MeasuredRun, measure
 from onnxtools.edit.float16.plan import Plan, make_plan
 from onnxtools.edit.float16.retyping import Retyper
 from onnxtools.edit.float16.rounding import sensitive_nodes
-from onnxtools.edit.float16.typed_graph import TypedGraph
 from onnxtools.edit.results import EditResult
 from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import type_bare_outputs
-from onnxtools.edit.wording import counted, listing
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model
 from onnxtools.runtime.differences import Tolerance
@@ -24,6 +23,7 @@ from onnxtools.runtime.worker import WorkerError
 from onnxtools.shapes.inference import infer
 from onnxtools.versions import kernels
 from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET
+from onnxtools.wording import counted, listing
 
 _LEAST_SQNR_DB = 30.0
 _ABOUT_ZERO = 1e-3
@@ -42,7 +42,7 @@ class Float16(Step):
         """The outputs that were about 0, with their largest magnitude."""
 
     def apply(self, job: Job) -> str:
-        graph = TypedGraph(infer(self._prepared(job)))
+        graph = FloatGraph(infer(self._prepared(job)))
         if not graph.floats:
             self.changes_nodes = False
             return "Float16: the model has no float32 tensors"
@@ -73,7 +73,7 @@ class Float16(Step):
             job.warnings.append("the model's functions were inlined, since each call has values of its own to fit")
         return job.draft.model()
 
-    def _measure(self, graph: TypedGraph, job: Job) -> Measurement | None:
+    def _measure(self, graph: FloatGraph, job: Job) -> MeasuredRun | None:
         cause = "verification is turned off"
         if self._measures:
             try:
@@ -84,7 +84,7 @@ class Float16(Step):
         job.warnings.append(f"activations were not measured ({cause}), so some may overflow float16")
         return None
 
-    def _plan(self, graph: TypedGraph, constants: Constants, measured: Measurement | None, job: Job) -> Plan:
+    def _plan(self, graph: FloatGraph, constants: Constants, measured: MeasuredRun | None, job: Job) -> Plan:
         plan = make_plan(graph, constants, measured.ranges if measured else {}, self._release, {})
         if measured is None or not plan.converted:
             return plan
@@ -100,7 +100,7 @@ class Float16(Step):
         self._details.append(f"kept {nodes} in float32 whose rounding the outputs can't bear. --atol allows more")
         return make_plan(graph, constants, measured.ranges, self._release, sensitive)
 
-    def _describe(self, graph: TypedGraph, plan: Plan, measured: Measurement | None, job: Job) -> None:
+    def _describe(self, graph: FloatGraph, plan: Plan, measured: MeasuredRun | None, job: Job) -> None:
         if measured:
             inputs = "your inputs" if job.settings.given else "generated inputs"
             self._details.insert(0, f"measured the activations on {inputs}")

@@ -4,8 +4,8 @@ import onnx
 from onnx import helper
 from onnx.inliner import inline_local_functions
 
-from onnxtools.edit.draft import iter_graphs
 from onnxtools.edit.opset.site import INT64, Site, rename
+from onnxtools.formats.skeleton import iter_graphs
 from onnxtools.formats.to_proto import type_proto
 
 _DOMAIN = "onnxtools.body"

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from onnxtools.analysis.checking.findings import CheckResult
 from onnxtools.analysis.checking.fit import find_release, is_measured
-from onnxtools.analysis.checking.support import Support, is_custom, newest_opset
+from onnxtools.analysis.checking.support import Support, is_custom, opset_limit
 from onnxtools.analysis.checking.uses import Use, list_bodies, list_uses
 from onnxtools.analysis.checking.verdict import check
 from onnxtools.edit.draft import Draft
@@ -99,7 +99,7 @@ class FitRuntime(Step):
         return f"no conversion makes {self._title} load it: {causes}.{loading}"
 
     def _fit(self, job: Job, domain: str, current: int) -> Moved | None:
-        label, newest = job.original.path, newest_opset(self._release, domain)
+        label, newest = job.original.path, opset_limit(self._release, domain)
         if domain:
             return move(job.draft, newest, label, domain) if current > newest else None
         first = min(current, newest)

@@ -5,9 +5,10 @@ from onnx import helper
 
 from onnxtools.analysis.checking.stamps import Stamps
 from onnxtools.analysis.checking.uses import list_bodies, list_uses
-from onnxtools.edit.draft import Draft, iter_graphs, pair_graphs
+from onnxtools.edit.draft import Draft, pair_graphs
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.installed_onnx import UPGRADE
+from onnxtools.formats.skeleton import iter_graphs
 from onnxtools.model import Model
 from onnxtools.shapes.inference import infer
 

@@ -7,11 +7,12 @@ import onnx
 from onnxtools.edit.draft import Draft
 from onnxtools.edit.opset.changes import LOWEST_TARGET
 from onnxtools.edit.opset.ir_versions import OLDEST_IR, stamp
-from onnxtools.edit.opset.schemas import newest_opset, require_opset
-from onnxtools.edit.opset.stepping import Outcome, Stepper, Stuck, imported_opset, importers
+from onnxtools.edit.opset.schemas import require_opset
+from onnxtools.edit.opset.stepping import Stepper, SteppingReport, Stuck, imported_opset, importers
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.installed_onnx import UPGRADE
+from onnxtools.formats.installed_onnx import UPGRADE, newest_opset
 from onnxtools.graph.names import node_name
+from onnxtools.wording import counted
 
 _MOST_OPERATORS = 6
 
@@ -19,7 +20,7 @@ _MOST_OPERATORS = 6
 @dataclass(frozen=True, slots=True)
 class Moved:
     draft: Draft
-    outcome: Outcome
+    outcome: SteppingReport
 
     def operators_text(self) -> str:
         """As in "rewrote 12 nodes: 9 ReduceMean, 3 Split"."""
@@ -29,7 +30,7 @@ class Moved:
         listed = [f"{count:,} {name}" for name, count in counts.most_common(_MOST_OPERATORS)]
         if len(counts) > _MOST_OPERATORS:
             listed.append("and others")
-        return f"rewrote {counts.total():,} node{'' if counts.total() == 1 else 's'} ({', '.join(listed)})"
+        return f"rewrote {counted(counts.total(), 'node')} ({', '.join(listed)})"
 
     def warnings(self, ir_version: int) -> list[str]:
         """`ir_version` is the one that the model came with. Before IR 4, every weight had to be an input."""

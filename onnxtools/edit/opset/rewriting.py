@@ -18,7 +18,7 @@ from onnxtools.shapes.results import ModelShapes, NodeShapes
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class GraphPair:
     """A graph or a function's body, as a message and as a record."""
 
     proto: Any
@@ -27,13 +27,13 @@ class Place:
     """The function that it is, or is nested in."""
 
 
-def iter_places(proto: onnx.ModelProto, model: Model) -> Iterator[Place]:
+def iter_places(proto: onnx.ModelProto, model: Model) -> Iterator[GraphPair]:
     """A graph comes ahead of those nested in it."""
     for pair in pair_graphs(proto.graph, model.graph):
-        yield Place(*pair, None)
+        yield GraphPair(*pair, None)
     for message, function in zip(proto.functions, model.functions, strict=True):
         for body, graph in pair_graphs(message, function.body):
-            yield Place(body, graph, function)
+            yield GraphPair(body, graph, function)
 
 
 class Rewriter:
@@ -63,7 +63,7 @@ class Rewriter:
     def _saw_every_call(self) -> bool:
         return all(visit.nested.graphs for visits in self._visits.values() for visit in visits if visit.nested)
 
-    def facts(self, place: Place, node: Node) -> dict[str, Fact]:
+    def facts(self, place: GraphPair, node: Node) -> dict[str, Fact]:
         """What holds for each of the node's inputs and outputs, in every call."""
         facts: dict[str, Fact] = {}
         names = node.inputs + node.outputs
@@ -72,14 +72,14 @@ class Rewriter:
                 facts[name] = join(facts.get(name, fact or UNKNOWN), fact or UNKNOWN)
         return {name: facts.get(name, UNKNOWN) for name in names if name}
 
-    def may_lack_an_input(self, place: Place, node: Node) -> bool:
+    def may_lack_an_input(self, place: GraphPair, node: Node) -> bool:
         """A call can omit an input of a function, which the nodes inside still name."""
         for visit in self._trusted_visits(place, node):
             if any(name and fact is None for name, fact in zip(node.inputs, visit.inputs, strict=True)):
                 return True
         return False
 
-    def _trusted_visits(self, place: Place, node: Node) -> list[NodeShapes]:
+    def _trusted_visits(self, place: GraphPair, node: Node) -> list[NodeShapes]:
         if place.function and not self._saw_every_call:
             return []
         return self._visits.get((place.graph, node.outputs), [])

@@ -9,7 +9,7 @@ import onnx
 from onnx import defs, helper
 
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.installed_onnx import UPGRADE
+from onnxtools.formats.installed_onnx import UPGRADE, newest_opset
 from onnxtools.operators.facts import Fact
 
 _Option = defs.OpSchema.FormalParameterOption
@@ -42,10 +42,6 @@ class Signature:
     def slot(self, name: str) -> int | None:
         """The position of the input of this name."""
         return next((slot for slot, parameter in enumerate(self.inputs) if parameter.name == name), None)
-
-
-def newest_opset(domain: str = "") -> int:
-    return int(defs.C.schema_version_map()[domain][1])
 
 
 def require_opset(opset: int, domain: str = "") -> None:

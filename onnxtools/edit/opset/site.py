@@ -1,7 +1,6 @@
 """One node on its way to another opset: what is known of it, and the nodes that take its place."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from onnx import helper
 from onnxtools import dtypes
 from onnxtools.arrays import numpy_dtype
 from onnxtools.dtypes import DType
+from onnxtools.edit.fresh_names import FreshNames
 from onnxtools.edit.opset.schemas import Parameter, Signature, parameter_at, signature, type_name
 from onnxtools.formats.to_proto import array_proto
 from onnxtools.operators.facts import UNKNOWN, Fact, is_constant
@@ -22,22 +22,6 @@ class NoFormError(Exception):
     """The node can't be written in the other opset. The message, if any, says why after the operator's name."""
 
 
-class Names:
-    """Hands out names that nothing in the model has."""
-
-    def __init__(self, taken: Iterable[str]) -> None:
-        self._taken = set(taken)
-        self._counts: Counter[str] = Counter()
-
-    def fresh(self, hint: str) -> str:
-        name = hint
-        while name in self._taken:
-            self._counts[hint] += 1
-            name = f"{hint}_{self._counts[hint]}"
-        self._taken.add(name)
-        return name
-
-
 class Site:
     """An adapter changes `node`, a copy, and adds nodes ahead of it. It may also `give` an output another value.
 
@@ -46,7 +30,7 @@ class Site:
     """
 
     def __init__(
-        self, node: onnx.NodeProto, facts: dict[str, Fact], source: Signature, opset: int, names: Names
+        self, node: onnx.NodeProto, facts: dict[str, Fact], source: Signature, opset: int, names: FreshNames
     ) -> None:
         self.node = onnx.NodeProto()
         self.node.CopyFrom(node)

@@ -14,10 +14,11 @@ from functools import cache, partial
 import onnx
 
 from onnxtools.edit.draft import Draft
+from onnxtools.edit.fresh_names import FreshNames
 from onnxtools.edit.opset import bodies, changes, early, layers, normalizations, numerics, operands, windows
-from onnxtools.edit.opset.rewriting import Place, Rewriter, prune
+from onnxtools.edit.opset.rewriting import GraphPair, Rewriter, prune
 from onnxtools.edit.opset.schemas import Signature, signature
-from onnxtools.edit.opset.site import Names, NoFormError, Site
+from onnxtools.edit.opset.site import NoFormError, Site
 from onnxtools.graph.index import graph_index
 from onnxtools.model import Model, Node, canonical_domain, opset_versions
 from onnxtools.versions import kernels
@@ -41,7 +42,7 @@ class Stuck:
 
 
 @dataclass(slots=True)
-class Outcome:
+class SteppingReport:
     rewritten: Counter[str] = field(default_factory=Counter)
     """The nodes of each operator that were changed, leaving out those that an earlier step added."""
     stuck: list[Stuck] = field(default_factory=list)
@@ -53,11 +54,11 @@ class Outcome:
 class Stepper:
     """Changes the draft in place. If any node is stuck, the draft is no longer a valid model."""
 
-    def __init__(self, draft: Draft, outcome: Outcome | None = None) -> None:
-        self.outcome = outcome or Outcome()
+    def __init__(self, draft: Draft, outcome: SteppingReport | None = None) -> None:
+        self.outcome = outcome or SteppingReport()
         self._draft = draft
         self._rewriter = Rewriter(draft)
-        self._names = Names(_iter_names(self._rewriter.model))
+        self._names = FreshNames(_iter_names(self._rewriter.model))
         self._uncounted = {_key(node) for place in self._rewriter.places for node in place.graph.nodes}
         self._stuck: set[tuple[str, ...]] = set()
 
@@ -82,7 +83,7 @@ class Stepper:
         entries = [entry for owner in importers(self._draft.proto) for entry in owner.opset_import]
         return [entry for entry in entries if canonical_domain(entry.domain) == domain]
 
-    def _iter_places(self, domain: str) -> Iterator[tuple[Place, int]]:
+    def _iter_places(self, domain: str) -> Iterator[tuple[GraphPair, int]]:
         """With the opset that each is in. The records don't see the steps that changed no node."""
         proto, model = self._draft.proto, self._rewriter.model
         functions = dict(zip(model.functions, proto.functions, strict=True))
@@ -107,7 +108,7 @@ class Stepper:
                 entry.version = end
         self._commit()
 
-    def _cross(self, place: Place, node: Node, proto: onnx.NodeProto, start: int, end: int) -> str | None:
+    def _cross(self, place: GraphPair, node: Node, proto: onnx.NodeProto, start: int, end: int) -> str | None:
         """Returns why it can't be done."""
         source, target = signature(node.domain, node.op_type, start), signature(node.domain, node.op_type, end)
         if source is None:
@@ -132,7 +133,7 @@ class Stepper:
 
     def _try(
         self,
-        place: Place,
+        place: GraphPair,
         node: Node,
         proto: onnx.NodeProto,
         source: Signature,

@@ -132,9 +132,10 @@ def transpose(call: Call) -> Outputs:
 def concat(call: Call) -> Outputs:
     facts, axis = call.facts(), call.integer("axis", 1 if call.version < 4 else None)
     shape = concatenated([fact.shape for fact in facts], axis)
-    filled = [fact for fact in facts if fact.size != 0] if any(fact.value for fact in facts) else facts
     dtype = next((fact.dtype for fact in facts if fact.dtype), None)
-    return joined(filled, shape, axis, dtype)
+    if any(fact.value for fact in facts):
+        facts = [fact for fact in facts if fact.size != 0]
+    return joined(facts, shape, axis, dtype)
 
 
 def concatenated(shapes: list[Shape | None], axis: int) -> Shape:

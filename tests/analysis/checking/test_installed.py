@@ -11,7 +11,7 @@ HEADER = '<ir_version: 11, opset_import: ["": 23]> g (float[2,4] x, float[4] s) 
 @pytest.fixture
 def old_onnx(monkeypatch):
     """As onnx 1.16 is, which ends at opset 21."""
-    monkeypatch.setattr(installed, "newest_opset", lambda domain: {"": 21, "ai.onnx.ml": 5}.get(domain, 0))
+    monkeypatch.setattr("onnx.defs.C.schema_version_map", lambda: {"": (1, 21), "ai.onnx.ml": (1, 5)})
     monkeypatch.setattr(installed, "find_schema", installed.find_schema.__wrapped__)
     monkeypatch.setattr(installed, "is_newer", installed.is_newer.__wrapped__)
 

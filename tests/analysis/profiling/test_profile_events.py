@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import onnxtools
-from onnxtools.analysis.profiling.breakdown import Breakdown, Entry
+from onnxtools.analysis.profiling.breakdown import Breakdown, OwnedKernel
 from onnxtools.analysis.profiling.comparison import compare
 from onnxtools.analysis.profiling.events import Trace
 from onnxtools.analysis.profiling.latency import Timing, iter_disturbances, spread
@@ -54,7 +54,7 @@ def breakdown(model, optimized, micros):
     events = [kernel(node.name or "n", node.op_type, 10, time) for node, time in zip(graph.nodes, micros, strict=True)]
     trace = Trace(run(*events), graph, 1)
     owners = find_owners(trace.root, infer(model).graph)
-    entries = [Entry(each, owners[each], trace.micros(each) / sum(micros), 1) for each in trace.kernels]
+    entries = [OwnedKernel(each, owners[each], trace.micros(each) / sum(micros), 1) for each in trace.kernels]
     return entries, Breakdown(entries, onnxtools.analyze(model), 10)
 
 

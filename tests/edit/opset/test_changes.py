@@ -8,7 +8,8 @@ from onnx import defs
 
 import onnxtools
 from onnxtools.edit.opset import changes, stepping
-from onnxtools.edit.opset.schemas import newest_opset, signature
+from onnxtools.edit.opset.schemas import signature
+from onnxtools.formats.installed_onnx import newest_opset
 
 KNOWN_GAPS = {("LabelEncoder", 2), ("Pad", 2), ("Scan", 9), ("Tile", 6)}
 """Versions that nothing is raised to. docs/convert.md lists them."""

@@ -12,7 +12,7 @@ import numpy as np
 from onnxtools.analysis.comparing.contents import is_setting
 from onnxtools.analysis.comparing.layers.noise import Array
 from onnxtools.analysis.comparing.layers.pairing import Layer, Region
-from onnxtools.analysis.comparing.layers.pieces import Piece, Staged, own_name
+from onnxtools.analysis.comparing.layers.pieces import PartialModel, Staged, own_name
 from onnxtools.analysis.comparing.layers.values import Grid, Tap, Values
 from onnxtools.runtime.worker import Worker
 
@@ -60,7 +60,7 @@ class Mixer:
         cut = {tap.wire for layer in from_a for tap in (*layer.a.form.taps, *layer.b.form.taps)}
         bridged = {source for layer in from_a for source in layer.a.sources.values()} - from_a
         cut.update(tap.wire for layer in bridged for tap in layer.a.form.taps)
-        piece = Piece(self._b)
+        piece = PartialModel(self._b)
         for layer in self._layers:
             if layer in from_a:
                 piece.add_region(self._a, layer.a, cut)
@@ -80,7 +80,7 @@ class Mixer:
     def _is_wanted(self, layer: Layer, kept: Collection[Layer]) -> bool:
         return any(reader in self._narrowed and reader not in kept for reader in layer.readers)
 
-    def _hand_to_b(self, piece: Piece, layer: Layer, kept: Collection[Layer]) -> None:
+    def _hand_to_b(self, piece: PartialModel, layer: Layer, kept: Collection[Layer]) -> None:
         source, coarsest = layer.a.form.coarsest, layer.b.form.coarsest
         value = _read(piece, own_name(self._a.name(source.wire)), source)
         is_qdq = not any(tap.holds_codes for tap in layer.b.form.taps)
@@ -90,22 +90,22 @@ class Mixer:
         _write(piece, value, self._b, layer.b.form.taps)
 
 
-def _read(piece: Piece, name: str, tap: Tap) -> str:
+def _read(piece: PartialModel, name: str, tap: Tap) -> str:
     return _decoded(piece, name, tap.grid) if tap.grid and tap.holds_codes else name
 
 
-def _write(piece: Piece, value: str, staged: Staged, taps: Sequence[Tap]) -> None:
+def _write(piece: PartialModel, value: str, staged: Staged, taps: Sequence[Tap]) -> None:
     for tap in taps:
         stored = _encoded(piece, value, tap.grid) if tap.grid and tap.holds_codes else value
         piece.store(piece.compute("Cast", stored, to=tap.dtype), staged.name(tap.wire))
 
 
-def _encoded(piece: Piece, value: str, grid: Grid) -> str:
+def _encoded(piece: PartialModel, value: str, grid: Grid) -> str:
     """In plain arithmetic, which serves codes of any width in any opset that has Round."""
     steps = piece.compute("Round", piece.compute("Div", piece.compute("Cast", value, to=_FLOAT), grid.scale))
     return piece.compute("Clip", piece.compute("Add", steps, grid.zero_point), grid.low, grid.high)
 
 
-def _decoded(piece: Piece, codes: str, grid: Grid) -> str:
+def _decoded(piece: PartialModel, codes: str, grid: Grid) -> str:
     steps = piece.compute("Sub", piece.compute("Cast", codes, to=_FLOAT), grid.zero_point)
     return piece.compute("Mul", steps, grid.scale)

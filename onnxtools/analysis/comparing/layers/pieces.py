@@ -5,7 +5,7 @@ beside them that holds only nodes, and the runtime maps just the weights that th
 with its model's letter.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from onnxtools.analysis.comparing.layers.pairing import Region
 from onnxtools.formats.encoding import text
 from onnxtools.formats.loader import load
 from onnxtools.formats.saving import write_model
-from onnxtools.formats.skeleton import Skeleton, subgraph_protos
+from onnxtools.formats.skeleton import Skeleton, iter_graphs
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Model
@@ -43,7 +43,7 @@ class Staged:
         self.whole = load(path)
         self.proto = Skeleton(self.whole).proto()
         graph = self.proto.graph
-        for inner in _iter_graphs(graph):
+        for inner in iter_graphs(graph):
             _add_prefix(inner, self._prefix)
         nodes = index.order(model.graph) if model.format == "ort" else model.graph.nodes
         self.nodes = dict(zip(map(index.vertex, nodes), graph.node, strict=True))
@@ -56,7 +56,7 @@ class Staged:
         return self._prefix + wire.name
 
 
-class Piece:
+class PartialModel:
     """A graph under construction. It takes its opsets from the model that it starts with."""
 
     def __init__(self, staged: Staged) -> None:
@@ -143,14 +143,6 @@ def own_name(name: str) -> str:
     return f"own {name}"
 
 
-def _iter_graphs(graph: Any) -> Iterator[Any]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            for inner in subgraph_protos(attribute):
-                yield from _iter_graphs(inner)
-
-
 def _add_prefix(graph: onnx.GraphProto, prefix: str) -> None:
     def renamed(names: Iterable[str]) -> list[str]:
         return [name and prefix + text(name) for name in names]
@@ -166,8 +158,9 @@ def _add_prefix(graph: onnx.GraphProto, prefix: str) -> None:
 def _seed(model: onnx.ModelProto) -> bool:
     """Make both models, and every piece of them, draw the same numbers. Returns whether any node draws some."""
     found = False
-    for body in (model.graph, *model.functions):
-        for node in (node for graph in _iter_graphs(body) for node in graph.node):
+    bodies: list[Any] = [model.graph, *model.functions]
+    for body in bodies:
+        for node in (node for graph in iter_graphs(body) for node in graph.node):
             if not node.domain and _draws(text(node.op_type)):
                 found = True
                 if all(attribute.name != "seed" for attribute in node.attribute):

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from onnxtools.analysis.comparing.layers.noise import Array, breaks, is_broken, sqnr_db
 from onnxtools.analysis.comparing.layers.pairing import Layer, Region
-from onnxtools.analysis.comparing.layers.pieces import Piece, Staged, own_name
+from onnxtools.analysis.comparing.layers.pieces import PartialModel, Staged, own_name
 from onnxtools.analysis.comparing.layers.rounding import Rounding, rounding_at, rounding_at_run_time
 from onnxtools.analysis.comparing.layers.values import Tap, Values
 from onnxtools.progress import Progress
@@ -187,7 +187,7 @@ class Sweep:
                 runnable.append(region)
         if not runnable:
             return {}
-        piece, cut = Piece(staged), {tap.wire for tap in fed}
+        piece, cut = PartialModel(staged), {tap.wire for tap in fed}
         for tap, array in fed.items():
             piece.feed(staged.name(tap.wire), array)
         for region in runnable:

@@ -1,4 +1,4 @@
-"""Counts and lists in the lines of a report."""
+"""Counts and lists in messages and reports."""
 
 from collections.abc import Iterable
 

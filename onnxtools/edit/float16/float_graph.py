@@ -18,7 +18,7 @@ MOVERS = frozenset(
 """The operators that pass elements on as they are."""
 
 
-class TypedGraph:
+class FloatGraph:
     """The main graph and its subgraphs."""
 
     def __init__(self, shapes: ModelShapes) -> None:
