@@ -16,6 +16,8 @@ class Example(NamedTuple):
     refused: str
     taken: str
     opset: int = 18
+    shared: bool = False
+    """Whether another node reads the output twice."""
 
 
 def packed(bits: int, block: int) -> str:
@@ -121,6 +123,8 @@ EXAMPLES = {
     "one-sided-complex": Example("DFT<onesided=$>(float[1,4,2])", "1", "0"),
     "dft-axis": Example("DFT<axis=$>(float[1,4,1])", "2", "1"),
     "gemm-inner-size": Example("Gemm(float[2,3], float[$,2])", "4", "3"),
+    "layer-norm-blank-bias": Example("LayerNormalization(float[1,2,2], float[2], $)", '""', "float[2]"),
+    "layer-norm-shared": Example("LayerNormalization(float[1,2,2], float[2]$)", "", ", float[2]", shared=True),
     "layer-norm-axis": Example("LayerNormalization<axis=$>(float[2,2], float[2])", "2", "1"),
     "einsum-output": Example('Einsum<equation="ij->$">(float[2,2])', "ik", "ji"),
     "comparison-broadcast": Example("GreaterOrEqual(float[2], float[$])", "3", "2"),
@@ -163,8 +167,9 @@ def build(example: Example, part: str) -> onnx.ModelProto:
     header = f'<ir_version: {ir_version}, opset_import: ["": {example.opset}, "com.microsoft": 1]>'
     outputs = "y, mask" if operator == EMBEDDING else "y"
     stored = f"<{', '.join(constants)}>" if constants else ""
-    model = onnx.parser.parse_model(
-        f"{header} g ({', '.join(inputs)}) => (float y) {stored} {{ {outputs} = {operator}({names} }}"
-    )
+    nodes = f"{outputs} = {operator}({names}"
+    if example.shared:
+        nodes = f"shared = {operator}({names} y = Mul(shared, shared)"
+    model = onnx.parser.parse_model(f"{header} g ({', '.join(inputs)}) => (float y) {stored} {{ {nodes} }}")
     model.graph.output[0].ClearField("type")
     return model

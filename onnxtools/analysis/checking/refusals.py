@@ -7,11 +7,13 @@ run, is measured: `scripts/refusal_examples.py` has a pair of models for each na
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
+from onnxtools.model import Graph
 from onnxtools.operators.call import Call, Mismatch, Unknown
 from onnxtools.operators.elements import Order
 from onnxtools.shapes.results import NodeShapes
@@ -39,6 +41,8 @@ class Row:
     fix: str
     stored: int | None = None
     """An input that must be an initializer for the row to apply, since the kernel reads it as it is created."""
+    reads: range | None = None
+    """How often other nodes must read the output for the row to apply, since a fusion looks only at such nodes."""
 
 
 class Refusal(NamedTuple):
@@ -81,6 +85,11 @@ def _ranks(name: str, operators: str, allowed: dict[int, tuple[int, ...]], fix: 
 
 def _pads_reach_kernel(call: Call) -> bool:
     return any(pad >= size for pad, size in zip(call.integers("pads"), call.integers("kernel_shape") * 2, strict=True))
+
+
+def _has_blank_bias(call: Call) -> bool:
+    dtype = call.fact(0).dtype
+    return call.node.inputs[2] == "" and dtype is not None and dtype.name in ("float32", "float16")
 
 
 def _pads_twice(call: Call) -> bool:
@@ -288,6 +297,11 @@ ROWS = (
     _ranks("query-rank", "com.microsoft.MultiHeadAttention com.microsoft.GroupQueryAttention", {0: (3, 5)},
            "give it a query of three axes"),
     _ranks("value-rank", "com.microsoft.MultiHeadAttention", {2: (3, 4)}, "give it values of three or four axes"),
+    Row("layer-norm-blank-bias", "LayerNormalization", _has_blank_bias,
+        "an empty name for its bias", "give it a bias of zeros"),
+    # The runtime's search for attention blocks reads the bias without asking whether there is one.
+    Row("layer-norm-shared", "LayerNormalization", lambda call: len(call.node.inputs) == 2,
+        "no bias and several readers", "give it a bias of zeros", reads=range(2, 7)),
     _ranks("embedding-ranks", "com.microsoft.EmbedLayerNormalization", {0: (2,), 2: (2,), 3: (2,), 5: (1,), 6: (1,)},
            "give it ids and tables of two axes, and a gamma and a beta of one"),
     _number("skip-norm-epsilon", "com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization",
@@ -331,8 +345,36 @@ for _row in ROWS:
 _ORDER = Order()
 
 
-def find_refusals(step: NodeShapes, stored: Container[str]) -> tuple[Refusal, ...]:
-    """`stored` has the names of the initializers and Constants of the node's graph."""
+class Surroundings:
+    """What a row may ask about a node's graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    @cached_property
+    def stored(self) -> set[str]:
+        """The names of the initializers and Constants."""
+        names = {tensor.name for tensor in self._graph.initializers}
+        names.update(name for node in self._graph.nodes if node.op_type == "Constant" for name in node.outputs)
+        return names
+
+    @cached_property
+    def _readers(self) -> dict[str, set[tuple[str, tuple[str, ...]]]]:
+        """As operators with their inputs, since the runtime merges nodes that compute the same."""
+        readers = defaultdict(set)
+        for node in self._graph.nodes:
+            for name in node.inputs:
+                readers[name].add((node.operator, node.inputs))
+        return readers
+
+    def count_reads(self, step: NodeShapes) -> int:
+        """Of the first output. The Shape of a value whose size is fixed becomes a constant, and doesn't count."""
+        name, output = step.node.outputs[0], step.outputs[0]
+        folded = ("Shape",) if output and isinstance(output.size, int) else ()
+        return sum(inputs.count(name) for operator, inputs in self._readers.get(name, ()) if operator not in folded)
+
+
+def find_refusals(step: NodeShapes, around: Surroundings) -> tuple[Refusal, ...]:
     rows = _BY_OPERATOR.get(step.node.operator)
     if not rows:
         return ()
@@ -340,10 +382,16 @@ def find_refusals(step: NodeShapes, stored: Container[str]) -> tuple[Refusal, ..
     for row in rows:
         # A row doesn't apply to a node that lacks what it looks at.
         with suppress(Unknown, Mismatch, IndexError, ValueError):
-            if row.applies(call) and (row.stored is None or step.node.inputs[row.stored] in stored):
+            if row.applies(call) and _is_placed(row, step, around):
                 values = {name: _spelled(attribute.value) for name, attribute in step.node.attributes.items()}
                 found.append(Refusal(row.name, row.what.format_map(values), row.fix))
     return tuple(found)
+
+
+def _is_placed(row: Row, step: NodeShapes, around: Surroundings) -> bool:
+    if row.stored is not None and step.node.inputs[row.stored] not in around.stored:
+        return False
+    return row.reads is None or around.count_reads(step) in row.reads
 
 
 def _spelled(value: object) -> str:

@@ -1,8 +1,12 @@
 """Each row of the table of refused values, against the installed onnxruntime."""
 
+import subprocess
+import sys
+
 import onnxruntime
 import pytest
 
+from onnxtools import convert, describe
 from onnxtools.analysis.checking.fit import release_of
 from onnxtools.analysis.checking.late_rules import RULES
 from onnxtools.analysis.checking.refusals import ROWS
@@ -16,6 +20,12 @@ from scripts.refusal_examples import EXAMPLES, build
 from scripts.runtime_probe import session_error
 
 INSTALLED = release_of(onnxruntime.__version__)
+CRASHING = {"layer-norm-blank-bias"}
+
+
+def crashes(path):
+    program = "import onnxruntime, sys; onnxruntime.InferenceSession(sys.argv[1])"
+    return subprocess.run([sys.executable, "-c", program, path], capture_output=True).returncode != 0
 
 
 def real_stage(path):
@@ -41,7 +51,7 @@ def test_the_runtime_does_what_the_table_says(save, name):
     example = EXAMPLES[name]
     refused = save(build(example, example.refused), "refused.onnx")
     taken = save(build(example, example.taken), "taken.onnx")
-    stage = real_stage(refused)
+    stage = "load" if name in CRASHING and crashes(refused) else real_stage(refused)
     assert failing_stage(name, INSTALLED) == stage
     # A late rule is only about loading.
     missed = stage == "run" and any(rule.name == name for rule in RULES) and predicted_stage(refused) is None
@@ -62,6 +72,24 @@ def test_a_late_rule_spares_the_releases_that_load_its_example(save, rule):
     example = EXAMPLES[rule.name]
     refused, taken = (check(save(build(example, part))).loads_in for part in (example.refused, example.taken))
     assert refused == tuple(release for release in taken if failing_stage(rule.name, release) != "load") != ()
+
+
+@pytest.mark.parametrize(
+    ("batch", "readers", "loads"),
+    [
+        ("n", "a = Neg(y)  z = Add(a, y)", False),
+        ("n", "a = Neg(y)  b = Neg(y)  z = Add(a, b)", True),
+        ("n", "size = Shape(y)  z = Reshape(y, size)", False),
+        ("2", "size = Shape(y)  z = Reshape(y, size)", True),
+    ],
+)
+def test_readers_are_counted_as_the_optimizer_leaves_them(save, batch, readers, loads):
+    """The verdicts are those of onnxruntime 1.16.3."""
+    path = save(f"""<ir_version: 8, opset_import: ["": 17]> g (float[{batch},8] x, float[8] s) => (float[{batch},8] z)
+        {{ y = LayerNormalization(x, s)  {readers} }}""")
+    assert check(path, runtime="1.16").loads == loads
+    fitted = convert(path, path.with_name("fitted.onnx"), runtime="1.16")
+    assert ("LayerNormalization" in describe(fitted.path).operators) == loads
 
 
 def test_a_value_that_fails_the_run_is_harmless_in_a_branch_that_may_not_run(save):
