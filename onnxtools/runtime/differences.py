@@ -157,7 +157,7 @@ def worst(name: str, differences: Sequence[OutputDifference]) -> OutputDifferenc
     """One verdict for several parts or runs: the gravest problem, the largest error and the least closeness."""
     if not differences:
         return OutputDifference(name, True, None)
-    gravest = min(differences, key=lambda each: (False, None, True).index(each.matches))
+    gravest = max(differences, key=_gravity)
     if gravest.max_abs_error is None:
         return gravest
     return replace(
@@ -166,6 +166,11 @@ def worst(name: str, differences: Sequence[OutputDifference]) -> OutputDifferenc
         cosine=min((each.cosine for each in differences if each.cosine is not None), default=None),
         sqnr_db=min((each.sqnr_db for each in differences if each.sqnr_db is not None), default=None),
     )
+
+
+def _gravity(difference: OutputDifference) -> tuple[int, bool]:
+    """A mismatch is graver than what can't be compared, and NaN or infinity is the gravest mismatch."""
+    return (True, None, False).index(difference.matches), difference.max_abs_error == math.inf
 
 
 def iter_tensors(value: Any) -> Iterator[NDArray[Any]]:

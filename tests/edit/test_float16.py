@@ -261,6 +261,14 @@ def test_a_model_that_rounding_ruins_is_not_saved(run, save, tmp_path, monkeypat
     assert "diff --layers" in outcome.err
 
 
+def test_an_overflow_that_was_not_measured_is_not_saved(save, tmp_path, monkeypatch):
+    monkeypatch.setattr("onnxtools.edit.float16.step.Float16._measure", lambda *_: None)
+    model = network("m = MatMul(x, w) e = Mul(m, gain) p = Exp(e) y = Identity(p)", gain=9.0)
+    result = onnxtools.convert(save(model), tmp_path / "half.onnx", float16=True)
+    assert (result.path, result.verification.status) == (None, "mismatch")
+    assert any("NaN or infinity on generated inputs" in warning for warning in result.warnings)
+
+
 def test_without_onnxruntime_it_says_that_nothing_was_measured(halve, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     result = halve(network("y = MatMul(x, w)"))

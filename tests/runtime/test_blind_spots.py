@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnxtools.edit.editing import edit_model
-from onnxtools.runtime.differences import Tolerance, compare
+from onnxtools.runtime.differences import Tolerance, compare, worst
 from onnxtools.runtime.verification import verify
 
 NOISE = np.random.default_rng(0).normal(size=(40, 5)).astype(np.float32)
@@ -33,6 +33,11 @@ def test_boxes_excuse_no_error_in_the_scores_beside_them():
     expected = np.abs(NOISE) * np.float32([300, 300, 300, 300, 0.3])
     assert not compare("y", expected, expected + np.float32([0, 0, 0, 0, 0.02]), Tolerance()).matches
     assert compare("y", expected, expected + np.float32([0.02, 0.02, 0.02, 0.02, 0]), Tolerance()).matches
+
+
+def test_nan_in_a_later_run_is_the_problem_that_is_shown():
+    runs = [compare("y", NOISE, got, Tolerance()) for got in (NOISE + 1, NOISE * np.nan)]
+    assert "NaN" in worst("y", runs).problem
 
 
 def test_a_model_that_is_right_for_short_inputs_only(verdict):

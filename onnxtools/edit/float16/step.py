@@ -1,5 +1,6 @@
 """The step of `--float16`."""
 
+import math
 from dataclasses import replace
 
 from onnxtools import extras
@@ -129,7 +130,13 @@ class Float16(Step):
         details = tuple(self._details)
         steps = [replace(step, details=details) if step.step == self.name else step for step in result.steps]
         verdict = self._discounted(result.verification)
-        if verdict.status == "mismatch" and verdict.outputs:
+        overflows = any(output.max_abs_error == math.inf for output in verdict.outputs)
+        if verdict.status == "mismatch" and overflows and not job.settings.given:
+            job.warnings.append(
+                "the result gives NaN or infinity on generated inputs, which may be far from typical. "
+                "Give real ones with --inputs"
+            )
+        elif verdict.status == "mismatch" and verdict.outputs:
             job.warnings.append(
                 "float16's rounding may be more than this model can bear. To judge the result by other means, "
                 "save it with a wider --atol; `onnxtools diff --layers` then shows where the error arises"
