@@ -1,4 +1,4 @@
-"""For each name in `checking/refusals.py` and `checking/late_rules.py`, a model that it is about and one just beside.
+"""For each name in `checking/refusal_rows.py` and `checking/late_rules.py`, a model that it is about and one beside it.
 
 An example is one node in ONNX's text syntax, with the types of its operands in place of their names. An operand with
 elements is a constant. `$` stands for the part in which the two models differ.

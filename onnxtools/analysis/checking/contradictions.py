@@ -142,7 +142,9 @@ def _pinned(reshape: NodeShapes) -> str | None:
 def _pinned_by_broadcast(step: NodeShapes) -> str | None:
     """A dynamic size that meets a fixed one must be that size, or 1."""
     shapes = [fact.shape for fact in step.inputs if fact and fact.shape]
-    for one, other in permutations(shapes, 2) if len(shapes) <= _MOST_OPERANDS else ():
+    if len(shapes) > _MOST_OPERANDS:
+        return None
+    for one, other in permutations(shapes, 2):
         for extent, size in zip(reversed(one), reversed(other), strict=False):
             if isinstance(extent, formulas.Formula) and isinstance(size, int) and size > 1 and _varies(extent, None):
                 dims = " and ".join(sorted(formulas.names(extent)))

@@ -41,8 +41,11 @@ class Knowledge:
         return self._shared(_plain(value_type), False, None)
 
     def of_constant(self, fact: Fact) -> Known:
-        small = is_constant(fact) and len(fact.value or ()) <= _MOST_ELEMENTS
-        elements = () if fact.size == 0 else fact.value if small else None
+        elements: tuple[Element, ...] | None = None
+        if fact.size == 0:
+            elements = ()
+        elif is_constant(fact) and len(fact.value or ()) <= _MOST_ELEMENTS:
+            elements = fact.value
         return self._shared(_plain(fact.type), True, elements)
 
     def without_elements(self, known: Known) -> Known:

@@ -90,13 +90,10 @@ class _Resolver:
             stored = {value.name: value.type for value in (*graph.value_info, *graph.outputs)}
         for step in shapes.nodes:
             node = step.node
-            inputs = tuple(
-                [
-                    frame.find(name) or nothing if fact else None
-                    for name, fact in zip(node.inputs, step.inputs, strict=True)
-                ]
-            )
-            outputs = self._outputs(step, inputs, frame)
+            inputs: list[Known | None] = []
+            for name, fact in zip(node.inputs, step.inputs, strict=True):
+                inputs.append((frame.find(name) or nothing) if fact else None)
+            outputs = self._outputs(step, tuple(inputs), frame)
             for name, known in zip(node.outputs, outputs, strict=False):
                 if name:
                     frame.values[name] = self._knowledge.merged(known or nothing, stored.get(name))

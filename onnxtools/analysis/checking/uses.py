@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from onnxtools.analysis.checking.refusals import Refusal, Surroundings, find_refusals
+from onnxtools.analysis.checking.refusals import Refusal, find_refusals
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.names import place
 from onnxtools.model import Graph, Model, Node, ValueType
@@ -115,14 +115,13 @@ def list_uses(model: Model, bodies: Iterable[Body]) -> list[Use]:
     for body in bodies:
         graph = body.shapes.graph
         needed = _needed_outputs(graph)
-        around = Surroundings(graph)
         for step in body.shapes.nodes:
             node = step.node
             if (node.op_type == "Constant" and not node.domain) or index.callee(node):
                 continue
             inputs, outputs, opset = _types(step.inputs), _output_types(step), body.opsets.get(node.domain)
             removable = _hands_on(node, inputs, outputs) and node.outputs[0] not in needed
-            refusals = find_refusals(step, around)
+            refusals = find_refusals(step, graph, index)
             traits = body.folded, removable, refusals, body.certain and bool(refusals)
             key = node.domain, node.op_type, opset, inputs, outputs, traits, _settings(node)
             if key not in uses:
