@@ -61,21 +61,23 @@ def _magnitudes(array: NDArray[Any]) -> NDArray[Any]:
 def is_ordinary(array: NDArray[Any]) -> NDArray[Any]:
     """For each element, whether it is finite and no fill value, which is orders of magnitude above the others."""
     magnitudes = _magnitudes(array)
+    return np.asarray(np.isfinite(array) & (magnitudes < _least_fill(magnitudes)))
+
+
+def _least_fill(magnitudes: NDArray[Any]) -> float:
     _, exponents = np.frexp(np.maximum(magnitudes[magnitudes > 0], 1))
     counts = np.bincount(exponents)
     # One small element among many large ones is chance.
     fewest = min(2, magnitudes.size / 10)
-    limit = MASK_MAGNITUDE
     for lower, higher in pairwise(np.flatnonzero(counts)):
         if higher - lower >= _GAP and counts[:higher].sum() >= fewest:
-            limit = 2.0**lower
-            break
-    return np.asarray(np.isfinite(array) & (magnitudes < limit))
+            return float(2.0**lower)
+    return MASK_MAGNITUDE
 
 
 def _scales(magnitudes: NDArray[Any]) -> NDArray[Any]:
     """For each element, the largest ordinary magnitude of its row, column or channel, whichever is least."""
-    ordinary = np.where(is_ordinary(magnitudes), magnitudes, 0)
+    ordinary = np.where(magnitudes < _least_fill(magnitudes), magnitudes, 0)
     largest = ordinary.max(initial=SMALLEST_MAGNITUDE)
     scales = np.asarray(largest)
     for axis, length in enumerate(ordinary.shape):

@@ -99,11 +99,11 @@ def live_outputs(model: Model, inputs: Sequence[str]) -> list[str]:
 
 def live_conditions(model: Model, inputs: Sequence[str]) -> dict[str, Vertex]:
     """The If nodes of the main graph whose branch the elements of these inputs decide, by their condition's name."""
-    conditions = {}
-    for wire in _live_wires(model, inputs):
-        for vertex in wire.readers:
-            if vertex.operator == "If" and vertex.scope is graph_index(model).main:
-                conditions[wire.name] = vertex
+    branchings = [vertex for vertex in graph_index(model).main.vertices if vertex.operator == "If"]
+    if not branchings:
+        return {}
+    reached = _live_wires(model, inputs)
+    conditions = {wire.name: vertex for vertex in branchings for wire in vertex.inputs if wire and wire in reached}
     return dict(sorted(conditions.items()))
 
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -121,23 +122,22 @@ def search_rows(
     """Run the original on rows that differ, `old` at a time, and make cases of them for batches of these `sizes`."""
     live = live_outputs(session.model, list(axes))
 
+    def attempt(count: int, recipe: Recipe, pool: Feeds) -> Found[RowRuns]:
+        tried, parts = [], []
+        for start in range(0, count, old):
+            settings.progress("running the original on each row", start, count)
+            tried.append(take_rows(pool, axes, range(start, start + old)))
+            parts.append(session.run(tried[-1]))
+        alike = frozenset(alike_inputs(pool, axes, count))
+        if recipe.style is not ValueStyle.PLAIN:
+            # A generated input then has equal rows only if it takes one value, as ids into a table of one.
+            alike = alike.intersection(settings.given)
+        cases = list(_iter_cases(pool, axes, old, sizes, parts))
+        return Found(RowRuns(cases, tried, alike), weigh(parts, live), recipe)
+
     def search_parts(fewest: int) -> Found[RowRuns]:
         count = max(math.ceil(max(sizes) / old), fewest) * old
-
-        def attempt(recipe: Recipe, pool: Feeds) -> Found[RowRuns]:
-            tried, parts = [], []
-            for start in range(0, count, old):
-                settings.progress("running the original on each row", start, count)
-                tried.append(take_rows(pool, axes, range(start, start + old)))
-                parts.append(session.run(tried[-1]))
-            alike = frozenset(alike_inputs(pool, axes, count))
-            if recipe.style is not ValueStyle.PLAIN:
-                # A generated input then has equal rows only if it takes one value, as ids into a table of one.
-                alike = alike.intersection(settings.given)
-            cases = list(_iter_cases(pool, axes, old, sizes, parts))
-            return Found(RowRuns(cases, tried, alike), weigh(parts, live), recipe)
-
-        return search(session, maker, count, attempt)
+        return search(session, maker, count, partial(attempt, count))
 
     found = search_parts(_FEWEST_PARTS if old == 1 else 2)
     if maker.generates and is_coarse(found.outcome.cases[0].parts[0], live):

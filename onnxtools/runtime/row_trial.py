@@ -25,7 +25,7 @@ def interleaving_warning(output: str) -> str:
     return f"the rows are interleaved in output {output!r}: reshaping it to [batch, ...] would mix them up"
 
 
-def by_rows(trial: Trial, old: int, sizes: Sequence[int], *, suspect: bool) -> Verification:
+def by_rows(trial: Trial, old: int, sizes: Sequence[int]) -> Verification:
     """For an original that takes `old` rows at a time, and a result that is run at these `sizes`."""
     with trial.first() as session:
         searches = [search_rows(session, trial.maker(), trial.axes, old, sizes, trial.settings)]
@@ -36,7 +36,7 @@ def by_rows(trial: Trial, old: int, sizes: Sequence[int], *, suspect: bool) -> V
     shapes = run_shapes([case.feeds for case in cases])
     try:
         with trial.second() as answer:
-            judged = [case.judge(answer, trial.settings.tolerance, suspect=suspect) for case in cases]
+            judged = [case.judge(answer, trial.settings.tolerance, suspect=trial.suspect) for case in cases]
     except SecondFailsError as error:
         return trial.failure(error, shapes)
 
@@ -62,7 +62,7 @@ def by_rows(trial: Trial, old: int, sizes: Sequence[int], *, suspect: bool) -> V
     )
 
 
-def at_any_batch(trial: Trial, sizes: Sequence[int], *, suspect: bool) -> Verification:
+def at_any_batch(trial: Trial, sizes: Sequence[int]) -> Verification:
     """For an original whose batch is dynamic. The result has to equal it, and the user is told if both mix the rows."""
     largest = max(sizes)
     try:
@@ -71,12 +71,12 @@ def at_any_batch(trial: Trial, sizes: Sequence[int], *, suspect: bool) -> Verifi
             feeds = found.outcome[0].feeds
             smaller = [take_rows(feeds, trial.axes, range(size)) for size in sizes if size != largest]
             runs = [Run(fewer, session.run(fewer)) for fewer in smaller] + found.outcome
-            judged = _against_rows_alone(trial, session, feeds, min(largest, _MOST_ROWS_ALONE), suspect=suspect)
+            judged = _against_rows_alone(trial, session, feeds, min(largest, _MOST_ROWS_ALONE))
     except WorkerError:
         if largest == 1:
             raise
         # Its batch is declared free, but it may still run on one row only.
-        return by_rows(trial, 1, sizes, suspect=suspect)
+        return by_rows(trial, 1, sizes)
     verdict = trial.judge_runs(runs, found.evidence)
     if verdict.status != "passed":
         return verdict
@@ -90,9 +90,7 @@ def at_any_batch(trial: Trial, sizes: Sequence[int], *, suspect: bool) -> Verifi
     return replace(verdict, reason=reason, warnings=(warning, *warnings))
 
 
-def _against_rows_alone(
-    trial: Trial, session: Session, feeds: Feeds, size: int, *, suspect: bool
-) -> list[dict[str, RowMatch]]:
+def _against_rows_alone(trial: Trial, session: Session, feeds: Feeds, size: int) -> list[dict[str, RowMatch]]:
     """The original on so many rows together, compared with itself on each. Empty if it doesn't take a single row."""
     judged: list[dict[str, RowMatch]] = []
     if size == 1:
@@ -105,7 +103,7 @@ def _against_rows_alone(
         for pool in pools:
             parts = [session.run(take_rows(pool, trial.axes, [row])) for row in range(size)]
             case = RowCase(pool, trial.axes, 1, size, parts)
-            judged.append(case.judge(session.run, trial.settings.tolerance, suspect=suspect))
+            judged.append(case.judge(session.run, trial.settings.tolerance, suspect=trial.suspect))
     return judged
 
 

@@ -103,7 +103,8 @@ def _equals_a_part(parts: Sequence[Any], got: Array, tolerance: Tolerance) -> bo
 def _match_tensor(name: str, parts: Sequence[Array], got: Array, old: int, new: int, tolerance: Tolerance) -> RowMatch:
     failures = []
     is_even = all(part.shape == parts[0].shape for part in parts)
-    for layout in _iter_layouts(parts[0].shape, got.shape, old, new) if is_even else ():
+    layouts = _iter_layouts(parts[0].shape, got.shape, old, new) if is_even else ()
+    for layout in layouts:
         if not got.size:
             return RowMatch(OutputDifference(name, True, 0.0))
         joined = np.concatenate([layout.split(part, old) for part in parts], axis=1)

@@ -78,12 +78,11 @@ class Session:
         """The seconds of each of so many runs on the held feeds. No further run starts once `seconds` have passed."""
         return self._call(child.time_runs, runs, seconds)
 
-    def end_profiling(self) -> list[dict[str, Any]]:
-        """The profiler's events for the runs so far. It needs `Options.profile_in`."""
-        return list(self.iter_profile())
-
     def iter_profile(self) -> Iterator[dict[str, Any]]:
-        """As `end_profiling`, an event at a time: a loop can make a million. The runtime writes one on each line."""
+        """Ends the profiling that `Options.profile_in` began, and gives its events one by one.
+
+        A loop can make a million. The runtime writes one on each line.
+        """
         with open(self._call(child.end_profiling), encoding="utf-8", errors="replace", newline="\n") as file:
             for line in file:
                 if not line.startswith("{"):

@@ -40,6 +40,8 @@ class Trial:
     settings: Settings
     worker: Worker
     renamed: Mapping[str, str] | None
+    suspect: bool
+    """Whether a node seems to mix the rows."""
 
     def maker(self, settings: Settings | None = None) -> FeedMaker:
         settings = settings or self.settings
@@ -62,10 +64,11 @@ class Trial:
 
     def judge_runs(self, runs: Sequence[Run], evidence: Evidence) -> Verification:
         """The second model has to give what the original gave in `runs`."""
-        shapes = run_shapes([run.feeds for run in runs])
+        tried = [run.feeds for run in runs]
+        shapes = run_shapes(tried)
         try:
             with self.second() as answer:
-                answers = [answer(run.feeds) for run in runs]
+                answers = [answer(feeds) for feeds in tried]
         except SecondFailsError as error:
             return self.failure(error, shapes)
         outputs = unpaired(runs[0].outputs, answers[0])
@@ -73,9 +76,7 @@ class Trial:
         for name in runs[0].outputs.keys() & answers[0].keys():
             pairs = zip(runs, answers, strict=True)
             outputs[name] = worst(name, [compare(name, run.outputs[name], got[name], tolerance) for run, got in pairs])
-        verdict = self.verdict(
-            list(outputs.values()), evidence, [run.feeds for run in runs], "for all the inputs tried"
-        )
+        verdict = self.verdict(list(outputs.values()), evidence, tried, "for all the inputs tried")
         return replace(verdict, runs=shapes)
 
     def verdict(

@@ -106,7 +106,7 @@ def verify_rows(
         return Verification("not_verified", str(error).rstrip("."))
     try:
         with Worker(RUN_SECONDS) as worker:
-            return _hold(Trial(original, result, rows.axes, settings, worker, renamed), rows)
+            return _hold(Trial(original, result, rows.axes, settings, worker, renamed, rows.suspect), rows)
     except FeedError as error:
         return Verification("not_verified", f"the original can't be run: {error}")
     except WorkerError as error:
@@ -115,9 +115,9 @@ def verify_rows(
 
 def _hold(trial: Trial, rows: Rows) -> Verification:
     if rows.new and rows.old:
-        return by_rows(trial, rows.old, rows.new, suspect=rows.suspect)
+        return by_rows(trial, rows.old, rows.new)
     if rows.new:
-        return at_any_batch(trial, rows.new, suspect=rows.suspect)
+        return at_any_batch(trial, rows.new)
     maker = trial.maker()
     with trial.first() as session:
         found = search_whole(session, maker)

@@ -20,7 +20,7 @@ def test_the_profile_names_the_nodes_of_the_optimized_graph(save, tmp_path):
     options = Options(optimization="basic", save_as=tmp_path / "run.onnx", profile_in=tmp_path)
     with Worker(60) as worker, Session(worker, load(save(CHAIN)), options) as session:
         session.run({"x": np.float32([1, 2])})
-        ran = [event["args"]["op_name"] for event in session.end_profiling() if event["cat"] == "Node"]
+        ran = [event["args"]["op_name"] for event in session.iter_profile() if event["cat"] == "Node"]
     assert ran == [node.op_type for node in load(options.save_as).graph.nodes] == ["Neg", "Relu"]
 
 
