@@ -70,7 +70,7 @@ class ReportData:
             "values": values,
             "places": self._places,
             "texts": list(self._texts),
-            "coverage": self._analysis.coverage,
+            "coverage": self._scene.coverage,
             "graphviz": has_graphviz,
             "latency": self._profile.latency_ms.median if self._profile else None,
         }
@@ -94,7 +94,7 @@ class ReportData:
             attributes,
             self._numbers.macs(cost),
             self._text(formula),
-            self._text(share_cell(cost, self._analysis.coverage)),
+            self._text(share_cell(cost, self._scene.coverage)),
             self._text(self._reasons.get(node, "its MACs are unknown") if is_partial(cost) else None),
             cost.parameters,
             self._numbers.number(cost.output_bytes),
@@ -141,7 +141,7 @@ class ReportData:
     def _figures(self, cost: Cost) -> dict[str, Any]:
         return {
             "macs": self._numbers.macs(cost),
-            "share": share_cell(cost, self._analysis.coverage),
+            "share": share_cell(cost, self._scene.coverage),
             "partial": is_partial(cost),
             "parameters": cost.parameters,
         }
@@ -178,7 +178,7 @@ class ReportData:
         positions = sorted(self._positions[cost.node] for cost in box.costs)
         partial = any(map(is_partial, box.costs))
         counts = [self._numbers.macs(cost) for cost in box.costs]
-        share = covered_share(sum(cost.share or 0 for cost in box.costs), self._analysis.coverage)
+        share = covered_share(sum(cost.share or 0 for cost in box.costs), self._scene.coverage)
         subject = _Subject(self._subjects[parent].lineage, box)
         if box.inside:
             parent = self._place_of[id(box.inside[-1])]
