@@ -13,7 +13,7 @@ from onnxtools.formats.loader import load
 from onnxtools.formats.outputs import Outputs, data_path, in_folder, is_stream
 from onnxtools.model import Model
 from onnxtools.render.json_output import document
-from onnxtools.render.text import escape
+from onnxtools.render.text import escape, separated
 from onnxtools.sources.opening import open_source
 from onnxtools.sources.source import Source
 
@@ -70,8 +70,8 @@ def run(args: argparse.Namespace) -> int:
     model = open_model(args.model)
     tables = any((args.all, args.info, args.io, args.op, args.modules, args.depth, args.top, args.context))
     saving = args.node_csv or args.node_json or args.html
-    args.all |= not tables and (args.formulas or not (saving or editing))
-    tables |= args.all
+    if not tables and (args.formulas or not (saving or editing)):
+        args.all = tables = True
     if not editing:
         _report(args, model, [model], args.dims, {}, model.warnings)
         return 0
@@ -139,7 +139,7 @@ def _report(
         print(document({**analysis_json(analysis), "files": files, **extra}, (*shown, *warnings)))
         return
     sections = [*_sections(args, analysis), [f"Saved {escape(path)}" for path in files.values()]]
-    print_lines([line for section in sections if section for line in ("", *section)][1:])
+    print_lines(separated(sections))
 
 
 def _sections(args: argparse.Namespace, analysis: Analysis) -> Iterator[list[str]]:

@@ -134,7 +134,8 @@ def _flag_lines(flag: str, values: list[str], style: Style) -> Iterator[str]:
 def _first_places(analysis: Analysis) -> dict[object, str]:
     places: dict[object, str] = {}
     for value in analysis.inputs:
-        for axis, dim in enumerate(value.type.shape or () if value.type else ()):
+        shape = value.type.shape if value.type else None
+        for axis, dim in enumerate(shape or ()):
             places.setdefault(dim, f"{escape(value.name)}, axis {axis}")
     return places
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from onnxtools.analysis.costs.modules import OTHER
+from onnxtools.analysis.costs.modules import OTHER, UNUSED
 from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost, ValueCost
 from onnxtools.analysis.summary import add_sizes, named_opsets
 from onnxtools.graph.names import node_name
@@ -13,7 +13,7 @@ from onnxtools.render.fitting import text_width
 from onnxtools.render.folding import folded
 from onnxtools.render.sampled import Sampled
 from onnxtools.render.shares import NOTES, is_partial, marked, share_cell
-from onnxtools.render.tables import Style
+from onnxtools.render.tables import Style, tree_lines
 from onnxtools.render.text import escape, shape_text, type_name
 from onnxtools.wording import counted
 
@@ -116,7 +116,7 @@ class CostTables:
         if idle:
             rows.append(((f"({len(idle):,} others)", f"{sum(operator.count for operator in idle):,}"), _no_macs(0)))
         if unused := analysis.totals.parameters - sum(operator.parameters for operator in analysis.operators):
-            rows.append((("(unused weights)", ""), _no_macs(unused)))
+            rows.append(((UNUSED, ""), _no_macs(unused)))
         rows.append((("Total", f"{sum(operator.count for operator in analysis.operators):,}"), analysis.totals))
         yield from self._title("Model Operators Overview")
         yield from self._cost_table(("Op Name", "#"), "<>", rows)
@@ -206,10 +206,7 @@ def _module_rows(modules: Sequence[ModuleCost], depth: int, indent: str | None) 
     if indent is not None and [each.name for each in shown] == [OTHER]:
         return
     for module in shown:
-        last = module is shown[-1]
-        branch, trunk = ("", "") if indent is None else (f"{indent}└─ ", f"{indent}   ")
-        if indent is not None and not last:
-            branch, trunk = f"{indent}├─ ", f"{indent}│  "
+        branch, trunk = tree_lines(indent, last=module is shown[-1])
         yield branch + escape(costs.module_name(module)), module
         below = depth if indent is None and len(shown) == 1 and depth > 1 else depth - 1
         if below > 0:

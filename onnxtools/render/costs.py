@@ -7,7 +7,6 @@ from itertools import islice
 
 from onnxtools.analysis.costs.results import Cost, ModuleCost, NodeCost, Uncounted, ValueCost
 from onnxtools.model import Node
-from onnxtools.render.shares import share_text as share_text
 from onnxtools.render.text import byte_size, escape, shape_text
 
 MOST_DIMS = 8

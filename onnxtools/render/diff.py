@@ -150,9 +150,8 @@ class _Report:
     def _renames(self) -> Iterator[str]:
         renamed = self._result.renamed
         if renamed:
-            yield "renamed: " + ", ".join(
-                counted(n, kind) for kind, n in Counter(each.kind for each in renamed).items()
-            )
+            kinds = Counter(rename.kind for rename in renamed)
+            yield "renamed: " + ", ".join(counted(count, kind) for kind, count in kinds.items())
             if self._verbose or len(renamed) <= 3:
                 for rename in renamed:
                     yield escape(f"  {rename.kind} {rename.a or '(no name)'} -> {rename.b or '(no name)'}")

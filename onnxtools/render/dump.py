@@ -97,9 +97,8 @@ def _suffix(holder: Tensor | Attribute, hashes: Hashes | None) -> str:
 
 def _initializer(tensor: Tensor, hashes: Hashes | None) -> str:
     sparse = f" sparse, {tensor.sparse[0].size:,} stored" if tensor.sparse else ""
-    return _labelled(tensor.name, f"{tensor.dtype.onnx_name} {shape_text(tensor.shape)}{sparse}") + _suffix(
-        tensor, hashes
-    )
+    text = f"{tensor.dtype.onnx_name} {shape_text(tensor.shape)}{sparse}"
+    return _labelled(tensor.name, text) + _suffix(tensor, hashes)
 
 
 def _ends(graph: Graph, side: str, indent: str) -> Iterator[str]:

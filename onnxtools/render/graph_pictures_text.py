@@ -11,7 +11,7 @@ from onnxtools.analysis.inspecting.pictures import Box, Picture
 from onnxtools.graph.names import node_name
 from onnxtools.model import Tensor, Value, ValueType
 from onnxtools.render.costs import compact, few_dims_text, module_name, repeated
-from onnxtools.render.report_numbers import Numbers
+from onnxtools.render.sampled import Sampled
 from onnxtools.render.shares import MARK, NOTES, covered_share, is_partial
 from onnxtools.render.text import escape, shape_text, shorten, shorten_start, type_name, type_text
 from onnxtools.render.values import tensor_text
@@ -23,10 +23,10 @@ SHOWN_ELEMENTS = 4
 
 
 class Labels:
-    def __init__(self, picture: Picture, *, width: int = _WIDTH, numbers: Numbers | None = None) -> None:
+    def __init__(self, picture: Picture, *, width: int = _WIDTH, numbers: Sampled | None = None) -> None:
         """With `numbers`, shapes are at the sample sizes. Without, they are only if a formula is too long to read."""
         self._picture, self._width = picture, width
-        self._numbers = numbers or Numbers(picture.sample_dims)
+        self._numbers = numbers or Sampled(picture.sample_dims)
         self._sampled_shapes = numbers is not None
         if numbers is None and picture.sample_dims:
             types = {value.type for values in picture.arrows.values() for value in values}

@@ -12,10 +12,10 @@ from onnxtools.analysis.statistics import Statistics
 from onnxtools.errors import OnnxToolsError
 from onnxtools.graph.names import node_name
 from onnxtools.model import Graph, Node, Tensor, Value, ValueType
-from onnxtools.render.costs import share_text
 from onnxtools.render.listing import Types, node_text, value_text
 from onnxtools.render.npy import standard_dtype
 from onnxtools.render.records_json import node_fields, value_json
+from onnxtools.render.shares import share_text
 from onnxtools.render.text import byte_size, escape
 from onnxtools.render.values import tensor_text
 from onnxtools.wording import counted

@@ -14,11 +14,13 @@ from onnxtools.analysis.profiling.results import (
     Time,
     TimeChange,
 )
+from onnxtools.analysis.summary import add_sizes
 from onnxtools.graph.names import node_name
-from onnxtools.render.costs import compact, repeated, share_text
+from onnxtools.render.costs import compact, repeated
 from onnxtools.render.fitting import middle
-from onnxtools.render.tables import Items, Style
-from onnxtools.render.text import byte_size, escape, shape_text
+from onnxtools.render.shares import share_text
+from onnxtools.render.tables import Items, Style, tree_lines
+from onnxtools.render.text import byte_size, escape, separated, shape_text
 from onnxtools.runtime.child import CPU
 from onnxtools.wording import counted
 
@@ -43,11 +45,7 @@ def profile_lines(profile: Profile, style: Style, top: int, depth: int) -> list[
         if profile.provider != CPU:
             sections.append(_provider_lines(model, label, style, top))
     sections.append(_note_lines(profile, style))
-    lines = []
-    for section in map(list, sections):
-        if section:
-            lines += ["", *section]
-    return lines[1:]
+    return separated(sections)
 
 
 def ms_text(ms: float) -> str:
@@ -79,8 +77,7 @@ def _time_cells(row: Time) -> tuple[str, ...]:
 
 
 def _rest_cells(rows: Sequence[Time]) -> tuple[str, ...]:
-    counts = [row.macs for row in rows]
-    macs = None if None in counts else sum(filter(None, counts))
+    macs = add_sizes(*(row.macs for row in rows))
     return _time_cells(Time("", sum(row.time_share for row in rows), sum(row.ms for row in rows), macs, None))
 
 
@@ -136,15 +133,13 @@ def _module_rows(modules: Sequence[ModuleTime], depth: int, indent: str | None) 
     if len(small) == 1:
         shown, small = timed, []
     for module in shown:
-        branch, trunk = "", ""
-        if indent is not None:
-            last = module is shown[-1] and not small
-            branch, trunk = (f"{indent}└─ ", f"{indent}   ") if last else (f"{indent}├─ ", f"{indent}│  ")
+        branch, trunk = tree_lines(indent, last=module is shown[-1] and not small)
         yield branch + escape(repeated(module.name, module.repeats)), *_time_cells(module)
         if depth > 1:
             yield from _module_rows(module.children, depth - 1, trunk)
     if small:
-        yield ("" if indent is None else f"{indent}└─ ") + f"({len(small):,} more)", *_rest_cells(small)
+        branch, _ = tree_lines(indent, last=True)
+        yield f"{branch}({len(small):,} more)", *_rest_cells(small)
 
 
 def _kernels_text(kernels: Mapping[str, int]) -> str:

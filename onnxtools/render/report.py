@@ -14,8 +14,8 @@ from onnxtools.analysis.costs.results import Analysis
 from onnxtools.analysis.inspecting.pictures import scene_of
 from onnxtools.render.graphviz import HOW_TO_INSTALL
 from onnxtools.render.report_data import MOST_BOXES, ReportData
-from onnxtools.render.report_numbers import Numbers
 from onnxtools.render.report_text import ReportText
+from onnxtools.render.sampled import Sampled
 from onnxtools.render.text import escape
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def _page(analysis: Analysis, warnings: Sequence[str], profile: ModelProfile | N
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters.update(name=escape, words=_words, code_pieces=_code_pieces)
-    numbers = Numbers(analysis.sample_dims)
+    numbers = Sampled(analysis.sample_dims)
     data: dict[str, Any] = ReportData(scene_of(analysis), numbers, profile).build()
     return environment.get_template("report.html").render(
         title=escape(Path(analysis.model.path).name),

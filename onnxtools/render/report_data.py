@@ -15,14 +15,15 @@ from onnxtools.analysis.costs.modules import OTHER
 from onnxtools.analysis.costs.results import Cost, ModuleCost, NodeCost
 from onnxtools.analysis.inspecting.outline import Lineage, Outliner
 from onnxtools.analysis.inspecting.pictures import Box, Scene
+from onnxtools.analysis.summary import add_sizes
 from onnxtools.graph.links import Wire
 from onnxtools.graph.names import node_name
 from onnxtools.model import ValueType
 from onnxtools.render import graphviz
 from onnxtools.render.costs import module_name
 from onnxtools.render.graph_pictures_text import SHOWN_ELEMENTS
-from onnxtools.render.report_numbers import Numbers
 from onnxtools.render.report_pictures import Sketch
+from onnxtools.render.sampled import Sampled
 from onnxtools.render.shares import covered_share, is_partial, share_cell
 from onnxtools.render.text import byte_size, escape, shape_text, shorten, type_text
 from onnxtools.render.values import attribute_text, tensor_text
@@ -46,7 +47,7 @@ class _Subject:
 
 
 class ReportData:
-    def __init__(self, scene: Scene, numbers: Numbers, profile: ModelProfile | None) -> None:
+    def __init__(self, scene: Scene, numbers: Sampled, profile: ModelProfile | None) -> None:
         self._scene, self._analysis, self._numbers, self._profile = scene, scene.analysis, numbers, profile
         self._positions = {cost.node: position for position, cost in enumerate(self._analysis.nodes)}
         self._reasons = {entry.node: entry.reason for entry in self._analysis.uncounted}
@@ -187,7 +188,7 @@ class ReportData:
             parent,
             subject,
             nodes=positions,
-            macs=None if None in counts else sum(filter(None, counts)),
+            macs=add_sizes(*counts),
             share="?" if partial else share,
             partial=partial,
             parameters=sum(cost.parameters for cost in box.costs),

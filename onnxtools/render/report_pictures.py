@@ -14,7 +14,7 @@ from onnxtools.analysis.costs.results import ModuleCost
 from onnxtools.analysis.inspecting.pictures import Box, Picture
 from onnxtools.render.graph_pictures import effort, nested
 from onnxtools.render.graph_pictures_text import Labels
-from onnxtools.render.report_numbers import Numbers
+from onnxtools.render.sampled import Sampled
 
 # In pixels, for the font sizes of report.css. The page narrows a line that its font makes wider than this.
 _TITLE_LETTER, _LETTER, _LINE, _PADDING = 7.6, 6.1, 14, 9
@@ -24,7 +24,7 @@ _LETTERS = 30
 class Sketch:
     """A picture on its way through Graphviz."""
 
-    def __init__(self, picture: Picture, numbers: Numbers, spare_lines: Callable[[Box], int]) -> None:
+    def __init__(self, picture: Picture, numbers: Sampled, spare_lines: Callable[[Box], int]) -> None:
         """`spare_lines` says for how many more lines a box keeps room."""
         self.picture = picture
         self.labels = Labels(picture, width=_LETTERS, numbers=numbers)

@@ -11,9 +11,9 @@ from onnxtools.analysis.costs.modules import UNUSED
 from onnxtools.analysis.costs.results import Analysis, Cost, awaited_dims
 from onnxtools.analysis.summary import named_opsets
 from onnxtools.graph.names import node_name
-from onnxtools.render.costs import MOST_DIMS, compact, dims_text, few_dims_text
+from onnxtools.render.costs import MOST_DIMS, by_cause, compact, dims_text, few_dims_text
 from onnxtools.render.folding import folded
-from onnxtools.render.report_numbers import Numbers
+from onnxtools.render.sampled import Sampled
 from onnxtools.render.shares import NOTES, is_partial, marked, share_cell
 from onnxtools.render.text import byte_size, escape, type_text
 from onnxtools.wording import counted
@@ -45,7 +45,7 @@ class CauseRow:
 
 
 class ReportText:
-    def __init__(self, analysis: Analysis, numbers: Numbers, profile: ModelProfile | None) -> None:
+    def __init__(self, analysis: Analysis, numbers: Sampled, profile: ModelProfile | None) -> None:
         self._analysis, self._totals, self._numbers, self._profile = analysis, analysis.totals, numbers, profile
         self.has_macs = self._totals.macs != 0
         self.has_shares = self.has_macs and analysis.coverage != "unbound"
@@ -130,8 +130,10 @@ class ReportText:
             yield "Sample dims", dims_text(analysis.sample_dims)
         if self.has_macs:
             count = self._numbers.macs(totals)
-            known = f"at least {count:,}" if is_partial(totals) and count else "unknown"
-            yield "MACs", known if count is None or is_partial(totals) else f"{count:,}"
+            if is_partial(totals):
+                yield "MACs", f"at least {count:,}" if count else "unknown"
+            else:
+                yield "MACs", _exact(count)
         if totals.macs is None and (formula := totals.macs_formula or totals.macs_full_formula):
             yield "MACs as a formula", formula
         if self.has_parameters:
@@ -181,10 +183,10 @@ class ReportText:
     def causes(self) -> list[CauseRow]:
         """The commonest few."""
         positions = {cost.node: position for position, cost in enumerate(self._analysis.nodes)}
-        causes: dict[str, list[tuple[int, str]]] = {}
-        for entry in self._analysis.uncounted:
-            causes.setdefault(entry.reason, []).append((positions[entry.node], escape(node_name(entry.node, "%"))))
-        rows = [CauseRow(reason, len(nodes), nodes[:_LISTED]) for reason, nodes in causes.items()]
+        rows = []
+        for reason, nodes in by_cause(self._analysis.uncounted).items():
+            first_nodes = [(positions[node], escape(node_name(node, "%"))) for node in nodes[:_LISTED]]
+            rows.append(CauseRow(reason, len(nodes), first_nodes))
         return sorted(rows, key=lambda row: -row.count)[:_LISTED]
 
 

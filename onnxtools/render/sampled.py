@@ -41,6 +41,17 @@ class Sampled:
                 self._numbers[amount] = amount
         return self._numbers[amount]
 
+    def number(self, amount: int | str | None) -> int | None:
+        """For adding up, sorting and drawing: None in place of a formula."""
+        number = self.amount(amount)
+        return number if isinstance(number, int) else None
+
+    def macs(self, cost: Cost) -> int | None:
+        """Those that were counted."""
+        if cost.macs is not None:
+            return cost.macs
+        return self.number(cost.macs_formula or cost.macs_at_least)
+
     def shape(self, shape: Sequence[Dim] | None) -> tuple[Dim, ...] | None:
         return None if shape is None else tuple(map(self.amount, shape))
 

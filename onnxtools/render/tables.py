@@ -58,11 +58,14 @@ class Style:
         everything = [header, *rows] if header else rows
         align = align.ljust(max(map(len, everything), default=0), "<")
         columns = list(zip_longest(*everything, fillvalue=""))
-        widths = _whole_widths(columns) if self.width is None else _fitted_widths(columns, align, self.width)
-        room = _LONGEST_BAR if self.width is None else self.width - sum(widths) - len(_GAP) * (len(widths) + 1)
-        fitted = (
-            list(map(_column_lines, columns, widths, align)) if self.width else [_whole(cells) for cells in columns]
-        )
+        if self.width is None:
+            widths = _whole_widths(columns)
+            fitted = list(map(_whole, columns))
+            room = _LONGEST_BAR
+        else:
+            widths = _fitted_widths(columns, align, self.width)
+            fitted = list(map(_column_lines, columns, widths, align))
+            room = self.width - sum(widths) - len(_GAP) * (len(widths) + 1)
         for cells, share in zip_longest(zip(*fitted, strict=True), [None, *shares] if header else shares):
             bar = self._bar(share, room)
             for parts in zip_longest(*cells, fillvalue=""):
@@ -80,6 +83,15 @@ class Style:
 def table_lines(header: Sequence[str], rows: Rows, align: str) -> Iterator[str]:
     """`Style.table`, for standard output."""
     return Style().table(header, rows, align)
+
+
+def tree_lines(indent: str | None, *, last: bool) -> tuple[str, str]:
+    """What comes before a name in a tree, and the `indent` of its children. None is the top, which has no lines."""
+    if indent is None:
+        return "", ""
+    if last:
+        return f"{indent}└─ ", f"{indent}   "
+    return f"{indent}├─ ", f"{indent}│  "
 
 
 def _padded(text: str, width: int, side: str) -> str:

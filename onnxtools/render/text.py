@@ -1,7 +1,7 @@
 """The small pieces that every text output shares."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from onnxtools.model import Dim, ValueType
 
@@ -36,6 +36,15 @@ def shorten(text: str, width: int) -> str:
 def shorten_start(name: str, width: int) -> str:
     """The names of a model's nodes and values differ at their ends."""
     return name if len(name) <= width else "..." + name[3 - width :]
+
+
+def separated(sections: Iterable[Iterable[str]]) -> list[str]:
+    """The lines of the sections that have any, with a blank line between two."""
+    lines = []
+    for section in map(list, sections):
+        if section:
+            lines += ["", *section]
+    return lines[1:]
 
 
 def byte_size(count: int) -> str:

@@ -7,22 +7,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 import onnxtools
 from onnxtools.render import report_data
+from tests.render.partly_counted import BY_VALUES, UNKNOWN
 
 NAMES = "#nodes tbody .name button"
 SELECTED = "#nodes tr.selected .name button"
 MARKUP = ["<\\/script><!--<script>", "<b id=made>&amp;", '"><img src=x onerror=document.body.id=1>', "{{ 7*7 }}"]
 MARKUP += ["</script><i id=made>"]
 NETWORK = {"/body/up/M": 30, "/body/down/M": 2, "/head/M": 10}
-PARTLY_COUNTED = """
-<ir_version: 10, opset_import: ["" : 21, "com.vendor" : 1]>
-g (float[6, 4] x, bool[6] keep, float[4, 4] w) => (float[?, 4] y) {{
-    ["/front/a/MatMul"] a = MatMul (x, w)
-    ["/front/b/MatMul"] b = MatMul (a, w)
-    ["/back/Pick"] picked = {}
-    ["/back/Gemm"] y = Gemm (picked, w)
-}}"""
-UNKNOWN = PARTLY_COUNTED.format("com.vendor.Pick (b)")
-BY_VALUES = PARTLY_COUNTED.format("Compress <axis = 0> (b, keep)")
 
 
 def chain(widths, operator="MatMul", rows=2):

@@ -5,16 +5,7 @@ import re
 import pytest
 
 from onnxtools import analyze
-
-MODEL = """
-<ir_version: 10, opset_import: ["" : 21, "vendor" : 1]>
-g (float[6, 4] x, bool[6] keep, float[4, 4] w) => (float[?, 4] y) {{
-    ["/front/a/MatMul"] a = MatMul (x, w)
-    ["/front/b/MatMul"] b = MatMul (a, w)
-    ["/back/Pick"] picked = {}
-    ["/back/Gemm"] y = Gemm (picked, w)
-}}"""
-BY_VALUES, UNKNOWN = MODEL.format("Compress <axis = 0> (b, keep)"), MODEL.format("vendor.Pick (b)")
+from tests.render.partly_counted import BY_VALUES, UNKNOWN
 
 
 def bare_percentages(text):
