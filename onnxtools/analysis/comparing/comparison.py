@@ -13,7 +13,7 @@ from onnxtools.analysis.comparing.nodes import NodeComparer
 from onnxtools.analysis.comparing.quantization import find_grid_parts
 from onnxtools.analysis.comparing.results import Change, ModelDiff, NodeComparison, WeightComparison
 from onnxtools.analysis.comparing.totals import both_totals
-from onnxtools.analysis.comparing.weights import WeightComparer
+from onnxtools.analysis.comparing.weights import WeightComparer, count_retyped
 from onnxtools.analysis.summary import count_operators, total_file_bytes
 from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError, WeightsError
@@ -173,17 +173,24 @@ def _run(models: tuple[Model, Model], **options: Any) -> Verification:
 
 def _unknown_defaults(models: tuple[Model, Model], nodes: NodeComparison) -> Iterator[str]:
     """An attribute that one side leaves out is compared with onnx's default, which an older onnx may lack."""
-    opset = max(model.opsets.get("", 0) for model in models)
-    for node in nodes.changed:
-        if any(change.what.startswith("attribute ") and None in (change.a, change.b) for change in node.changes):
-            from onnxtools.analysis.checking.installed import is_newer
-            from onnxtools.formats.installed_onnx import UPGRADE
+    operators = [node.a.operator for node in nodes.changed if any(map(_is_one_sided_attribute, node.changes))]
+    if not operators:
+        return
 
-            if is_newer("", node.a.operator, opset):
-                yield (
-                    f"{node.a.operator} in opset {opset} is newer than the installed onnx, so an attribute that only "
-                    f"one model states may be at its default. {UPGRADE}"
-                )
+    from onnxtools.analysis.checking.installed import is_newer
+    from onnxtools.formats.installed_onnx import UPGRADE
+
+    opset = max(model.opsets.get("", 0) for model in models)
+    for operator in operators:
+        if is_newer("", operator, opset):
+            yield (
+                f"{operator} in opset {opset} is newer than the installed onnx, so an attribute that only "
+                f"one model states may be at its default. {UPGRADE}"
+            )
+
+
+def _is_one_sided_attribute(change: Change) -> bool:
+    return change.what.startswith("attribute ") and (change.a is None or change.b is None)
 
 
 def _boundaries(matching: Matching, comparer: NodeComparer) -> Iterator[Change]:
@@ -205,8 +212,7 @@ def _same_content(nodes: NodeComparison, weights: WeightComparison | None) -> bo
         return False
     if weights is None:
         return True
-    retyped = any((each.a.type, each.a.shape) != (each.b.type, each.b.shape) for each in weights.unread)
-    return not (weights.changed or weights.added or weights.removed or retyped)
+    return not (weights.changed or weights.added or weights.removed or count_retyped(weights))
 
 
 def _differing_counts(left: Counter[str], right: Counter[str]) -> dict[str, tuple[int, int]]:

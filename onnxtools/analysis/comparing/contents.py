@@ -73,11 +73,14 @@ class Contents:
         self.problems: dict[str, None] = {}
         """Why tensors could not be read, in order."""
 
+    def _reads(self, tensor: Tensor) -> bool:
+        return self._weights or is_setting(tensor)
+
     def sample(self, tensor: Tensor) -> int | None:
         """A hash of a tensor's start, as a hint for matching. None if it is not read."""
         if tensor not in self._samples:
             self._samples[tensor] = None
-            if self._weights or is_setting(tensor):
+            if self._reads(tensor):
                 stored = tensor.sparse[0] if tensor.sparse else tensor
                 try:
                     start = next(stored.iter_bytes(), b"")[:_SAMPLE_BYTES]
@@ -90,7 +93,7 @@ class Contents:
         if (a.dtype, a.shape) != (b.dtype, b.shape):
             return False
         try:
-            return not (self._weights or is_setting(a)) or same_content(a, b)
+            return not self._reads(a) or same_content(a, b)
         except WeightsError as error:
             self.problems[str(error)] = None
             return True
@@ -98,7 +101,7 @@ class Contents:
     def digest(self, tensor: Tensor) -> str:
         """Empty for a tensor that is not read."""
         try:
-            return content_hash(tensor) if self._weights or is_setting(tensor) else ""
+            return content_hash(tensor) if self._reads(tensor) else ""
         except WeightsError as error:
             self.problems[str(error)] = None
             return ""

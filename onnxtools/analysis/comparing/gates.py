@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
 
 from onnxtools.analysis.comparing.results import Change, Gate, ModelDiff
+from onnxtools.analysis.comparing.weights import count_retyped
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Tensor
 from onnxtools.wording import counted
@@ -92,8 +93,7 @@ class Gatekeeper:
     def _weights(self) -> Gate:
         weights = self._result.weights
         assert weights is not None
-        retyped = [pair for pair in weights.unread if (pair.a.type, pair.a.shape) != (pair.b.type, pair.b.shape)]
-        changed = len(weights.changed) + len(retyped)
+        changed = len(weights.changed) + count_retyped(weights)
         # The few that a Constant node holds are listed with the nodes.
         changed = changed or sum(any(map(self._is_learned, node.changes)) for node in self._result.nodes.changed)
         if found := _counts("weight", changed=changed, added=len(weights.added), removed=len(weights.removed)):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from onnxtools.analysis.comparing.contents import Contents
-from onnxtools.analysis.comparing.matching import pair_ports
+from onnxtools.analysis.comparing.joining import pair_ports
 from onnxtools.analysis.comparing.results import Change
 from onnxtools.graph.names import function_name
 from onnxtools.model import Function, Model, Value

@@ -7,56 +7,21 @@ hides nothing, since every pair is compared in full afterwards.
 
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import TypeVar
 
 from onnxtools.analysis.comparing.contents import Contents, attribute_key, is_setting
 from onnxtools.analysis.comparing.forms import commutes, is_adapter, operands, plain_form, same_form
+from onnxtools.analysis.comparing.joining import join, pair_ports, side_by_side
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Scope, Vertex, Wire
-from onnxtools.model import Value
 
-_Item = TypeVar("_Item")
-_Named = TypeVar("_Named", Wire, Value)
 _Key = Callable[[Vertex], Hashable]
 # What ONNX Runtime's quantizers add to the name of a node.
 _QUANTIZED = re.compile(r"(_MatMul)?_(quant|Q[248]|Bnb4)$")
 _SEARCH_DEPTH, _SEARCH_NODES = 4, 12
 _MOST_REORDERED = 16
-
-
-def join(
-    one: Iterable[_Item], other: Iterable[_Item], key: Callable[[_Item], Hashable], *, unique: bool = False
-) -> Iterator[tuple[_Item, _Item]]:
-    """Pair the items that have the same key, in order. A key of None pairs with nothing."""
-    others = _grouped(other, key)
-    others.pop(None, None)
-    for shared, left in _grouped(one, key).items():
-        right = others.get(shared, ())
-        if len(left) == len(right) == 1:
-            yield left[0], right[0]
-        elif not unique:
-            yield from zip(left, right, strict=False)
-
-
-def _grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> dict[Hashable, list[_Item]]:
-    groups: dict[Hashable, list[_Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
-
-
-def pair_ports(one: Sequence[_Named], other: Sequence[_Named]) -> list[tuple[_Named, _Named]]:
-    """A model's inputs or outputs: by name, and the rest in order if as many are left on each side."""
-    pairs = list(join(one, other, lambda port: port.name))
-    shared = {port.name for port, _ in pairs}
-    left = [port for port in one if port.name not in shared]
-    right = [port for port in other if port.name not in shared]
-    if len(left) == len(right):
-        pairs += zip(left, right, strict=True)
-    return pairs
 
 
 def match(a: GraphIndex, b: GraphIndex, contents: Contents) -> "Matching":
@@ -126,8 +91,8 @@ class Matching:
     def input_pairs(self, a: Vertex, b: Vertex) -> list[tuple[Wire, Wire]]:
         """The inputs of two nodes that play the same part."""
         if a.operator == b.operator:
-            return _side_by_side(a.inputs, self.inputs_like(a, b))
-        return _side_by_side(operands(a), operands(b))
+            return side_by_side(a.inputs, self.inputs_like(a, b))
+        return side_by_side(operands(a), operands(b))
 
     def inputs_like(self, a: Vertex, b: Vertex) -> Sequence[Wire | None]:
         """The inputs of `b`. Where their order means nothing, they come in that of their counterparts in `a`."""
@@ -175,7 +140,7 @@ class Matching:
 
     def _port_pairs(self, scope: Scope, one: list[Wire], other: list[Wire]) -> list[tuple[Wire, Wire]]:
         """Callers feed the main graph by name, and any other graph by position."""
-        return pair_ports(one, other) if scope is self.a.main else _side_by_side(one, other)
+        return pair_ports(one, other) if scope is self.a.main else side_by_side(one, other)
 
     def agreement(self) -> tuple[int, int, int]:
         """How many operators and connections the pairs keep, contradict, and lose in another way.
@@ -217,7 +182,7 @@ class Matching:
     def _follow(self, a: Vertex, b: Vertex) -> None:
         """Note the values and the subgraphs to which a pair may spread."""
         self._pending += self.input_pairs(a, b)
-        self._pending += _side_by_side(a.outputs, b.outputs)
+        self._pending += side_by_side(a.outputs, b.outputs)
         if a.subgraphs:
             for one, other in join(a.subgraphs, b.subgraphs, lambda scope: scope.key):
                 self._pair_scopes(one, other)
@@ -390,10 +355,6 @@ def _name_alone(vertex: Vertex) -> Hashable:
 
 def _form_in_scope(vertex: Vertex) -> Hashable:
     return plain_form(vertex), vertex.scope.key
-
-
-def _side_by_side(left: Sequence[Wire | None], right: Sequence[Wire | None]) -> list[tuple[Wire, Wire]]:
-    return [(one, other) for one, other in zip(left, right, strict=False) if one and other]
 
 
 def _computed_operands(vertex: Vertex) -> list[Wire]:

@@ -8,7 +8,8 @@ from itertools import chain
 
 from onnxtools.analysis.comparing.contents import Contents, is_setting, same_content
 from onnxtools.analysis.comparing.forms import is_adapter, operands, plain_form, same_form, transposes_weight
-from onnxtools.analysis.comparing.matching import Matching, join
+from onnxtools.analysis.comparing.joining import join
+from onnxtools.analysis.comparing.matching import Matching
 from onnxtools.analysis.comparing.modules import Modules
 from onnxtools.analysis.comparing.quantization import (
     QUANTIZED_SUFFIX,
@@ -153,6 +154,11 @@ class WeightComparer:
             a, turned = self._origins[0][one]
             b, also_turned = self._origins[1][other]
             self._pairs.setdefault((a, b), flipped ^ turned ^ also_turned)
+
+
+def count_retyped(weights: WeightComparison) -> int:
+    """How many of the pairs that can't be read are known to differ, by their type or shape."""
+    return sum((pair.a.type, pair.a.shape) != (pair.b.type, pair.b.shape) for pair in weights.unread)
 
 
 def _weights(index: GraphIndex, modules: Modules) -> dict[Wire, _Stored]:

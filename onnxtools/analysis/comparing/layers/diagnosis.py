@@ -170,10 +170,18 @@ class _Diagnosis:
                 return layer.node.label, "both" if reading.b_is_broken else "A"
         return None, None
 
+    def _own_errors(self) -> dict[Layer, float]:
+        """The ratios of the layers that add more noise than float32 does by itself."""
+        ratios = {}
+        for layer, reading in self._readings.items():
+            if reading.own is not None and reading.own < _NEGLIGIBLE_DB:
+                ratios[layer] = reading.own
+        return ratios
+
     def _culprits(self) -> tuple[Culprit, ...]:
         findings, readings = self._findings, self._readings
         causes = Causes(readings, findings.nodes, findings.weights)
-        ratios = {layer: own for layer in readings if (own := readings[layer].own) is not None and own < _NEGLIGIBLE_DB}
+        ratios = self._own_errors()
         groups = {layer: number for number, group in enumerate(self._repeats.group(ratios)) for layer in group}
         culprits: dict[object, Culprit] = {}
         for layer in sorted(ratios, key=ratios.__getitem__):
@@ -222,10 +230,10 @@ class _Diagnosis:
     def _noises(self, outputs_of_b: Mapping[str, Any]) -> list[float]:
         """That of each output. Past some point, a ruined output is no better or worse than another."""
         shares = []
-        for name, got in rename(outputs_of_b, reverse(self._renamed)).items():
-            for pair in zip(iter_tensors(self._expected.get(name)), iter_tensors(got), strict=False):
-                if pair[0].dtype.kind in "biuf" and pair[1].dtype.kind in "biuf":
-                    ratio = sqnr_db(*pair)
+        for name, output in rename(outputs_of_b, reverse(self._renamed)).items():
+            for exact, got in zip(iter_tensors(self._expected.get(name)), iter_tensors(output), strict=False):
+                if exact.dtype.kind in "biuf" and got.dtype.kind in "biuf":
+                    ratio = sqnr_db(exact, got)
                     shares.append(_share(_RUINED_DB if ratio is None else max(ratio, _RUINED_DB)))
         return shares
 
@@ -240,8 +248,8 @@ class _Diagnosis:
             yield "The outputs may hide that overflow: the CPU computes float16 nodes in float32, and a GPU does not."
         if not all(vertex.node.name for vertex in kept):
             yield "Some of the nodes to keep have no name in A. Name them first: a quantizer goes by names."
-        for layer, reading in self._readings.items():
-            if layer.node.subgraphs and reading.own is not None and reading.own < _NEGLIGIBLE_DB:
+        for layer in self._own_errors():
+            if layer.node.subgraphs:
                 yield f"A node with subgraphs, such as {layer.node.label}, is measured as a whole."
                 break
         if self._a.is_random:

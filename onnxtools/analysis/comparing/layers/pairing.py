@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from onnxtools.analysis.comparing.contents import is_setting
 from onnxtools.analysis.comparing.forms import same_form
+from onnxtools.analysis.comparing.joining import side_by_side
 from onnxtools.analysis.comparing.layers.values import Form, Tap, Values
 from onnxtools.analysis.comparing.matching import Matching
 from onnxtools.graph.links import Vertex, Wire
@@ -81,8 +82,7 @@ def _iter_candidates(matching: Matching, a: Values, b: Values) -> Iterator[tuple
             yield from ((one, other, False) for one, other in matching.input_pairs(first, second))
     for first, second in nodes:
         if first.operator == second.operator:
-            outputs = zip(first.outputs, second.outputs, strict=False)
-            yield from ((one, other, False) for one, other in outputs if one and other)
+            yield from ((one, other, False) for one, other in side_by_side(first.outputs, second.outputs))
 
 
 def _after_lost_clamp(form: Form, values: Values, matching: Matching) -> Form:

@@ -6,7 +6,6 @@ with its model's letter.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from onnxtools.formats.skeleton import Skeleton, iter_graphs
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Model
+from onnxtools.runtime.evidence import RANDOM_OPERATORS
 from onnxtools.runtime.session import Session
 from onnxtools.runtime.worker import Worker
 
@@ -161,14 +161,8 @@ def _seed(model: onnx.ModelProto) -> bool:
     bodies: list[Any] = [model.graph, *model.functions]
     for body in bodies:
         for node in (node for graph in iter_graphs(body) for node in graph.node):
-            if not node.domain and _draws(text(node.op_type)):
+            if not node.domain and node.op_type in RANDOM_OPERATORS:
                 found = True
                 if all(attribute.name != "seed" for attribute in node.attribute):
                     node.attribute.append(helper.make_attribute("seed", float(_SEED)))
     return found
-
-
-@cache
-def _draws(op_type: str) -> bool:
-    seed = onnx.defs.get_schema(op_type).attributes.get("seed") if onnx.defs.has(op_type) else None
-    return seed is not None and seed.type == onnx.defs.OpSchema.AttrType.FLOAT
