@@ -4,7 +4,7 @@ import math
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from onnxtools.analysis.costs.modules import OTHER
@@ -47,11 +47,18 @@ def _operators(a: ModelProfile, b: ModelProfile) -> tuple[TimeChange, ...]:
     ours, theirs = _by_plain_form(a), _by_plain_form(b)
     changes = []
     for name in ours | theirs:
-        sides = ours.get(name, []), theirs.get(name, [])
-        a_ms, b_ms = (sum(row.ms for row in rows) for rows in sides)
-        a_kernels, b_kernels = (dict(sum((Counter(row.kernels) for row in rows), Counter())) for rows in sides)
+        a_ms, a_kernels = _added_up(ours.get(name, []))
+        b_ms, b_kernels = _added_up(theirs.get(name, []))
         changes.append(TimeChange(name, a_ms, b_ms, a_kernels, b_kernels))
     return _largest_first(changes)
+
+
+def _added_up(rows: Sequence[OperatorTime]) -> tuple[float, dict[str, int]]:
+    """Their time and their kernels."""
+    kernels: Counter[str] = Counter()
+    for row in rows:
+        kernels.update(row.kernels)
+    return sum(row.ms for row in rows), dict(kernels)
 
 
 def _by_plain_form(profile: ModelProfile) -> dict[str, list[OperatorTime]]:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -194,16 +194,19 @@ class _Joiner:
             if (nodes := self._line_up(events, graph)) is not None:
                 alike[name] = nodes
         if alike:
-            name, nodes = next(iter(alike.items()))
-            return name if len(alike) == 1 else None, nodes
+            return _only_key(alike), next(iter(alike.values()))
         named = {node.name: node for graph in graphs.values() for node in graph.nodes}
-        return next(iter(graphs)) if len(graphs) == 1 else None, [named.get(event.name) for event in events]
+        return _only_key(graphs), [named.get(event.name) for event in events]
 
     def _line_up(self, events: Sequence[_Event], graph: Graph) -> Sequence[Node] | None:
         orders: list[Sequence[Node]] = [graph.nodes]
         if sorted(event.number for event in events) == list(range(len(graph.nodes))):
             orders.insert(0 if graph in self._as_written else 1, [graph.nodes[event.number] for event in events])
         return next((nodes for nodes in orders if _same_order(events, nodes)), None)
+
+
+def _only_key(by_attribute: Mapping[str, object]) -> str | None:
+    return next(iter(by_attribute)) if len(by_attribute) == 1 else None
 
 
 def _same_order(events: Sequence[_Event], nodes: Sequence[Node]) -> bool:

@@ -35,6 +35,8 @@ _NODE_AFFIXES = re.compile(r"^fused |^_if_(then|else)_branch_|(/\w*Fusion\w*/?|/
 _TENSOR_AFFIXES = re.compile(r"^InsertedPrecisionFreeCast_|/duplicated(_token_\d+)?$")
 _NAMED_AFTER_TENSOR = re.compile(r"(.+?)(_bn|_mul)?_nchwc(?:_token_\d+)?", re.DOTALL)
 _AS_CONVOLUTIONS = {"_bn": "BatchNormalization", "_mul": "Mul"}
+_LONGEST_NAME = 1000
+"""The patterns see no more of a kernel's name."""
 
 
 @dataclass(slots=True, eq=False)
@@ -124,7 +126,7 @@ class _Alignment:
             self._take(kernel, [site])
 
     def _take_hinted(self, kernel: Kernel) -> None:
-        name = kernel.node.name[:1000]
+        name = kernel.node.name[:_LONGEST_NAME]
         hint = _NAMED_AFTER_TENSOR.fullmatch(_TENSOR_AFFIXES.sub("", name))
         if hint and (producer := self._sites.producers.get(hint[1])):
             self._take(kernel, self._path_to_core(kernel, [hint[1]]) or [producer])
@@ -241,7 +243,7 @@ class _Alignment:
             return not moves_data and self._can_absorb(kernel, site) and not site.multiplies
 
         # In a function, the tensor that a kernel is named after tells which of an Add's two convolutions it is.
-        hint = _NAMED_AFTER_TENSOR.fullmatch(kernel.node.name[:1000])
+        hint = _NAMED_AFTER_TENSOR.fullmatch(kernel.node.name[:_LONGEST_NAME])
         paths = []
         readers: dict[NodeUse, NodeUse | None] = {}
         for site, reader in self._iter_upstream(goals, passes, to_core=True):
@@ -291,7 +293,7 @@ class _Alignment:
 def _is_like(kernel: Kernel, site: NodeUse) -> bool:
     """Whether the kernel is the node's operator, or a form of it such as QLinearAdd or SkipLayerNormalization."""
     op_type, operator = kernel.node.op_type, find_operator(kernel.node)
-    hint = _NAMED_AFTER_TENSOR.fullmatch(kernel.node.name[:1000]) if op_type == "Conv" else None
+    hint = _NAMED_AFTER_TENSOR.fullmatch(kernel.node.name[:_LONGEST_NAME]) if op_type == "Conv" else None
     if hint and hint[2] and not site.multiplies:
         return site.node.op_type == _AS_CONVOLUTIONS[hint[2]]
     if op_type == site.node.op_type or (op_type, site.node.op_type) == ("Upsample", "Resize"):

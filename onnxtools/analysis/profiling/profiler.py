@@ -74,10 +74,12 @@ def profile(
     options = Options(providers, "all", threads=threads, rests=len(models) > 1)
     budget = Budget.of(runs, seconds)
 
-    traced = [_trace(models[0], own[0], stated[-1] if other is not None else {}, {}, options, budget)]
-    if other is not None:
-        feeds = traced[0].feeds
-        traced.append(_trace(models[1], own[1], _shapes(feeds), feeds, options, budget))
+    if other is None:
+        traced = [_trace(models[0], own[0], {}, {}, options, budget)]
+    else:
+        first = _trace(models[0], own[0], stated[1], {}, options, budget)
+        second = _trace(models[1], own[1], _shapes(first.feeds), first.feeds, options, budget)
+        traced = [first, second]
     timings = time_models(models, [side.feeds for side in traced], options, budget, settings.progress)
 
     profiles, warnings = [], []

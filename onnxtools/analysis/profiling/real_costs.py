@@ -59,10 +59,18 @@ def _real_shapes(model: Model, feeds: Feeds, trace: Trace) -> ModelShapes:
 def _iter_undecided(graph: GraphShapes) -> Iterator[Node]:
     """The nodes in and around an If whose branch the shape pass doesn't know, of which it counts the larger."""
     for shapes in graph.nodes:
-        inner = [each for held in shapes.nested.graphs.values() for each in held.iter_graphs()] if shapes.nested else []
-        within = [shapes, *(node for held in inner for node in held.nodes)]
-        if any(node.node.operator == "If" and node.nested and node.nested.taken is None for node in within):
-            yield from (node.node for node in within)
+        if not shapes.nested:
+            continue
+        within = [shapes]
+        for held in shapes.nested.graphs.values():
+            for inner in held.iter_graphs():
+                within += inner.nodes
+        if any(map(_is_undecided, within)):
+            yield from (member.node for member in within)
+
+
+def _is_undecided(shapes: NodeShapes) -> bool:
+    return shapes.node.operator == "If" and shapes.nested is not None and shapes.nested.taken is None
 
 
 def _count_in_a_run(model: Model, feeds: Feeds, graph: GraphShapes) -> dict[Node, int | None] | None:
