@@ -55,7 +55,7 @@ def by_elements(visit: Visit) -> None:
 
 
 def gather_nd(visit: Visit) -> None:
-    shared, depth = visit.node.get("batch_dims", 0), (visit.shape(1) or (None,))[-1]
+    shared, depth = visit.node.get("batch_dims", 0), visit.extent(1, -1)
     place = next(iter(visit.places.values()), None)
     if not isinstance(shared, int) or not isinstance(depth, int):
         return
@@ -71,7 +71,7 @@ def gather_nd(visit: Visit) -> None:
 
 def scatter_nd(visit: Visit) -> None:
     """The updates have the indices' axes but the last, then the data's axes that no index picks on."""
-    depth, lead = (visit.shape(1) or (None,))[-1], len(visit.shape(1)) - 1
+    depth, lead = visit.extent(1, -1), len(visit.shape(1)) - 1
     if not isinstance(depth, int):
         return
     data, updates = visit.places.get(0), visit.places.get(2)
@@ -98,7 +98,7 @@ def scatter_nd(visit: Visit) -> None:
 
 def _is_indexed_by_row(visit: Visit) -> bool:
     """At batch 1, a first axis of 1 may be the batch of a constant. Every index reads it well as it is."""
-    return visit.marks[1].numbering is not Numbering.NONE and visit.shape(0)[:1] == (visit.batch,)
+    return visit.marks[1].numbering is not Numbering.NONE and visit.extent(0, 0) == visit.batch
 
 
 def _widen_indexed(visit: Visit, axis: int) -> None:
@@ -110,7 +110,7 @@ def _widen_indexed(visit: Visit, axis: int) -> None:
 
 def _widen_indices(visit: Visit, slot: int, place: Place, column: int | None = None) -> None:
     """Give constant indices the batch where another operand has it."""
-    if slot in visit.places or visit.shape(slot)[place.axis : place.axis + 1] != (place.length(visit.batch),):
+    if slot in visit.places or visit.extent(slot, place.axis) != place.length(visit.batch):
         return
     if 0 in visit.places and _is_left_to_us(visit, slot):
         _repeat_own_rows(visit, slot, [place], column)
@@ -137,7 +137,10 @@ def _own_rows(visit: Visit, slot: int, *, column: int | None = None, axes: list[
         visit.doubt = _PICKS
         return False
     if slot not in visit.places:
-        rank = len(visit.shape(slot)) - (column is not None)
+        rank = len(visit.shape(slot))
+        if column is not None:
+            # The last axis lists the columns.
+            rank -= 1
         places = list(_iter_places(visit, slot, range(rank) if axes is None else axes))
         if not _repeat_own_rows(visit, slot, places, column):
             visit.doubt = _PICKS
@@ -151,10 +154,10 @@ def _own_rows(visit: Visit, slot: int, *, column: int | None = None, axes: list[
 
 def _iter_places(visit: Visit, slot: int, axes: range | list[int]) -> Iterator[Place]:
     """Where constant indices may have the old batch: an axis of just that length first, then a part of one."""
-    shape, batch = visit.shape(slot), visit.batch
-    yield from (Place(axis) for axis in axes if shape[axis : axis + 1] == (batch,))
+    batch = visit.batch
+    yield from (Place(axis) for axis in axes if visit.extent(slot, axis) == batch)
     for axis in axes:
-        length = shape[axis] if axis < len(shape) else None
+        length = visit.extent(slot, axis)
         if length is not None and length != batch and length % batch == 0 and length != 0:
             yield Place(axis, 1, length // batch)
             yield Place(axis, length // batch, 1)

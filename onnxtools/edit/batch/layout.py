@@ -46,8 +46,12 @@ def batch_axes(fact: Fact | None) -> list[int]:
 
 def old_shape(shape: Sequence[Element]) -> list[Size] | None:
     """The shape or target at the old batch. None unless all of it is known."""
-    sizes = [each // PROBE if holds_batch(each) else each for each in shape if isinstance(each, int | Formula)]
-    return sizes if len(sizes) == len(shape) else None
+    sizes: list[Size] = []
+    for size in shape:
+        if not isinstance(size, int | Formula):
+            return None
+        sizes.append(size // PROBE if holds_batch(size) else size)
+    return sizes
 
 
 def resolve_target(before: Sequence[Size], target: Sequence[Size], *, allow_zero: bool) -> list[Size] | None:

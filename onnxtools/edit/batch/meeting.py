@@ -41,10 +41,14 @@ def matmul(visit: Visit) -> None:
 
 
 def gemm(visit: Visit) -> None:
-    if 0 in visit.places and len(visit.shape(2)) == 2 and visit.places[0].axis == bool(visit.node.get("transA")):
+    """The rows of A have to agree with those of C, if that is a matrix."""
+    if len(visit.shape(2)) != 2:
+        return
+    row_axis = 1 if visit.node.get("transA") else 0
+    if 0 in visit.places and visit.places[0].axis == row_axis:
         _line_up(visit, visit.places[0], {2: 0}, optional={2})
-    elif 2 in visit.places and 1 not in visit.places and len(visit.shape(2)) == 2 and not visit.places[2].axis:
-        _line_up(visit, visit.places[2], {0: int(bool(visit.node.get("transA")))})
+    elif 2 in visit.places and 1 not in visit.places and visit.places[2].axis == 0:
+        _line_up(visit, visit.places[2], {0: row_axis})
 
 
 def einsum(visit: Visit) -> None:
@@ -108,12 +112,13 @@ def expand_constant(visit: Visit) -> None:
 def loop(visit: Visit, reads_rows: bool) -> None:
     """A state that starts as a constant of the old batch, and that the body changes, most likely takes the rows in."""
     body = visit.node.get("body")
-    first = 2 if visit.node.operator == "Loop" else 0
+    # A Loop's body takes the trip's number and a condition ahead of the states, and gives a condition.
+    first, first_output = (2, 1) if visit.node.operator == "Loop" else (0, 0)
     scanned = visit.node.get("num_scan_inputs", 0)
     if not reads_rows or not hasattr(body, "nodes") or not isinstance(scanned, int):
         return
     sources = {node.outputs[0]: node.inputs[0] for node in body.nodes if node.operator == "Identity" and node.inputs}
-    pairs = zip(body.declared_inputs[first:], body.outputs[first // 2 :], strict=False)
+    pairs = zip(body.declared_inputs[first:], body.outputs[first_output:], strict=False)
     for slot, (entering, leaving) in zip(range(first, len(visit.inputs) - scanned), pairs, strict=False):
         shape = visit.shape(slot)
         if slot in visit.places or len(shape) < 2 or entering.name in (leaving.name, sources.get(leaving.name)):

@@ -24,10 +24,9 @@ def _batch_last(visit: Visit, slot: int) -> Place:
 
 def concat_rows(visit: Visit, place: Place) -> None:
     """A Concat along the batch's own axis."""
-    lengths = [(visit.shape(slot)[place.axis :] or (None,))[0] for slot in range(len(visit.inputs))]
-    if any(part.inner != place.inner for part in visit.places.values()) or any(
-        length and length % place.inner for length in lengths
-    ):
+    lengths = [visit.extent(slot, place.axis) for slot in range(len(visit.inputs))]
+    inners_differ = any(part.inner != place.inner for part in visit.places.values())
+    if inners_differ or any(length and length % place.inner for length in lengths):
         for slot in [*visit.places]:
             _batch_last(visit, slot)
         place = min(visit.places.values(), key=lambda part: part.axis != place.axis)
@@ -53,28 +52,37 @@ def split(visit: Visit) -> None:
     place, sizes = visit.places.get(0), visit.values(1)
     if place is None or visit.axis(0, len(visit.shape(0))) != place.axis:
         return
-    unit, numbers = visit.batch * place.inner, tuple(size for size in sizes if isinstance(size, int))
+    numbers = tuple(size for size in sizes if isinstance(size, int))
     if not sizes:
-        count = len(visit.node.outputs)
-        if place.outer % count:
-            place = _batch_last(visit, 0)
-        if place.outer % count:
-            visit.doubt = _CUTS
-        else:
-            visit.lands(Place(place.axis, place.outer // count, place.inner))
+        _split_evenly(visit, place)
     elif len(numbers) == len(sizes):
-        follows = any(map(holds_batch, numbers))
-        old_sizes = [size // PROBE if follows else size for size in numbers]
-        if any(size % unit for size in old_sizes):
-            place = _batch_last(visit, 0)
-            unit = visit.batch * place.inner
-        if any(size % unit for size in old_sizes):
-            visit.doubt = _CUTS
-            return
-        for size in old_sizes:
-            visit.lands(Place(place.axis, size // unit, place.inner))
-        if not follows:
-            _multiply(visit, 1, numbers, tuple(range(len(numbers))))
+        _split_by_sizes(visit, place, numbers)
+
+
+def _split_evenly(visit: Visit, place: Place) -> None:
+    count = len(visit.node.outputs)
+    if place.outer % count:
+        place = _batch_last(visit, 0)
+    if place.outer % count:
+        visit.doubt = _CUTS
+    else:
+        visit.lands(Place(place.axis, place.outer // count, place.inner))
+
+
+def _split_by_sizes(visit: Visit, place: Place, sizes: tuple[int, ...]) -> None:
+    follows = any(map(holds_batch, sizes))
+    old_sizes = [size // PROBE if follows else size for size in sizes]
+    unit = visit.batch * place.inner
+    if any(size % unit for size in old_sizes):
+        place = _batch_last(visit, 0)
+        unit = visit.batch * place.inner
+    if any(size % unit for size in old_sizes):
+        visit.doubt = _CUTS
+        return
+    for size in old_sizes:
+        visit.lands(Place(place.axis, size // unit, place.inner))
+    if not follows:
+        _multiply(visit, 1, sizes, tuple(range(len(sizes))))
 
 
 def slice_(visit: Visit) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from onnxtools.edit.batch.fixes import Fix, NodeInput
-from onnxtools.edit.batch.layout import PROBE, batch_axes, old_shape
+from onnxtools.edit.batch.layout import PROBE, batch_axes, holds_batch, old_shape
 from onnxtools.edit.batch.obstacles import Obstacle, iter_running, survey
 from onnxtools.edit.batch.repairs import RepairFinder
 from onnxtools.edit.batch.static_values import StaticValues
@@ -168,7 +168,7 @@ class _Planner:
         found = survey(probe, finder.visits, self._excused, self.baked, strict=repair)
         interleaved = []
         for wire, fact in zip(probe.index.main.outputs, probe.graph.outputs, strict=True):
-            extents = [(fact.shape or ())[axis] for axis in batch_axes(fact)]
+            extents = filter(holds_batch, fact.shape or ())
             if any(trail.mark(wire).outer.get(extent, 1) != 1 for extent in extents):
                 interleaved.append(wire.name)
         oddity = self._odd_output(probe, axes)

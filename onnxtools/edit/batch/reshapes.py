@@ -77,11 +77,16 @@ def reshape(visit: Visit) -> None:
         visit.doubt = _TORN
         return
     landing = visit.choose((*before, "to", *target, place), landings)
-    outer = landing.blocks // leading_products(after)[landing.axis]
-    visit.lands(Place(landing.axis, outer, after[landing.axis] // outer // visit.batch))
+    visit.lands(_place_on(after, landing.axis, landing.blocks, visit.batch))
     if landing.move:
         _move(visit, landing.move, data)
     _aim(visit, landing, before, after)
+
+
+def _place_on(shape: Sequence[Size], axis: int, blocks: Size, batch: int) -> Place:
+    """How a batch that repeats in so many `blocks` lies within this axis."""
+    outer = blocks // leading_products(shape)[axis]
+    return Place(axis, outer, shape[axis] // outer // batch)
 
 
 def _without_ones(shape: Sequence[Size]) -> list[Size]:
@@ -160,11 +165,13 @@ def _aim(visit: Visit, landing: _Landing, before: list[Size], after: list[Size])
 
 def _widen_data(visit: Visit, before: list[Size], after: list[Size]) -> None:
     """The target follows the batch, but the data is a constant that was traced at the old one."""
-    for following in _following_axes(visit)[:1]:
-        blocks = leading_products(after)[following]
-        for axis in landing_axes(before, blocks, visit.batch)[:1]:
-            outer = blocks // leading_products(before)[axis]
-            visit.widen(0, Place(axis, outer, before[axis] // outer // visit.batch))
+    following = _following_axes(visit)
+    if not following:
+        return
+    blocks = leading_products(after)[following[0]]
+    axes = landing_axes(before, blocks, visit.batch)
+    if axes:
+        visit.widen(0, _place_on(before, axes[0], blocks, visit.batch))
 
 
 def _by_custom(visit: Visit, data: Fact, values: tuple[Element, ...]) -> None:

@@ -130,7 +130,9 @@ def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mappi
     for node, _ in plan.fixes:
         if node not in editor:
             raise _unrepairable(model, found, f"{node_label(node)}: it is in a function that can't be inlined")
-    _set_inputs(draft, model, found, plan, batch)
+    if isinstance(batch, str) and batch != found.dim:
+        _require_unused(batch, model, plan.axes)
+    _set_inputs(draft, found, plan, batch)
     repairs = apply_fixes(editor, plan, batch)
     shapes = _refresh_shapes(draft, model, found, plan, batch)
     warnings += _doubts(plan, shapes)
@@ -170,13 +172,17 @@ def _unrepairable(model: Model, found: BatchAxes, reason: str) -> OnnxToolsError
     return OnnxToolsError(f"{model.path}: can't change the batch at {reason.rstrip('.')}. {remedy}")
 
 
-def _set_inputs(draft: Draft, model: Model, found: BatchAxes, plan: BatchPlan, batch: int | str) -> None:
+def _require_unused(name: str, model: Model, batch_axes: Mapping[str, int]) -> None:
     for value in model.graph.inputs:
-        for axis, dim in enumerate(value.type.shape or () if value.type else ()):
-            if dim == batch != found.dim and isinstance(batch, str) and axis != plan.axes.get(value.name):
+        shape = value.type.shape if value.type else None
+        for axis, dim in enumerate(shape or ()):
+            if dim == name and axis != batch_axes.get(value.name):
                 raise OnnxToolsError(
-                    f"{model.path}: {batch!r} names axis {axis} of {value.name!r}. Choose another name."
+                    f"{model.path}: {name!r} names axis {axis} of {value.name!r}. Choose another name."
                 )
+
+
+def _set_inputs(draft: Draft, found: BatchAxes, plan: BatchPlan, batch: int | str) -> None:
     for proto in draft.proto.graph.input:
         for axis, stored in enumerate(iter_dims(proto.type)):
             named = isinstance(found.dim, str) and stored.dim_param == found.dim
@@ -218,7 +224,8 @@ def _extent(fact: Fact, axis: int, rank: int) -> Extent:
 
 def _rescaled(extent: Extent, plan: BatchPlan, batch: int | str) -> Dim:
     assert extent is not None
-    size = extent // PROBE * (batch if isinstance(batch, int) else symbol(batch)) // plan.baked
+    new_batch = batch if isinstance(batch, int) else symbol(batch)
+    size = extent // PROBE * new_batch // plan.baked
     if isinstance(size, Formula):
         return None if any(name.startswith(UNNAMED) for name in names(size)) else size.label
     return size
@@ -236,11 +243,12 @@ def _is_batch(dim: Dim, axis: int, extent: Extent, found: BatchAxes, plan: Batch
 
 
 def _doubts(plan: BatchPlan, shapes: ModelShapes) -> list[str]:
-    nodes = (each for graph in shapes.graph.iter_graphs() for each in graph.nodes)
-    unknown = sorted({each.node.operator for each in nodes if not each.known})
+    unknown: set[str] = set()
+    for graph in shapes.graph.iter_graphs():
+        unknown.update(inferred.node.operator for inferred in graph.nodes if not inferred.known)
     doubts = []
     if unknown:
-        listed = ", ".join(unknown)
+        listed = ", ".join(sorted(unknown))
         doubts.append(f"the batch can't be followed through {listed}; it is taken to stay on the first axis")
     if plan.oddity:
         doubts.append(plan.oddity)

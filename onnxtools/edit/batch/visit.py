@@ -72,6 +72,11 @@ class Visit:
         fact = self.fact(slot)
         return fact.shape or () if fact else ()
 
+    def extent(self, slot: int, axis: int) -> Extent:
+        """None also if the operand has no such axis."""
+        shape = self.shape(slot)
+        return shape[axis] if -len(shape) <= axis < len(shape) else None
+
     def values(self, slot: int) -> tuple[Element, ...]:
         """The elements of a vector, as far as they are known."""
         fact = self.fact(slot)
@@ -180,12 +185,14 @@ class Visit:
         """Change the target shape that alone sets this axis, counted from the end, if nothing else reads its result."""
         producer = self.shared.statics.shapes(wire.producer)
         slot = _TARGET_SLOT.get(producer.node.operator) if producer else None
-        if producer is None or slot is None or slot >= len(producer.inputs) or len(wire.uses) != 1 or wire.returned_by:
+        if producer is None or slot is None or slot >= len(producer.inputs):
+            return False
+        if len(wire.uses) != 1 or wire.returned_by:
             return False
         target = producer.inputs[slot]
         if not target or not target.value or len(target.value) < -axis or not isinstance(target.value[axis], int):
             return False
-        if slot and not _broadcasts(producer.inputs[0], axis):
+        if producer.node.operator == "Expand" and not _broadcasts(producer.inputs[0], axis):
             return False
         self.fixes.append(((producer.node, slot), Rescale(target.value, len(target.value) + axis)))
         return True
