@@ -84,7 +84,7 @@ def _iter_stored(graph: FloatGraph) -> Iterator[tuple[Wire, str, Tensor]]:
 
 
 def _as_mask(graph: FloatGraph, wire: Wire) -> set[Wire]:
-    """The values that it gets into. None, unless each of them ends where any very negative number does the same."""
+    """The values that it gets into. Empty, unless each of them ends where any very negative number does the same."""
     if stored_value(wire) is None or wire in graph.defaults:
         return set()
     masked = graph.spread(wire, _CARRY_MASKS)

@@ -5,9 +5,9 @@ weights, and that ends as an integer, as the scale of a Resize, or as the angle 
 An angle that comes from the data, such as a vocoder's phase, is found by its measured size.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from onnxtools.edit.float16.float_graph import MOVERS, FloatGraph, iter_reads
+from onnxtools.edit.float16.float_graph import MOVERS, FloatGraph, Ranges, iter_reads
 from onnxtools.edit.float16.operands import TYPED_BY_ATTRIBUTE
 from onnxtools.edit.flow import reach
 from onnxtools.graph.links import Vertex, Wire
@@ -42,7 +42,7 @@ def counting_nodes(graph: FloatGraph) -> dict[Vertex, str]:
     return kept
 
 
-def angle_nodes(graph: FloatGraph, ranges: Mapping[Wire, tuple[float, float]]) -> dict[Vertex, str]:
+def angle_nodes(graph: FloatGraph, ranges: Ranges) -> dict[Vertex, str]:
     """Each Sin and Cos of a large angle, and the nodes that lead to it from the last layers with weights."""
     kept: dict[Vertex, str] = {}
 
@@ -58,7 +58,7 @@ def angle_nodes(graph: FloatGraph, ranges: Mapping[Wire, tuple[float, float]]) -
     return kept
 
 
-def large_angle(vertex: Vertex, ranges: Mapping[Wire, tuple[float, float]]) -> float | None:
+def large_angle(vertex: Vertex, ranges: Ranges) -> float | None:
     angle = vertex.input(0) if vertex.operator in ("Cos", "Sin") else None
     size = max(map(abs, ranges[angle])) if angle and angle in ranges else 0
     return size if size > _LARGEST_ANGLE else None

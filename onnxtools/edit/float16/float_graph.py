@@ -1,6 +1,6 @@
 """The linked graph with the shape pass's facts, as each part of the conversion needs it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from onnxtools.edit.float16.operands import is_float32
 from onnxtools.edit.flow import iter_in_order, reach
@@ -16,6 +16,9 @@ MOVERS = frozenset(
     }
 )
 """The operators that pass elements on as they are."""
+
+Ranges = Mapping[Wire, tuple[float, float]]
+"""The least and the greatest element of each value that was measured."""
 
 
 class FloatGraph:

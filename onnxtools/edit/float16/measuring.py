@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnxtools.edit.exposing import Exposer, can_expose
-from onnxtools.edit.float16.float_graph import FloatGraph
+from onnxtools.edit.float16.float_graph import FloatGraph, Ranges
 from onnxtools.edit.step import Job
 from onnxtools.graph.links import Scope, Wire
 from onnxtools.model import Model
@@ -24,8 +24,8 @@ from onnxtools.runtime.worker import Worker
 
 @dataclass(frozen=True, slots=True)
 class MeasuredRun:
-    ranges: dict[Wire, tuple[float, float]]
-    """The least and the greatest element. An empty tensor has none, nor has one whose graph did not run."""
+    ranges: Ranges
+    """An empty tensor has none, nor has one whose graph did not run."""
     unreached: set[Scope]
     feeds: Feeds
 
@@ -38,7 +38,8 @@ def measure(graph: FloatGraph, job: Job) -> MeasuredRun:
     job.settings.progress("measuring the activations", 0, None)
     with Worker(RUN_SECONDS) as worker:
         # Inputs are chosen by what the outputs show, and the probes would count among those.
-        with Session(worker, job.original if job.untouched else exposer.write(job.scratch / "plain.onnx")) as session:
+        plain = job.original if job.untouched else exposer.write(job.scratch / "plain.onnx")
+        with Session(worker, plain) as session:
             feeds, _ = first_run(session, settings)
         outputs = {scope: _add_probes(exposer, scope, wires[scope]) for scope in wires if can_expose(scope)}
         with Session(worker, exposer.write(job.scratch / "measured.onnx")) as session:
@@ -57,9 +58,10 @@ def measure(graph: FloatGraph, job: Job) -> MeasuredRun:
 
 def _activations(graph: FloatGraph) -> dict[Scope, list[Wire]]:
     """In the order in which they are computed."""
+    given = (wire for wire in graph.floats if wire.producer is None)
     computed = (wire for vertex in graph.vertices for wire in graph.float_outputs(vertex))
     wires: dict[Scope, list[Wire]] = defaultdict(list)
-    for wire in (*(wire for wire in graph.floats if wire.producer is None), *computed):
+    for wire in (*given, *computed):
         if wire.scope and not wire.constant:
             wires[wire.scope].append(wire)
     return wires

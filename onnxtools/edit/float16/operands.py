@@ -50,8 +50,9 @@ def half_slots(visit: NodeShapes) -> Slots | str:
     if node.operator == "BitCast":
         return "it depends on the bits of float32"
 
-    inputs = {slot: variables[0][slot] for slot, fact in enumerate(visit.inputs) if is_float32(fact)}
-    outputs = {slot: variables[1][slot] for slot, fact in enumerate(visit.outputs) if is_float32(fact)}
+    input_variables, output_variables = variables
+    inputs = {slot: input_variables[slot] for slot, fact in enumerate(visit.inputs) if is_float32(fact)}
+    outputs = {slot: output_variables[slot] for slot, fact in enumerate(visit.outputs) if is_float32(fact)}
     halved = frozenset(slot for slot, variable in inputs.items() if variable)
     if not all(outputs.values()) or not (halved or outputs):
         return f"{node.operator} has no float16 form in opset {visit.version}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from onnxtools.edit.float16.constants import LARGEST, SMALLEST, Constants
 from onnxtools.edit.float16.counts import angle_nodes, counting_nodes
-from onnxtools.edit.float16.float_graph import FloatGraph, iter_reads
+from onnxtools.edit.float16.float_graph import FloatGraph, Ranges, iter_reads
 from onnxtools.edit.float16.operands import Slots, half_slots, lacking_kernels
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.versions.runtime_releases import RuntimeRelease
@@ -15,8 +15,6 @@ _HEADROOM = 4
 """Other inputs give larger activations than those that were measured."""
 _NO_ARITHMETIC = ("Constant", "Shape", "Size")
 _QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear")
-
-Ranges = Mapping[Wire, tuple[float, float]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +53,8 @@ def make_plan(
     planned = {graph.visits[vertex.node]: slots for vertex, slots in converted.items()}
     for node in lacking_kernels(graph.shapes, planned, release):
         kept[graph.index.vertex(node)] = f"ONNX Runtime {release.release} can't run it in float16"
-    for vertex in [vertex for vertex in converted if vertex not in kept and _is_island(graph, vertex, kept)]:
-        kept[vertex] = "its neighbours stay in float32"
+    islands = [vertex for vertex in converted if vertex not in kept and _is_island(graph, vertex, kept)]
+    kept.update(dict.fromkeys(islands, "its neighbours stay in float32"))
     converted = {vertex: slots for vertex, slots in converted.items() if vertex not in kept}
 
     def is_routine(vertex: Vertex) -> tuple[bool, bool]:

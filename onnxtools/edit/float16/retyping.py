@@ -89,7 +89,8 @@ class Retyper:
             for slot, wire in enumerate(vertex.inputs):
                 if wire not in self._graph.floats:
                     continue
-                made, wanted = _HALF if wire in self._halves else _SINGLE, self._wanted(vertex, slot)
+                made = _HALF if wire in self._halves else _SINGLE
+                wanted = self._wanted(vertex, slot)
                 if made == wanted or (vertex.operator, slot) in _TAKE_ANY_TYPE:
                     node.input[slot] = self._halves.get(wire, wire.name)
                 elif wanted == _HALF or not wire.returned_by:

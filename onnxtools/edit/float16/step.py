@@ -54,6 +54,8 @@ class Float16(Step):
         retyper = Retyper(job.draft, graph, plan)
         retyper.apply()
 
+        if measured:
+            self._faint = _faint_outputs(graph, measured)
         self._describe(graph, plan, measured, job)
         nodes = f"{len(plan.converted):,} of {counted(len(plan.converted) + len(plan.kept), 'node')}"
         summary = f"Float16: converted {nodes} and {counted(len(retyper.stored), 'constant')}"
@@ -107,10 +109,6 @@ class Float16(Step):
             self._details.insert(0, f"measured the activations on {inputs}")
             if missed := sum(vertex.scope in measured.unreached for vertex in plan.converted):
                 job.warnings.append(f"{counted(missed, 'node')} in subgraphs did not run, and could not be measured")
-            for wire in graph.index.main.outputs:
-                magnitude = max(map(abs, measured.ranges.get(wire, (_ABOUT_ZERO,))))
-                if magnitude < _ABOUT_ZERO:
-                    self._faint[wire.name] = magnitude
         if plan.clamped:
             masks = listing(wire.name for wire in graph.floats if wire in plan.clamped)
             self._details.append(f"clamped the mask in {masks} to {MASK:g}")
@@ -161,3 +159,13 @@ class Float16(Step):
         if others and verdict.status == "not_verified":
             return verdict
         return replace(verdict, status="passed" if others else "not_verified", reason=reason)
+
+
+def _faint_outputs(graph: FloatGraph, measured: MeasuredRun) -> dict[str, float]:
+    faint = {}
+    for wire in graph.index.main.outputs:
+        if wire in measured.ranges:
+            magnitude = max(map(abs, measured.ranges[wire]))
+            if magnitude < _ABOUT_ZERO:
+                faint[wire.name] = magnitude
+    return faint
