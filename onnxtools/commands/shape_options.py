@@ -57,12 +57,14 @@ class _Collect(argparse.Action):
 
 
 def _name_the_only_input(args: argparse.Namespace) -> None:
-    """Replace a shape that was given alone by the same under its input's name. Of two models, the first counts."""
+    """Put a shape that was given alone under its input's name. Of several models, the first counts."""
     if _THE_ONLY_INPUT not in args.input_shapes:
         return
     shape = args.input_shapes.pop(_THE_ONLY_INPUT)
     sizes = ",".join(map(str, shape))
-    path = args.model if "model" in args else args.a
+    path = _first_model(args)
+    if os.path.isdir(path) and "models" in args:
+        raise OnnxToolsError(f"{path}: for a folder, name the input, as in --input-shape NAME={sizes}.")
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)):
         raise OnnxToolsError(f"{path}: for a piped model, name the input, as in --input-shape NAME={sizes}.")
     names = [value.name for value in load(path).graph.inputs]
@@ -73,6 +75,12 @@ def _name_the_only_input(args: argparse.Namespace) -> None:
         raise OnnxToolsError(f"{path}: the model has {len(names)} inputs. Name one, as in --input-shape {example}.")
     if args.input_shapes.setdefault(names[0], shape) != shape:
         raise OnnxToolsError(f"--input-shape: {names[0]!r} is given twice, with different sizes.")
+
+
+def _first_model(args: argparse.Namespace) -> str:
+    if "models" in args:
+        return str(args.models[0])
+    return str(args.model if "model" in args else args.a)
 
 
 def _dims(text: str) -> list[tuple[str, int]]:

@@ -47,6 +47,18 @@ def test_a_shape_alone_is_that_of_the_only_input(run, save, command):
     assert alone == run(*line, "x=7,2") and alone.out != run(*line, "x=8,2").out
 
 
+@pytest.mark.parametrize("line", ["check --run", "profile --runs 1", "convert -o out.onnx", "extract --anonymize"])
+def test_the_commands_that_run_a_model_take_a_shape_alone(run, save, line, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run(*line.split(), save(ONE), "--input-shape", "7,2").status == 0
+    assert run(*line.split(), save(ONE), "--input-shape", "7,2,1").status == 2
+
+
+def test_a_shape_alone_is_not_guessed_for_a_folder(run, save):
+    outcome = run("check", save(ONE).parent, "--run", "--input-shape", "7,2")
+    assert outcome.status == 2 and "for a folder, name the input" in outcome.err
+
+
 def test_an_input_with_an_initializer_does_not_count(run, save):
     path = save(ONE.replace("float[n, 2] x", "float[n, 2] x, float[2, 2] w"))
     assert json.loads(run("analyze", "-j", path, "--input-shape", "7,2").out)["totals"]["macs"] == 7 * 2 * 2
