@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from onnxtools.analysis.costs.deferred import Deferred
@@ -152,7 +153,7 @@ class Analysis:
     def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in vars(self)}
 
-    @property
+    @cached_property
     def coverage(self) -> Coverage:
         """What the shares cover: "all" of the MACs, or only the "part" that was counted.
 
