@@ -75,7 +75,8 @@ def _iter_encoded(node: Node, operator: Operator, holders: dict[int, Holder]) ->
         return
     stored = {}
     for slot, holder in holders.items():
-        if tensor := constant_tensor(holder) if isinstance(holder, Node) else holder:
+        tensor = constant_tensor(holder) if isinstance(holder, Node) else holder
+        if tensor:
             stored[slot] = tensor
     if operator.encodes:
         yield from operator.encodes(node, stored)

@@ -213,6 +213,11 @@ def innermost(fact: Fact) -> Fact:
     return fact
 
 
+def length_of(fact: Fact, axis: int) -> Extent:
+    """None also if the fact has no shape, or the axis lies past its last."""
+    return fact.shape[axis] if fact.shape and axis < len(fact.shape) else None
+
+
 def dims_of(fact: Fact) -> set[str]:
     """The free dims in a tensor's shape and elements."""
     parts = [*(fact.shape or ()), *(fact.value or ()), *(fact.ramp or ()), *(fact.span or ())]

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from onnxtools.operators.axes import plus
-from onnxtools.operators.facts import Extent, Fact, Shape
+from onnxtools.operators.facts import Extent, Fact, Shape, length_of
 from onnxtools.shapes.inference import infer_from
 from onnxtools.shapes.inputs import Inputs
 from onnxtools.shapes.results import ModelShapes
@@ -96,17 +96,16 @@ def _recognise(shapes: ModelShapes) -> Decoder | None:
     candidates = [name for name in others if not _NOT_TOKENS.search(name)]
     if not caches or not candidates:
         return None
-    past, present = (
-        length_of(inputs[caches[0].input], caches[0].axis),
-        length_of(outputs[caches[0].output], caches[0].axis),
-    )
+    first = caches[0]
+    past = length_of(inputs[first.input], first.axis)
+    present = length_of(outputs[first.output], first.axis)
     added = names(present or 0) - names(past or 0)
     # The tokens' length shows in the growth of the cache, unless an operator takes the total from the mask.
     tokens = max(candidates, key=lambda name: (bool(_axes_among(others[name], added)), _holds_integers(others[name])))
     shape = others.pop(tokens).shape or ()
     axis = max(_axes_among(inputs[tokens], added), default=min(1, len(shape) - 1))
     new = shape[axis]
-    if caches[0].input not in fused and _small_case(present, past) != _small_case(plus(past, new), past):
+    if first.input not in fused and _small_case(present, past) != _small_case(plus(past, new), past):
         return None
     positions = tuple(name for name, fact in others.items() if _POSITIONS.search(name) and _holds_integers(fact))
     appends = all(_appends(inputs[cache.input], outputs[cache.output], cache.axis) for cache in caches)
@@ -191,7 +190,3 @@ def _axes_among(fact: Fact, dims: frozenset[str]) -> list[int]:
 
 def _holds_integers(fact: Fact) -> bool:
     return fact.dtype is not None and fact.dtype.kind in ("int", "uint")
-
-
-def length_of(fact: Fact, axis: int) -> Extent:
-    return fact.shape[axis] if fact.shape and axis < len(fact.shape) else None

@@ -66,6 +66,10 @@ def _root(gap: Callable[[int], int], now: int) -> int | None:
     high = bisect.bisect_right(unknowns, 0, key=lambda unknown: sign * gap(unknown)) - 1
     if low > high:
         return None
-    low, high = (low, min(high, 2 * low)) if low > now else (max(low, (high + 1) // 2), high)
+    # Only the places within a factor of 2 of the end that faces `now` are near.
+    if low > now:
+        high = min(high, 2 * low)
+    else:
+        low = max(low, (high + 1) // 2)
     steps = (1 << power for power in reversed(range(_LARGEST.bit_length())))
     return next(high - high % step for step in steps if high - high % step >= low)

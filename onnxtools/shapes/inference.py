@@ -77,10 +77,11 @@ def infer_from(
     walker = Walker(model, inputs, rewrite, lengths, evaluating=False)
     graph = walker.run()
     if walker.wants_evaluation or walker.order.learned_late:
+        floors = walker.order.floors
         # Importing onnx's reference operators takes longer than a second pass, and few models need them.
-        first, walker = walker, Walker(model, inputs, rewrite, lengths, evaluating=walker.wants_evaluation)
+        walker = Walker(model, inputs, rewrite, lengths, evaluating=walker.wants_evaluation)
         # Exporters compute sizes ahead of the convolutions that show how small a dim can be.
-        walker.order.floors = first.order.floors
+        walker.order.floors = floors
         graph = walker.run()
     warnings = tuple(inputs.warnings)
     return ModelShapes(

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxtools.model import Model
-from onnxtools.operators.facts import Extent, innermost
+from onnxtools.operators.facts import Extent, innermost, length_of
 from onnxtools.shapes.decoders import Decoder, find_decoder
 from onnxtools.shapes.equations import iter_solutions
 from onnxtools.shapes.inference import infer_from
@@ -111,8 +111,8 @@ def _free_axes(shapes: ModelShapes, decoder: Decoder | None) -> list[FreeAxis]:
 
 
 class _Search:
-    def __init__(self, shapes: ModelShapes, decoder: Decoder | None, leading: set[str]) -> None:
-        self._shapes, self._leading = shapes, leading
+    def __init__(self, shapes: ModelShapes, decoder: Decoder | None, batches: set[str]) -> None:
+        self._shapes, self._batches = shapes, batches
         self._past: Extent = None
         self._new: Extent = None
         self._total: Extent = None
@@ -151,13 +151,15 @@ class _Search:
         """Sizes at which the node doesn't fail."""
         ranked: dict[tuple[int, ...], tuple[tuple[float, ...], _Sizes]] = {}
         for group in _iter_groups(node_dims(node), sizes):
-            now, move = sizes[group[0]], functools.cache(functools.partial(self._moved, sizes, group))
+            now = sizes[group[0]]
+            move = functools.cache(functools.partial(self._moved, sizes, group))
+            moves_batch = not self._batches.isdisjoint(group)
             for size in set(iter_solutions(node, move, now)):
                 if size == 0 and not self._caches.issuperset(group):
                     continue
-                # A length of 1 gets through by broadcasting, which is seldom what was meant.
                 change = max(size + 1, now + 1) / min(size + 1, now + 1)
-                rank = not self._leading.isdisjoint(group), size <= 1, change, len(group)
+                # A length of 1 gets through by broadcasting, which is seldom what was meant.
+                rank = moves_batch, size <= 1, change, len(group)
                 ranked.setdefault(tuple(move(size).values()), (rank, move(size)))
         moves = [moved for _, moved in sorted(ranked.values(), key=lambda entry: entry[0])]
         return itertools.islice((moved for moved in moves if refusal(node, moved) is None), _MOVES_TRIED)
@@ -202,7 +204,7 @@ def _cache_dims(shapes: ModelShapes, decoder: Decoder | None) -> frozenset[str]:
     if decoder is None:
         return frozenset()
     facts = shapes.inputs.facts
-    extents = [(facts[cache.input].shape or ())[cache.axis] for cache in decoder.caches]
+    extents = [length_of(facts[cache.input], cache.axis) for cache in decoder.caches]
     dims = {extent.label for extent in extents if isinstance(extent, Formula)} & set(shapes.free_dims)
     return frozenset(dims - names(decoder.lengths(facts)[1] or 0))
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from onnxtools.operators.call import Call, Mismatch, Unknown
 from onnxtools.operators.catalog import find_operator
 from onnxtools.operators.elements import Order
-from onnxtools.operators.facts import Fact, Shape, dims_of, shape_text, with_sizes
+from onnxtools.operators.facts import Fact, dims_of, shape_text, with_sizes
 from onnxtools.shapes.inference import infer_from
 from onnxtools.shapes.results import Conflict, ModelShapes, NodeShapes
 from onnxtools.shapes.walker import MALFORMED
@@ -86,13 +86,10 @@ def refusal(node: NodeShapes, sizes: Mapping[str, int]) -> str | None:
         return None
     # A window that is a little too long for its input gives no conflict, because runtimes disagree on it.
     least = 1 if call.cause and not call.cause.by_values else 0
-    return next(
-        (f"its output would have shape {shape_text(shape)}" for shape in expected if _below(shape, least)), None
-    )
-
-
-def _below(shape: Shape, least: int) -> bool:
-    return any(isinstance(extent, int) and extent < least for extent in shape)
+    for shape in expected:
+        if any(isinstance(extent, int) and extent < least for extent in shape):
+            return f"its output would have shape {shape_text(shape)}"
+    return None
 
 
 def _leaves_gap(node: NodeShapes) -> bool:

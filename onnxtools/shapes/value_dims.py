@@ -15,7 +15,7 @@ from functools import cached_property
 
 from onnxtools.model import Model, Node
 from onnxtools.operators.call import Call
-from onnxtools.operators.facts import Cause, Extent, Fact, is_constant
+from onnxtools.operators.facts import Cause, Extent, Fact, is_constant, length_of
 from onnxtools.shapes.inputs import Inputs
 from onnxtools.shapes.output_checks import first_cause
 from onnxtools.shapes.results import GraphShapes, ValueDim
@@ -229,5 +229,4 @@ def _most(call: Call, axis: int) -> Extent:
 
 def _extent_at(graph: GraphShapes, place: _Place) -> Extent:
     value, axis = place
-    shape = graph.facts[value].shape if value in graph.facts else None
-    return shape[axis] if shape and axis < len(shape) else None
+    return length_of(graph.facts[value], axis) if value in graph.facts else None

@@ -8,8 +8,8 @@ from dataclasses import replace
 from onnxtools.analysis.costs.results import DecoderCost, Totals
 from onnxtools.errors import OnnxToolsError
 from onnxtools.operators.axes import with_extent
-from onnxtools.operators.facts import Extent, Fact, total
-from onnxtools.shapes.decoders import Decoder, length_of
+from onnxtools.operators.facts import Extent, Fact, length_of, total
+from onnxtools.shapes.decoders import Decoder
 from onnxtools.shapes.inference import infer_from
 from onnxtools.shapes.inputs import Inputs
 from onnxtools.shapes.results import ModelShapes
@@ -93,7 +93,8 @@ class _Runs:
             )
         return shapes
 
-    def _inputs(self, new: int, cached: Mapping[str, int]) -> Inputs:
+    def _lengths(self, new: int, cached: Mapping[str, int]) -> dict[tuple[str, int], int]:
+        """By input and axis, for the free axes that count tokens."""
         decoder = self._decoder
         lengths = {(decoder.tokens, decoder.token_axis): new}
         lengths |= {(name, -1): new for name in decoder.positions}
@@ -102,7 +103,11 @@ class _Runs:
             lengths[decoder.mask, -1] = max(cached.values()) + new
             if len(self._free[decoder.mask].shape or ()) > 2:
                 lengths[decoder.mask, -2] = new
-        lengths = {place: size for place, size in lengths.items() if self._is_free(*place)}
+        return {place: size for place, size in lengths.items() if self._is_free(*place)}
+
+    def _inputs(self, new: int, cached: Mapping[str, int]) -> Inputs:
+        decoder = self._decoder
+        lengths = self._lengths(new, cached)
         # Other inputs share these dims. Where one name stands for several lengths, they get the first: the new tokens.
         dims: dict[str, int] = {}
         for (name, axis), size in lengths.items():
@@ -119,10 +124,8 @@ class _Runs:
         for (name, axis), size in lengths.items():
             inputs.overridden |= length_of(inputs.facts[name], axis) != size
             inputs.facts[name] = _resized(inputs.facts[name], axis, size)
-        mask = inputs.facts[decoder.mask] if decoder.mask else None
-        if decoder.mask and mask and mask.dtype and mask.dtype.kind == "int" and len(mask.shape or ()) == 2:
-            # No token is padding. Some graphs take the total length from the sum of the mask.
-            inputs.facts[decoder.mask] = replace(mask, ramp=(1, 0))
+        if decoder.mask:
+            inputs.facts[decoder.mask] = _without_padding(inputs.facts[decoder.mask])
         return inputs
 
     def _is_free(self, name: str, axis: int) -> bool:
@@ -141,6 +144,13 @@ class _Runs:
 
 def _resized(fact: Fact, axis: int, length: Extent) -> Fact:
     return replace(fact, shape=with_extent(fact.shape or (), axis, length))
+
+
+def _without_padding(mask: Fact) -> Fact:
+    """A mask of all ones. Some graphs take the total length from its sum."""
+    if mask.dtype and mask.dtype.kind == "int" and len(mask.shape or ()) == 2:
+        return replace(mask, ramp=(1, 0))
+    return mask
 
 
 def _cache_bytes(decoder: Decoder, shapes: ModelShapes, lengths: Mapping[str, int]) -> int | None:

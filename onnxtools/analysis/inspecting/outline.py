@@ -96,14 +96,13 @@ class Outliner:
         picture.is_in_module = any(module.name != OTHER for module in lineage)
         picture.boxes = self._merge_runs(parts) if len(parts) > MAX_BOXES else parts
         boxes = {node: box for box in picture.boxes for node in box.nodes}
-        index = self._scene.index
         copies = self._copies(boxes, lineage)
         picture.copies = len(copies)
         # In folded layers, the fullest copy stands for all at the picture's edge.
         copy = max(copies, key=len, default={})
         arriving: list[tuple[Wire, Box]] = []
         for node, box in boxes.items():
-            for wire in data_sources(index.vertex(node)):
+            for wire in data_sources(self._scene.index.vertex(node)):
                 # The input of a subgraph comes from the node that holds it.
                 producer = wire.producer or (wire.scope and wire.scope.owner)
                 if producer and producer.node in boxes and (producer.node in copy) == (node in copy):
@@ -112,8 +111,19 @@ class Outliner:
                 elif node in copy and (not producer or producer.node in self._data):
                     arriving.append((wire, box))
         leaving = [(wire, boxes[node]) for node in copy for wire in self._iter_leaving(node, copy)]
-        first = index.main.inputs if is_whole else []
-        last = [wire for wire in index.main.wires if wire.is_output] if is_whole else []
+        self._connect_ends(picture, arriving, leaving, is_whole=is_whole)
+        _merge_twins(picture)
+        if len(picture.arrows) > MAX_ARROWS:
+            self._drop_long_arrows(picture)
+        return picture
+
+    def _connect_ends(
+        self, picture: Picture, arriving: list[tuple[Wire, Box]], leaving: list[tuple[Wire, Box]], *, is_whole: bool
+    ) -> None:
+        """Add boxes and arrows for the values that cross the picture's edge. A whole model shows all of its own."""
+        main = self._scene.index.main
+        first = main.inputs if is_whole else []
+        last = [wire for wire in main.wires if wire.is_output] if is_whole else []
         sources = self._end_boxes(picture, "input", first + [wire for wire, _ in arriving])
         targets = self._end_boxes(picture, "output", last + [wire for wire, _ in leaving])
         for wire, box in arriving:
@@ -123,10 +133,6 @@ class Outliner:
         for wire in first:
             if wire in targets:
                 picture.connect(sources[wire], targets[wire], self._scene.value(wire))
-        _merge_twins(picture)
-        if len(picture.arrows) > MAX_ARROWS:
-            self._drop_long_arrows(picture)
-        return picture
 
     def _drop_long_arrows(self, picture: Picture) -> None:
         """Graphviz takes minutes to route those of a dense graph, and nobody could follow them."""
@@ -164,16 +170,16 @@ class Outliner:
         boxes: dict[Wire, Box] = {}
         for value, family in self._families(own, MAX_BOXES, f"{kind}s").items():
             boxes.update(dict.fromkeys(family, picture.add(Box(kind, value=value, repeats=len(family)))))
+        drawn = {node for box in picture.boxes for node in box.nodes}
         for value, family in self._families(stubs, _MOST_STUBS, "values").items():
-            box = Box("stub", value=value, repeats=len(family), beyond=self._beyond(family[0], kind, picture))
+            box = Box("stub", value=value, repeats=len(family), beyond=self._beyond(family[0], kind, drawn))
             boxes.update(dict.fromkeys(family, picture.add(box)))
         return boxes
 
-    def _beyond(self, wire: Wire, kind: str, picture: Picture) -> Node | None:
+    def _beyond(self, wire: Wire, kind: str, drawn: set[Node]) -> Node | None:
         """The node at the other end of a value that enters or leaves the picture."""
         if kind == "input":
             return wire.producer.node if wire.producer else None
-        drawn = {node for box in picture.boxes for node in box.nodes}
         outside = [reader.node for reader in wire.consumers if reader.node not in drawn]
         return min(outside, key=lambda node: node not in self._data, default=None)
 

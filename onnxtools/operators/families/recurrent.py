@@ -83,10 +83,13 @@ def _delta_net_macs(call: Call) -> Size:
 def gated_delta_net(call: Call) -> Outputs:
     query = call.shape(0)
     if call.has(2):
-        tokens, (heads, value_size), key_size = query[:-2], call.shape(2)[-2:], query[-1]
+        tokens = query[:-2]
+        heads, value_size = call.shape(2)[-2:]
+        key_size = query[-1]
         key_width = times(query[-2], key_size)
     else:
-        tokens, (_, heads, value_size, key_size) = query[:-1], call.shape(6, rank=4)
+        tokens = query[:-1]
+        _, heads, value_size, key_size = call.shape(6, rank=4)
         key_width = split_evenly(plus(query[-1], times(-1, times(heads, value_size))), 2, "a hidden size")
     if call.has(3):
         batch = plus(call.shape(3, rank=1)[0], -1)

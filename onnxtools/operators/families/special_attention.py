@@ -1,7 +1,5 @@
 """ONNX Runtime's attention operators for one use each: beam search, tokens without padding, sparse or paged keys."""
 
-from contextlib import suppress
-
 from onnxtools.dtypes import BY_NAME, DType
 from onnxtools.operators.axes import plus, split_evenly, times, with_extent
 from onnxtools.operators.call import Call, Outputs, Unknown
@@ -40,10 +38,10 @@ def _decoder_macs(call: Call) -> Size:
 @define("DecoderAttention", MICROSOFT, macs=_decoder_macs)
 def decoder_attention(call: Call) -> Outputs:
     query, heads = call.shape(0, rank=3), call.integer("num_heads")
-    keys: Extent = None
-    with suppress(Unknown):
-        keys = sum(_decoder_keys(call))
-    if keys is None:
+    try:
+        keys: Extent = sum(_decoder_keys(call))
+    except Unknown:
+        keys = None
         call.lose("the values of its inputs choose the length of its cache", by_values=True)
     cache = (query[1], heads, keys, split_evenly(query[2], heads, "a hidden size"))
     return [query, cache, cache]
