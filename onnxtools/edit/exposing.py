@@ -39,6 +39,7 @@ class Exposer:
         self.protos = {graph: proto for proto, graph in pair_graphs(self._draft.proto.graph, model.graph)}
         self._names = (f"onnxtools:{number}" for number in itertools.count())
         self.main = self._draft.proto.graph
+        self._outputs = {value.name for value in self.main.output}
 
     def fresh_name(self) -> str:
         return next(self._names)
@@ -62,7 +63,8 @@ class Exposer:
         while scope.owner:
             name = self._carry_out(scope, name, placeholder, merge)
             scope = scope.owner.scope
-        if all(value.name != name for value in self.main.output):
+        if name not in self._outputs:
+            self._outputs.add(name)
             self.main.output.add(name=name)
         return name
 

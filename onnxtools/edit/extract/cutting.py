@@ -28,6 +28,7 @@ class Cutter:
         self._whole, self._piece, self._model = whole, piece, shapes.model
         self._facts = {found.graph: found.facts for found in shapes.graph.iter_graphs()}
         self._protos = {graph: proto for proto, graph in pair_graphs(whole.proto.graph, shapes.model.graph)}
+        self._stored_types = {scope: _types_by_name(self._protos[scope.graph]) for scope in enclosing(piece.scope)}
         self.folded = [wire for wire in piece.inputs if wire not in piece.named and self._is_fixed_size(wire)]
         """Values at the cut that the shape pass has worked out. They are stored, and not asked for."""
         self.inputs = [wire for wire in piece.inputs if wire not in self.folded]
@@ -69,12 +70,11 @@ class Cutter:
     def _declared(self, wire: Wire) -> onnx.ValueInfoProto:
         """The model's own inputs and outputs stay as they are declared. Other stored types may be stale."""
         assert wire.scope
-        proto, fact = self._protos[wire.scope.graph], self._fact(wire)
-        ends = (*proto.input, *proto.output)
-        stored = next((value for value in (*ends, *proto.value_info) if value.name == wire.name), None)
+        stored, is_end = self._stored_types[wire.scope].get(wire.name, (None, False))
+        fact = self._fact(wire)
         inferred = storable_type(fact)
         if stored and stored.type.WhichOneof("value"):
-            is_models_own = wire.scope.owner is None and any(value is stored for value in ends)
+            is_models_own = is_end and wire.scope.owner is None
             if inferred is None or (not _lacks_rank(stored) and (is_models_own or inferred.shape is None)):
                 return stored
         if inferred is None:
@@ -134,6 +134,16 @@ def drop_unused_functions(draft: Draft) -> None:
         for position in reversed(range(len(owner.opset_import))):
             if canonical_domain(owner.opset_import[position].domain) not in used:
                 del owner.opset_import[position]
+
+
+def _types_by_name(graph: onnx.GraphProto) -> dict[str, tuple[onnx.ValueInfoProto, bool]]:
+    """The first declaration of each name, and whether it is that of an input or an output."""
+    types: dict[str, tuple[onnx.ValueInfoProto, bool]] = {}
+    for value in (*graph.input, *graph.output):
+        types.setdefault(value.name, (value, True))
+    for value in graph.value_info:
+        types.setdefault(value.name, (value, False))
+    return types
 
 
 def _named(entries: Any, names: set[str]) -> list[Any]:
