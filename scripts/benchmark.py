@@ -163,7 +163,10 @@ def compare_with_peers(runs: int) -> None:
 
 
 def cost(ratio: float, most: float) -> str:
-    return f"{ratio:.2f}x" + (f" (at most {most}x{'' if ratio <= most else ', MISSED'})" if most else "")
+    if not most:
+        return f"{ratio:.2f}x"
+    verdict = "" if ratio <= most else ", MISSED"
+    return f"{ratio:.2f}x (at most {most}x{verdict})"
 
 
 def show_budgets(runs: int) -> None:

@@ -100,10 +100,10 @@ def kernel_rows(kernels: list[dict[str, Any]], sets: TypeSets) -> Iterator[Row]:
 
 def is_own(schema: dict[str, Any]) -> bool:
     """Whether the runtime defines it, and ONNX doesn't or no longer does."""
+    if schema["domain"] not in ("", "ai.onnx.ml"):
+        return True
     key = schema["name"], schema["since"], schema["domain"]
-    return (
-        schema["domain"] not in ("", "ai.onnx.ml") or not onnx.defs.has(*key) or onnx.defs.get_schema(*key).deprecated
-    )
+    return not onnx.defs.has(*key) or onnx.defs.get_schema(*key).deprecated
 
 
 def taking_any_attribute(schemas: list[dict[str, Any]], release: str, folder: Path) -> set[str]:

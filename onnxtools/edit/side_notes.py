@@ -52,7 +52,8 @@ class SideNotes:
         elif kept.configured_nodes and changed:
             yield "device configurations were left as they are, and their sharding may no longer fit the edited graph"
 
-        if lost := max(len(self.annotations) - len(kept.annotations), 0):
+        lost = len(self.annotations) - len(kept.annotations)
+        if lost > 0:
             yield f"{lost:,} of {len(self.annotations):,} quantization annotations were dropped"
         names = {name for graph in saved.iter_graphs() for name in given_names(graph) | produced_names(graph)}
         if gone := [name for note in kept.annotations for name in note if name not in names]:

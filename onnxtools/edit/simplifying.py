@@ -8,7 +8,7 @@ import onnx
 
 from onnxtools import extras
 from onnxtools.analysis.summary import count_operators, total_file_bytes
-from onnxtools.edit.draft import Draft, pair_graphs
+from onnxtools.edit.draft import Draft, iter_node_protos, pair_graphs
 from onnxtools.edit.results import EditResult, Simplification
 from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import type_bare_outputs
@@ -35,24 +35,19 @@ class Simplify(Step):
         extras.require("onnxsim", "--simplify")
 
     def apply(self, job: Job) -> str:
-        before = _count_nodes(job.draft)
-        products = _count_products(job.draft)
+        before = _count_op_types(job.draft)
         job.draft = _simplify(job.draft, job.original.path, job.scratch, job.settings.progress)
-        job.warnings += _gemm_warnings(products, _count_products(job.draft))
-        return f"Simplified: {before:,} -> {_count_nodes(job.draft):,} nodes"
+        after = _count_op_types(job.draft)
+        job.warnings += _gemm_warnings(before, after)
+        return f"Simplified: {before.total():,} -> {after.total():,} nodes"
 
     def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
         job.warnings += _lost_defaults(job.original, saved)
         return replace(result, simplification=_measure(job.original, saved))
 
 
-def _count_nodes(draft: Draft) -> int:
-    return sum(len(graph.node) for graph in iter_graphs(draft.proto.graph))
-
-
-def _count_products(draft: Draft) -> Counter[str]:
-    nodes = (node for graph in iter_graphs(draft.proto.graph) for node in graph.node)
-    return Counter(node.op_type for node in nodes if node.op_type in ("MatMul", "Gemm"))
+def _count_op_types(draft: Draft) -> Counter[str]:
+    return Counter(node.op_type for node in iter_node_protos(draft.proto.graph))
 
 
 def _gemm_warnings(before: Counter[str], after: Counter[str]) -> list[str]:

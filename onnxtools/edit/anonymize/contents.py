@@ -49,6 +49,7 @@ _LEARNED_INTEGERS = _names(
     "class_ids default_int64 imputed_value_int64s nodes_featureids nodes_missing_value_tracks_true replaced_value_int64"
 )
 _HOLDERS = ("Constant", "ConstantOfShape")
+_SINGLE_FIELDS = ("f", "i", "s", "t", "sparse_tensor")
 _LITERAL_TYPES = {"f": np.float32, "floats": np.float32, "i": np.int64, "ints": np.int64}
 
 _Use = tuple[Vertex, str]
@@ -96,13 +97,24 @@ class _Contents:
                 yield from (TreatedTensor(proto.name, outcome) for outcome in self._attribute(default, uses))
 
     def _references(self, function: Function | None, name: str) -> list[_Use]:
-        vertices = self._index.scopes[function.body].iter_vertices() if function else ()
-        pairs = ((vertex, attribute) for vertex in vertices for attribute in vertex.node.attributes.values())
-        return [(vertex, attribute.name) for vertex, attribute in pairs if attribute.reference == name]
+        """The attributes in a function's body that take the value of its attribute `name`."""
+        if function is None:
+            return []
+        uses = []
+        for vertex in self._index.scopes[function.body].iter_vertices():
+            for attribute in vertex.node.attributes.values():
+                if attribute.reference == name:
+                    uses.append((vertex, attribute.name))
+        return uses
 
     def _final_uses(self, uses: list[_Use]) -> list[_Use]:
-        reached = reach(uses, lambda use: self._references(self._index.callee(use[0].node), use[1]))
-        return [use for use in reached if not self._index.callee(use[0].node)]
+        """The operators' attributes that these become, through any depth of calls."""
+
+        def passed_on(use: _Use) -> list[_Use]:
+            vertex, name = use
+            return self._references(self._index.callee(vertex.node), name)
+
+        return [(vertex, name) for vertex, name in reach(uses, passed_on) if not self._index.callee(vertex.node)]
 
     def _tensor(self, proto: onnx.TensorProto, wires: list[Wire | None]) -> Treatment:
         tensor = self._draft.skeleton.tensor(proto)
@@ -118,10 +130,11 @@ class _Contents:
         if proto.ref_attr_name or field in ("", "g", "graphs", "tp", "type_protos"):
             return []
         value = getattr(proto, field)
-        items = list(value) if field.endswith("s") and field != "s" else [value]
+        items = [value] if field in _SINGLE_FIELDS else list(value)
         if uses and all(_is_setting(*use, field) for use in uses):
-            for tensor in items if field in ("t", "tensors") else ():
-                self._scrambler.keep(tensor)
+            if field in ("t", "tensors"):
+                for tensor in items:
+                    self._scrambler.keep(tensor)
             return []
         if field in ("s", "strings"):
             _set(proto, field, [self._scrambler.word(text) for text in items])
@@ -173,7 +186,7 @@ def _is_scale(wire: Wire) -> bool:
 
 
 def _set(proto: onnx.AttributeProto, field: str, items: list[Any]) -> None:
-    if field in ("f", "i", "s"):
+    if field in _SINGLE_FIELDS:
         setattr(proto, field, items[0])
     else:
         getattr(proto, field)[:] = items

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import onnx
@@ -30,7 +30,7 @@ class Namer:
         messages = strip(model)
         self._name_values(model.graph, messages)
         self._name_dims([message for message in messages if isinstance(message, onnx.TensorShapeProto.Dimension)])
-        for attribute in (attribute for node in iter_node_protos(model.graph) for attribute in node.attribute):
+        for attribute in _iter_attributes(model.graph):
             attribute.ClearField("ref_attr_name")
         for function in model.functions:
             self._new(self.operators, function.name, "Function")
@@ -78,7 +78,7 @@ class Namer:
                 self._rename_call(message, "op_type", message.attribute)
                 message.name = self._next("n")
             case onnx.FunctionProto():
-                for attribute in (attribute for node in iter_node_protos(message) for attribute in node.attribute):
+                for attribute in _iter_attributes(message):
                     if attribute.ref_attr_name:
                         attribute.ref_attr_name = self._attribute(message, message.name, attribute.ref_attr_name)
                 message.attribute[:] = [self._attribute(message, message.name, name) for name in message.attribute]
@@ -112,3 +112,8 @@ class Namer:
 
     def _domain(self, domain: str) -> str:
         return domain if is_public_domain(domain) else self._new(self._domains, domain, "domain")
+
+
+def _iter_attributes(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.AttributeProto]:
+    for node in iter_node_protos(body):
+        yield from node.attribute

@@ -27,8 +27,10 @@ def is_round(number: Any) -> bool:
     if number.dtype.kind == "c":
         return is_round(number.real) and is_round(number.imag)
     size, limits = abs(float(number)), float_limits(number.dtype)
-    if not float(limits.smallest_normal) < size < float(limits.max):
-        return size in (0, float(limits.smallest_normal)) or not size < float(limits.max)
+    if math.isnan(size) or size >= float(limits.max):
+        return True
+    if size <= float(limits.smallest_normal):
+        return size in (0, float(limits.smallest_normal))
     # Exporters compute in float32 or wider. A narrow type has so few values that many would pass with three digits.
     digits, error = (3, 2.0**-23) if limits.bits >= 32 else (2, float(limits.eps) / 2)
 
@@ -39,7 +41,9 @@ def is_round(number: Any) -> bool:
         return True
     if is_near(_rounded(size / math.pi, digits) * math.pi):
         return True
-    for power in _POWERS if 1e-40 < size < 1e40 else ():
+    if not 1e-40 < size < 1e40:
+        return False
+    for power in _POWERS:
         raised = size**power
         binary = 2.0 ** round(math.log2(raised))
         if any(base > 0 and is_near(base ** (1 / power)) for base in (_rounded(raised, digits), binary, binary - 1)):

@@ -86,8 +86,10 @@ class _Finder:
         return OnnxToolsError(f"{self._shapes.model.path}: {message}")
 
     def _values(self, names: Sequence[str]) -> list[Wire]:
-        finder = NameFinder(self._index) if names else None
-        return list({wire: None for name in names if finder for wire in self._value(finder, name)})
+        if not names:
+            return []
+        finder = NameFinder(self._index)
+        return list(dict.fromkeys(wire for name in names for wire in self._value(finder, name)))
 
     def _value(self, finder: NameFinder, name: str) -> list[Wire]:
         """Several, if the name is a glob."""

@@ -50,8 +50,10 @@ def _matches(
     parts: Sequence[str], known: Sequence[ModulePath], fits: Callable[[Sequence[str], ModulePath], bool]
 ) -> dict[ModulePath, list[ModulePath]]:
     """The modules whose path has an end that fits, by the rest of that path."""
+    if not parts:
+        return {}
     by_parent: dict[ModulePath, list[ModulePath]] = {}
-    for module in known if parts else ():
+    for module in known:
         for start in range(len(module)):
             if fits(parts, module[start:]):
                 by_parent.setdefault(module[:start], []).append(module)

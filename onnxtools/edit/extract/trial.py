@@ -23,7 +23,7 @@ from onnxtools.runtime.feeds import FeedError
 from onnxtools.runtime.renaming import rename
 from onnxtools.runtime.results import Verification
 from onnxtools.runtime.session import RUN_SECONDS, Session
-from onnxtools.runtime.trying import first_run
+from onnxtools.runtime.trying import feed_shapes, first_run
 from onnxtools.runtime.worker import Worker, WorkerError
 from onnxtools.wording import listing
 
@@ -45,7 +45,7 @@ class EndValues:
 
     @property
     def shapes(self) -> tuple[dict[str, tuple[int, ...]]]:
-        return ({name: array.shape for name, array in self.inputs.items()},)
+        return (feed_shapes(self.inputs),)
 
     @property
     def is_finite(self) -> bool:
@@ -74,7 +74,9 @@ class PieceTrial:
         """Raises `NoRunError`."""
         self._refuse_hopeless()
         exposer = Exposer(self.whole, self.model)
-        ran = exposer.expose(self.scope, exposer.constant(np.ones(1, np.float32)), np.empty(0, np.float32))
+        marker = exposer.constant(np.ones(1, np.float32))
+        # It comes out empty if the piece's graph did not run.
+        ran = exposer.expose(self.scope, marker, np.empty(0, np.float32))
         places = {}
         for value in (*self.inputs, *self.outputs):
             dtype = numpy_dtype(from_number(value.type.tensor_type.elem_type or onnx.TensorProto.FLOAT))
