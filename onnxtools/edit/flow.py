@@ -1,25 +1,10 @@
 """Following values through a linked graph, for the edits that must know what feeds what."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Scope, Vertex, Wire
 from onnxtools.runtime.evidence import RANDOM_OPERATORS
-
-T = TypeVar("T")
-
-
-def reach(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
-    """The starts, and all that any number of steps leads to."""
-    found = set(starts)
-    waiting = list(found)
-    while waiting:
-        for neighbour in neighbours(waiting.pop()):
-            if neighbour not in found:
-                found.add(neighbour)
-                waiting.append(neighbour)
-    return found
 
 
 def iter_in_order(index: GraphIndex, scope: Scope) -> Iterator[Vertex]:

@@ -1,6 +1,6 @@
 """How much the outputs of some runs can show. One that is NaN, or the same whatever the inputs, shows little."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Vertex, Wire
+from onnxtools.graph.reaching import reach
 from onnxtools.model import Model
 from onnxtools.runtime.differences import SMALLEST_MAGNITUDE, Tolerance, compare, iter_tensors
 
@@ -109,13 +110,10 @@ def live_conditions(model: Model, inputs: Sequence[str]) -> dict[str, Vertex]:
 
 def _live_wires(model: Model, inputs: Sequence[str]) -> set[Wire]:
     main = graph_index(model).main
-    pending = list(filter(None, map(main.find, inputs)))
-    reached = set(pending)
-    while pending:
-        for vertex in pending.pop().consumers:
-            if vertex.operator in ("Shape", "Size"):
-                continue
-            outputs = [output for output in vertex.outputs if output and output not in reached]
-            reached.update(outputs)
-            pending += outputs
-    return reached
+    return reach(filter(None, map(main.find, inputs)), _iter_computed_from)
+
+
+def _iter_computed_from(wire: Wire) -> Iterator[Wire]:
+    for vertex in wire.consumers:
+        if vertex.operator not in ("Shape", "Size"):
+            yield from filter(None, vertex.outputs)

@@ -103,6 +103,10 @@ def for_model(model: Model, feeds: Feeds) -> Feeds:
     return {value.name: feeds[value.name].astype(_numpy_type(value), copy=False) for value in model.graph.inputs}
 
 
+def feed_shapes(feeds: Mapping[str, NDArray[Any]]) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in feeds.items()}
+
+
 class FeedMaker:
     """Makes inputs that suit every one of `models`. `axes` names the batch axis of the inputs that have one."""
 
@@ -116,7 +120,7 @@ class FeedMaker:
     ) -> None:
         self._model, self._axes, self._given = models[0], axes, given
         self._values = _inputs(models)
-        stated = {**input_shapes, **{name: array.shape for name, array in given.items()}}
+        stated = {**input_shapes, **feed_shapes(given)}
         self._sizer = Sizer(models, axes, dims, stated)
         self._solved: dict[Wish, tuple[Shapes, Mapping[str, int]]] = {}
         self._roles: dict[str, Role] = {}

@@ -10,8 +10,8 @@ from onnxtools.model import Model
 from onnxtools.operators.facts import Extent, Shape
 from onnxtools.shapes.decoders import find_decoder
 from onnxtools.shapes.inference import infer_from
-from onnxtools.shapes.inputs import Inputs
-from onnxtools.shapes.results import ModelShapes, ShapeError
+from onnxtools.shapes.inputs import Inputs, ShapeError
+from onnxtools.shapes.results import ModelShapes
 from onnxtools.shapes.sizes import FreeAxis, solve_sizes
 from onnxtools.symbolic.formulas import evaluate
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from onnxtools.model import Model, node_label
 from onnxtools.runtime.differences import Tolerance, compare, worst
 from onnxtools.runtime.evidence import RANDOM_OPERATORS, Evidence, Outputs, live_conditions
-from onnxtools.runtime.feeds import FeedMaker, Feeds
+from onnxtools.runtime.feeds import FeedMaker, Feeds, feed_shapes
 from onnxtools.runtime.renaming import rename, reverse, with_first_names
 from onnxtools.runtime.results import OutputDifference, Verification
 from onnxtools.runtime.session import Session
 from onnxtools.runtime.settings import Settings
-from onnxtools.runtime.trying import Run, feed_shapes
+from onnxtools.runtime.trying import Run
 from onnxtools.runtime.worker import Worker, WorkerError
 
 Answer = Callable[[Feeds], Outputs]

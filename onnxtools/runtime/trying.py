@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 from onnxtools.model import Model
 from onnxtools.runtime.batch_axes import find_batch
 from onnxtools.runtime.evidence import Evidence, Outputs, is_coarse, live_conditions, live_outputs, weigh
-from onnxtools.runtime.feeds import FeedError, FeedMaker, Feeds, Recipe, check_sizes
+from onnxtools.runtime.feeds import FeedError, FeedMaker, Feeds, Recipe, check_sizes, feed_shapes
 from onnxtools.runtime.renaming import settings_by_first_names, with_first_names
 from onnxtools.runtime.session import Session
 from onnxtools.runtime.settings import Settings
@@ -108,10 +108,6 @@ def widen(session: Session, maker: FeedMaker, found: Found[list[Run]]) -> Found[
     if len(alike) > len(found.outcome):
         return Found(runs, weigh(alike, live), recipe)
     return replace(found, outcome=runs)
-
-
-def feed_shapes(feeds: Feeds) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in feeds.items()}
 
 
 def search(session: Session, maker: FeedMaker, rows: int | None, attempt: Attempt[T]) -> Found[T]:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from onnxtools.graph.index import GraphIndex
 from onnxtools.model import Graph, Model, Node, node_label
 from onnxtools.operators.facts import Cause, Extent, Fact
-from onnxtools.shapes.inputs import Inputs
-from onnxtools.shapes.inputs import ShapeError as ShapeError
+from onnxtools.shapes.inputs import Inputs, ShapeError
 
 
 @dataclass(frozen=True, slots=True)

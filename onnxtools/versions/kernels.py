@@ -76,6 +76,11 @@ def first_opsets(domain: str) -> dict[str, int]:
     return found
 
 
+def newest_schema(domain: str, op_type: str, opset: int) -> Schema | None:
+    """As `schema`, in the newest measured release."""
+    return schema(measured_releases()[-1], domain, op_type, opset)
+
+
 @lru_cache(maxsize=16384)
 def schema(release: str, domain: str, op_type: str, opset: int) -> Schema | None:
     """The version of an operator that an opset selects, or None if the release has none or calls it deprecated."""

@@ -14,7 +14,7 @@ from onnxtools.operators import limits
 from onnxtools.operators.catalog import all_operators
 from onnxtools.operators.facts import is_complete
 from onnxtools.shapes.inference import infer
-from onnxtools.shapes.results import ShapeError
+from onnxtools.shapes.inputs import ShapeError
 from onnxtools.symbolic.formulas import symbol
 
 CACHED = """g (float[batch,seq,4] x, float[batch,past,4] p, float[batch,"past + seq"] mask) => (y)

@@ -95,7 +95,7 @@ def _stored(body: Body, *, main: bool) -> Iterator[Fault]:
 def _bound_types(step: NodeShapes, output: str) -> list[str | None]:
     """The types of the inputs that share an output's type variable, for an operator that the runtime defines."""
     node = step.node
-    schema = kernels.schema(kernels.measured_releases()[-1], node.domain, node.op_type, step.version)
+    schema = kernels.newest_schema(node.domain, node.op_type, step.version)
     if schema is None or schema.attributes is None:
         return []
     variables = {variable for variable, name in bindings(schema.outputs, node.outputs) if name == output}

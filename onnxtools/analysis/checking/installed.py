@@ -38,7 +38,7 @@ def is_newer(domain: str, op_type: str, opset: int) -> bool:
     if domain not in DOMAINS or opset <= known:
         return False
     # Most operators don't change with each opset, and the kernel table tells which.
-    schema = kernels.schema(kernels.measured_releases()[-1], domain, op_type, opset)
+    schema = kernels.newest_schema(domain, op_type, opset)
     return schema is not None and schema.since > known
 
 

@@ -107,7 +107,7 @@ def _apply_rule(
 
 
 def _is_always_expanded(node: Node, opset: int) -> bool:
-    schema = kernels.schema(kernels.measured_releases()[-1], node.domain, node.op_type, opset)
+    schema = kernels.newest_schema(node.domain, node.op_type, opset)
     return schema is not None and not schema.kernels and not any(node.iter_subgraphs())
 
 

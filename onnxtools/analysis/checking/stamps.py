@@ -140,7 +140,5 @@ class Stamps:
         if self._opsets[domain] > opset_limit(latest, domain):
             return False
         names = {node.op_type for graph in self._model.iter_graphs() for node in graph.nodes if node.domain == domain}
-        schemas = (
-            kernels.schema(kernels.measured_releases()[-1], domain, name, self._opsets[domain]) for name in names
-        )
+        schemas = (kernels.newest_schema(domain, name, self._opsets[domain]) for name in names)
         return all(schema and schema.since <= opset for schema in schemas)

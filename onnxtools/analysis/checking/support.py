@@ -52,7 +52,7 @@ def bindings(formals: tuple[str, ...], types: Types) -> Iterator[tuple[str, str 
 def mixed_types(use: Use) -> list[str]:
     """Two types of inputs that the operator requires to be the same, or nothing."""
     node = use.node
-    schema = kernels.schema(kernels.measured_releases()[-1], node.domain, node.op_type, use.opset or 1)
+    schema = kernels.newest_schema(node.domain, node.op_type, use.opset or 1)
     # Control flow and some of the runtime's own operators take a variadic parameter of mixed types.
     if schema is None or use.first.nested or (node.domain and "*" in "".join(schema.inputs)):
         return []

@@ -24,7 +24,7 @@ from onnxtools.model import Model
 from onnxtools.operators.facts import Extent
 from onnxtools.progress import Progress
 from onnxtools.runtime.child import CPU, Options, installed
-from onnxtools.runtime.feeds import Feeds
+from onnxtools.runtime.feeds import Feeds, feed_shapes
 from onnxtools.runtime.results import InputSource
 from onnxtools.runtime.session import RUN_SECONDS
 from onnxtools.runtime.settings import Settings, read_settings
@@ -78,7 +78,7 @@ def profile(
         traced = [_trace(models[0], own[0], {}, {}, options, budget)]
     else:
         first = _trace(models[0], own[0], stated[1], {}, options, budget)
-        second = _trace(models[1], own[1], _shapes(first.feeds), first.feeds, options, budget)
+        second = _trace(models[1], own[1], feed_shapes(first.feeds), first.feeds, options, budget)
         traced = [first, second]
     timings = time_models(models, [side.feeds for side in traced], options, budget, settings.progress)
 
@@ -116,10 +116,6 @@ def _find_provider(name: str) -> tuple[str, str]:
         if provider.lower() in (name.lower(), f"{name.lower()}executionprovider"):
             return version, provider
     raise OnnxToolsError(f"onnxruntime {version} has no provider {name!r}. Installed are {', '.join(providers)}.")
-
-
-def _shapes(feeds: Feeds) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in feeds.items()}
 
 
 def _trace(
@@ -167,7 +163,7 @@ def _model_profile(traced: _Traced, timing: Timing, provider: str) -> ModelProfi
     breakdown = Breakdown(entries, analysis, latency.median)
     return ModelProfile(
         path=analysis.model.path,
-        input_shapes=_shapes(traced.feeds),
+        input_shapes=feed_shapes(traced.feeds),
         latency_ms=latency,
         runs=len(timing.run_ms),
         first_run_ms=1000 * timing.warm_up[0],

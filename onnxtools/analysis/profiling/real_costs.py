@@ -22,7 +22,7 @@ from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Graph, Model, Node
 from onnxtools.operators.facts import Fact
 from onnxtools.runtime.child import Options
-from onnxtools.runtime.feeds import Feeds
+from onnxtools.runtime.feeds import Feeds, feed_shapes
 from onnxtools.shapes.inference import infer_with_value_dims
 from onnxtools.shapes.results import GraphShapes, ModelShapes, NodeShapes
 
@@ -47,7 +47,7 @@ def real_costs(model: Model, feeds: Feeds, traced: Trace) -> tuple[ModelShapes, 
 
 
 def _real_shapes(model: Model, feeds: Feeds, trace: Trace) -> ModelShapes:
-    input_shapes = {name: array.shape for name, array in feeds.items()}
+    input_shapes = feed_shapes(feeds)
     shapes = infer_with_value_dims(model, None, input_shapes)
     seen = trace.output_shapes()
     lengths = {

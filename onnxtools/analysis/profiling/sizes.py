@@ -15,8 +15,7 @@ from onnxtools.runtime.session import Session
 from onnxtools.runtime.settings import Settings
 from onnxtools.runtime.trying import first_run
 from onnxtools.runtime.worker import WorkerError
-from onnxtools.shapes.inputs import Inputs
-from onnxtools.shapes.results import ShapeError
+from onnxtools.shapes.inputs import Inputs, ShapeError
 from onnxtools.shapes.sizes import FreeAxis, choose_sizes, ordinary_size
 
 _REMEDY = "Give real sizes with --dim, --input-shape or --inputs."

@@ -17,11 +17,11 @@ from onnxtools.edit.anonymize.steering import Steering
 from onnxtools.edit.anonymize.tensors import Scrambler, Treatment
 from onnxtools.edit.anonymize.vocabulary import is_public_attribute
 from onnxtools.edit.draft import Draft
-from onnxtools.edit.flow import reach
 from onnxtools.edit.opset.rewriting import iter_places
 from onnxtools.formats.onnx_records import ATTRIBUTE_KINDS
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Vertex, Wire
+from onnxtools.graph.reaching import reach
 from onnxtools.model import Function
 from onnxtools.operators.catalog import find_operator
 from onnxtools.operators.registry import ML

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from onnxtools.edit.anonymize.vocabulary import is_public
-from onnxtools.edit.flow import reach
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex, Wire
+from onnxtools.graph.reaching import reach
 from onnxtools.model import Function, Tensor
 from onnxtools.operators.catalog import find_operator
 from onnxtools.operators.limits import READ_OTHERS

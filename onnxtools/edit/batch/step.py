@@ -20,8 +20,8 @@ from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Dim, Model, node_label
 from onnxtools.operators.facts import Extent, Fact, shape_text
 from onnxtools.runtime.batch_axes import BatchAxes, find_batch, is_nameless
+from onnxtools.runtime.feeds import feed_shapes
 from onnxtools.runtime.row_trial import MIXED, interleaving_warning
-from onnxtools.runtime.trying import feed_shapes
 from onnxtools.runtime.verification import Rows, dynamic_sizes
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes

@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 
 from onnxtools.analysis.inspecting.lookup import NameFinder
 from onnxtools.edit.extract.modules import module_nodes
-from onnxtools.edit.flow import constant_wires, iter_in_order, reach
+from onnxtools.edit.flow import constant_wires, iter_in_order
 from onnxtools.errors import OnnxToolsError
 from onnxtools.graph.links import Scope, Vertex, Wire
+from onnxtools.graph.reaching import reach
 from onnxtools.shapes.results import ModelShapes
 from onnxtools.wording import counted, listing
 

@@ -19,11 +19,11 @@ from onnxtools.graph.links import Scope
 from onnxtools.model import Model
 from onnxtools.runtime.differences import compare, iter_tensors
 from onnxtools.runtime.evidence import RANDOM_OPERATORS
-from onnxtools.runtime.feeds import FeedError
+from onnxtools.runtime.feeds import FeedError, feed_shapes
 from onnxtools.runtime.renaming import rename
 from onnxtools.runtime.results import Verification
 from onnxtools.runtime.session import RUN_SECONDS, Session
-from onnxtools.runtime.trying import feed_shapes, first_run
+from onnxtools.runtime.trying import first_run
 from onnxtools.runtime.worker import Worker, WorkerError
 from onnxtools.wording import listing
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from onnxtools.edit.float16.float_graph import MOVERS, FloatGraph, Ranges, iter_reads
 from onnxtools.edit.float16.operands import TYPED_BY_ATTRIBUTE
-from onnxtools.edit.flow import reach
 from onnxtools.graph.links import Vertex, Wire
+from onnxtools.graph.reaching import reach
 from onnxtools.operators.catalog import find_operator
 from onnxtools.symbolic.formulas import Formula
 

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from onnxtools.edit.float16.operands import is_float32
-from onnxtools.edit.flow import iter_in_order, reach
+from onnxtools.edit.flow import iter_in_order
 from onnxtools.graph.links import Vertex, Wire
+from onnxtools.graph.reaching import reach
 from onnxtools.operators.facts import UNKNOWN, Fact
 from onnxtools.shapes.results import ModelShapes
 

@@ -77,7 +77,7 @@ def _onnx_variables(node: Node, opset: int) -> tuple[_Variables, _Variables] | N
 
 
 def _runtime_variables(node: Node, opset: int) -> tuple[_Variables, _Variables] | None:
-    schema = kernels.schema(kernels.measured_releases()[-1], node.domain, node.op_type, opset)
+    schema = kernels.newest_schema(node.domain, node.op_type, opset)
     if schema is None:
         return None
 

@@ -20,9 +20,9 @@ from onnxtools.edit.float16.counts import large_angle
 from onnxtools.edit.float16.float_graph import FloatGraph
 from onnxtools.edit.float16.measuring import MeasuredRun
 from onnxtools.edit.float16.operands import Slots
-from onnxtools.edit.flow import reach
 from onnxtools.edit.step import Job
 from onnxtools.graph.links import Vertex, Wire
+from onnxtools.graph.reaching import reach
 from onnxtools.runtime.differences import Tolerance, compare
 from onnxtools.runtime.feeds import Feeds
 from onnxtools.runtime.session import RUN_SECONDS, Session

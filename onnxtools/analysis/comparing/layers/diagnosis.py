@@ -28,7 +28,7 @@ from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex
 from onnxtools.model import Model
 from onnxtools.runtime.differences import compare, iter_tensors
-from onnxtools.runtime.feeds import FeedError, Feeds, for_model
+from onnxtools.runtime.feeds import FeedError, Feeds, feed_shapes, for_model
 from onnxtools.runtime.renaming import rename, reverse
 from onnxtools.runtime.results import OutputDifference
 from onnxtools.runtime.session import RUN_SECONDS, Session
@@ -98,7 +98,7 @@ class _Diagnosis:
         return LayerComparison(
             compared=sum(reading.own is not None for reading in self._readings.values()),
             values=len(set(self._values[0].forms.values())),
-            inputs={name: array.shape for name, array in self._feeds.items()},
+            inputs=feed_shapes(self._feeds),
             outputs=self._differences(self._got),
             first_non_finite=non_finite,
             non_finite_in=sides,
@@ -144,7 +144,7 @@ class _Diagnosis:
     def _read_values(self, model: Model, index: GraphIndex, staged: Staged, feeds: Feeds) -> Values:
         own = for_model(model, feeds)
         staged.inputs = {wire: own[wire.name] for wire in index.main.inputs}
-        shapes = infer(model, input_shapes={name: array.shape for name, array in own.items()})
+        shapes = infer(model, input_shapes=feed_shapes(own))
         return Values(index, shapes.graph.facts, self._findings.matching.partner.__contains__)
 
     def _measure(self) -> tuple[list[Layer], Sweep]:
