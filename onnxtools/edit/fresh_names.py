@@ -1,7 +1,9 @@
 """Names for the nodes and values that an edit adds."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+from onnxtools.model import Model
 
 
 class FreshNames:
@@ -18,3 +20,12 @@ class FreshNames:
             name = f"{hint}_{self._counts[hint]}"
         self._taken.add(name)
         return name
+
+
+def iter_names(model: Model) -> Iterator[str]:
+    """Those of nodes and values, also of a value that only `value_info` still lists."""
+    for graph in model.iter_graphs():
+        yield from (value.name for value in (*graph.declared_inputs, *graph.value_info))
+        yield from (tensor.name for tensor in graph.initializers)
+        for node in graph.nodes:
+            yield from (node.name, *node.inputs, *node.outputs)

@@ -269,6 +269,12 @@ def test_an_overflow_that_was_not_measured_is_not_saved(save, tmp_path, monkeypa
     assert any("NaN or infinity on generated inputs" in warning for warning in result.warnings)
 
 
+def test_a_new_value_takes_no_name_from_a_stale_stored_type(halve):
+    model = network("m = MatMul(x, w) y = Tanh(m)")
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("x_float16", onnx.TensorProto.FLOAT, [2, 32]))
+    assert halve(model).verification.status == "passed"
+
+
 def test_without_onnxruntime_it_says_that_nothing_was_measured(halve, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     result = halve(network("y = MatMul(x, w)"))

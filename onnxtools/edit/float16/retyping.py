@@ -14,7 +14,7 @@ from onnxtools.edit.draft import Draft, pair_graphs
 from onnxtools.edit.float16.constants import LARGEST, MASK
 from onnxtools.edit.float16.float_graph import FloatGraph, iter_reads
 from onnxtools.edit.float16.plan import Plan
-from onnxtools.edit.fresh_names import FreshNames
+from onnxtools.edit.fresh_names import FreshNames, iter_names
 from onnxtools.formats.to_proto import tensor_proto
 from onnxtools.graph.links import Scope, Vertex, Wire
 
@@ -26,10 +26,7 @@ _TAKE_ANY_TYPE = {("Cast", 0), ("CastLike", 0), ("Shape", 0), ("Size", 0)}
 class Retyper:
     def __init__(self, draft: Draft, graph: FloatGraph, plan: Plan) -> None:
         self._draft, self._graph, self._plan = draft, graph, plan
-        index = graph.index
-        self._names = FreshNames(
-            [*(wire.name for wire in index.wires), *(vertex.node.name for vertex in index.vertices)]
-        )
+        self._names = FreshNames(iter_names(graph.shapes.model))
         self.stored = {wire for wire in graph.floats if wire.constant and self._is_wanted_as_half(wire)}
         """The constants that become float16."""
         self._halves = {wire: wire.name for wire in self.stored}

@@ -14,13 +14,13 @@ from functools import cache, partial
 import onnx
 
 from onnxtools.edit.draft import Draft
-from onnxtools.edit.fresh_names import FreshNames
+from onnxtools.edit.fresh_names import FreshNames, iter_names
 from onnxtools.edit.opset import bodies, changes, early, layers, normalizations, numerics, operands, windows
 from onnxtools.edit.opset.rewriting import GraphPair, Rewriter, prune
 from onnxtools.edit.opset.schemas import Signature, signature
 from onnxtools.edit.opset.site import NoFormError, Site
 from onnxtools.graph.index import graph_index
-from onnxtools.model import Model, Node, canonical_domain, opset_versions
+from onnxtools.model import Node, canonical_domain, opset_versions
 from onnxtools.versions import kernels
 
 _REGISTERING = early, layers, normalizations, numerics, operands, windows
@@ -58,7 +58,7 @@ class Stepper:
         self.outcome = outcome or SteppingReport()
         self._draft = draft
         self._rewriter = Rewriter(draft)
-        self._names = FreshNames(_iter_names(self._rewriter.model))
+        self._names = FreshNames(iter_names(self._rewriter.model))
         self._uncounted = {_key(node) for place in self._rewriter.places for node in place.graph.nodes}
         self._stuck: set[tuple[str, ...]] = set()
 
@@ -204,11 +204,3 @@ def imported_opset(owner: onnx.ModelProto | onnx.FunctionProto, domain: str) -> 
 def _key(node: Node) -> tuple[str, ...]:
     """Records are made anew after each step."""
     return node.op_type, node.name, *node.outputs
-
-
-def _iter_names(model: Model) -> Iterator[str]:
-    for graph in model.iter_graphs():
-        yield from (value.name for value in (*graph.declared_inputs, *graph.value_info))
-        yield from (tensor.name for tensor in graph.initializers)
-        for node in graph.nodes:
-            yield from (node.name, *node.inputs, *node.outputs)
