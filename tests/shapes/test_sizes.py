@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 from onnxtools import OnnxToolsError, analyze, load
+from onnxtools.shapes.inference import infer
 from onnxtools.shapes.sizes import choose_sizes
 from tests.shapes.decoders import COUNTED_POSITIONS, STACKED, decoder, fused_decoder, with_weights
 
@@ -158,3 +159,10 @@ def test_an_index_past_its_table_is_refused_where_onnxruntime_fails(save, body, 
             run(path, {"x": (length,)})
         with pytest.raises(OnnxToolsError, match=r"Gather(ND)? node .* out of range for an axis of 300"):
             analyze(path, dims={"seq": length})
+
+
+@pytest.mark.parametrize(("index", "fits"), [(2**32 + 1, True), (5, False)])
+def test_an_index_wraps_around_in_a_cast_to_int32(save, index, fits):
+    path = save(f"""g (float[4,2] x) => (float[10000,2] y) <int64[1] index = {{{index}}}, int64[1] size = {{10000}}>
+        {{ wide = Expand(index, size)  narrow = Cast<to = 6>(wide)  y = Gather(x, narrow) }}""")
+    assert bool(infer(load(path)).conflicts) != fits

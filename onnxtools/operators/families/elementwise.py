@@ -9,7 +9,7 @@ from onnxtools.operators import elements as el
 from onnxtools.operators.axes import broadcast, split_evenly, with_extent
 from onnxtools.operators.call import Call, Outputs, Unknown
 from onnxtools.operators.conditions import combined_margin
-from onnxtools.operators.facts import Element, Extent, Fact, Shape
+from onnxtools.operators.facts import Element, Extent, Fact, Shape, Span
 from onnxtools.operators.folding import expanded, foldable_count
 from onnxtools.operators.registry import BOOL, MICROSOFT, attribute_type, define
 from onnxtools.operators.spans import INDEX_TYPES, combined_span
@@ -95,9 +95,14 @@ def cast(call: Call) -> Outputs:
         first = el.as_size(el.fit(start, dtype))
         if first is not None and (step == 0 or _holds_ramp(dtype, fact.size, start, step)):
             return Fact(dtype, fact.shape, ramp=(first, step))
-    if fact.span and dtype and dtype.name in INDEX_TYPES:
+    if fact.span and dtype and dtype.name in INDEX_TYPES and _holds_span(dtype, fact.span):
         return Fact(dtype, call.shape(0), span=fact.span)
     return _folded(dtype, call.shape(0), [fact], lambda a: a)
+
+
+def _holds_span(dtype: DType, span: Span) -> bool:
+    """A cast to a narrower type wraps a large number around."""
+    return all(el.fit(end, dtype) == end for end in span if isinstance(end, int))
 
 
 def _holds_ramp(dtype: DType, count: Extent, start: Size, step: Size) -> bool:
