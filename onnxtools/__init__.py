@@ -10,7 +10,7 @@ __version__ = "0.2.0"
 
 _MODULES = {
     "analysis.checking.findings": ("CheckResult", "Finding"),
-    "analysis.checking.verdict": ("check",),
+    "analysis.checking.checker": ("check",),
     "analysis.comparing.comparison": ("diff",),
     "analysis.comparing.results": ("ModelDiff",),
     "analysis.costs.analysis": ("analyze",),
@@ -68,8 +68,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from onnxtools.analysis.checking.checker import check
     from onnxtools.analysis.checking.findings import CheckResult, Finding
-    from onnxtools.analysis.checking.verdict import check
     from onnxtools.analysis.comparing.comparison import diff
     from onnxtools.analysis.comparing.results import ModelDiff
     from onnxtools.analysis.costs.analysis import analyze

@@ -16,7 +16,7 @@ import mutants
 import onnx
 import runtime_wheels
 
-from onnxtools.analysis.checking.verdict import check
+from onnxtools.analysis.checking.checker import check
 from onnxtools.versions import kernels
 
 TEST_MODELS = "onnx==1.22.0"

@@ -16,11 +16,6 @@ import onnx
 from onnx import TensorProto, helper
 
 with atheris.instrument_imports(include=["onnxtools"]):
-    import onnxtools.arrays
-    import onnxtools.formats.foreign
-    import onnxtools.formats.onnx_records
-    import onnxtools.formats.onnx_text
-    import onnxtools.formats.ort  # noqa: F401
     from onnxtools.analysis.summary import describe
     from onnxtools.errors import OnnxToolsError
     from onnxtools.formats import wire

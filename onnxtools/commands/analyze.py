@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from onnxtools.commands import edit_options, shape_options
 from onnxtools.commands.console import OutputName, open_model, print_lines, warn
 from onnxtools.formats.loader import load
-from onnxtools.formats.outputs import Outputs, data_path, in_folder, is_stream
+from onnxtools.formats.outputs import OutputFiles, data_path, in_folder, is_stream
 from onnxtools.model import Model
 from onnxtools.render.json_output import document
 from onnxtools.render.text import escape, separated
@@ -104,7 +104,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_files(args: argparse.Namespace, model: Model, inputs: Sequence[Model | Source]) -> None:
     """The edit is saved first, so a name that would be refused after it has to be refused now."""
-    outputs = Outputs(inputs)
+    outputs = OutputFiles(inputs)
     if args.output and in_folder(args.output, "model") == args.output:
         outputs.claim(args.output, "model")
         if model.external_files and not is_stream(args.output):
@@ -128,7 +128,7 @@ def _report(
     warnings = [each for each in analysis.warnings if each not in shown]
     warn(warnings, analysis.model.path)
     files = {}
-    with Outputs(inputs) as outputs:
+    with OutputFiles(inputs) as outputs:
         for option, name, text in _iter_files(args, analysis):
             outputs.write_text(name, text)
             files[option] = name

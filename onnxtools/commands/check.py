@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from onnxtools.analysis.checking.verdict import check
+    from onnxtools.analysis.checking.checker import check
     from onnxtools.render import check as render
     from onnxtools.render.json_output import document
     from onnxtools.sources.opening import open_source

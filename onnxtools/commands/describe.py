@@ -61,7 +61,7 @@ def _going_on(errors: list[OnnxToolsError], debug: bool) -> Iterator[None]:
 
 def _table_row(summary: Summary) -> tuple[str, ...]:
     # Variants often differ in operators that only later releases have, which their versions alone don't show.
-    from onnxtools.analysis.checking.verdict import check
+    from onnxtools.analysis.checking.checker import check
     from onnxtools.render.folder import folder_row
 
     return folder_row(summary, check(summary.model))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from onnxtools.commands import shape_options
 from onnxtools.commands.console import OutputName, note, open_model, print_lines, report_error, warn
 from onnxtools.errors import OnnxToolsError, WeightsError
-from onnxtools.formats.outputs import Outputs, is_stream
+from onnxtools.formats.outputs import OutputFiles, is_stream
 from onnxtools.model import Model, Node, Tensor
 from onnxtools.render.json_output import document
 from onnxtools.render.text import argument_text, escape
@@ -122,7 +122,7 @@ def _save(inspection: Inspection, path: str) -> None:
             "Name one initializer or Constant."
         )
     tensor = tensors[0]
-    with Outputs([inspection.model]) as outputs:
+    with OutputFiles([inspection.model]) as outputs:
         with open(outputs.stage(path), "wb") as file:
             write_npy(tensor, file)
         outputs.publish()
@@ -147,7 +147,7 @@ def _draw(model: Model, args: argparse.Namespace) -> int:
         suffix = _picture_format(args.graph)
         text = mermaid(picture) if suffix == "mmd" else dot(picture)
         content = lay_out(text, suffix) if suffix in ("svg", "png") else text.encode("utf-8", "replace")
-        with Outputs([model]) as outputs:
+        with OutputFiles([model]) as outputs:
             outputs.stage(args.graph).write_bytes(content)
             outputs.publish()
     if args.json:

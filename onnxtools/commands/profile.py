@@ -6,7 +6,7 @@ from onnxtools.commands import shape_options
 from onnxtools.commands.console import OutputName, print_lines, progress, warn
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import load
-from onnxtools.formats.outputs import Outputs, in_folder
+from onnxtools.formats.outputs import OutputFiles, in_folder
 from onnxtools.render.json_output import document
 from onnxtools.render.tables import Style
 from onnxtools.render.text import escape
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     page = in_folder(args.html, f"{model._source.stem}.html") if args.html else None
     if page:
         # A name that will be refused is refused before the wait.
-        Outputs(inputs).claim(page)
+        OutputFiles(inputs).claim(page)
 
     with progress() as update:
         result = profile(
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     if page:
         from onnxtools.render.report import profile_html
 
-        with Outputs(inputs) as outputs:
+        with OutputFiles(inputs) as outputs:
             outputs.write_text(page, profile_html(result))
             outputs.publish()
     if args.json:

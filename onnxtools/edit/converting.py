@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from onnxtools.arguments import checked
 from onnxtools.edit.batch.step import ChangeBatch
 from onnxtools.edit.float16.step import Float16
-from onnxtools.edit.opset.fitting import FitRuntime
+from onnxtools.edit.opset.for_runtime import FitRuntime
 from onnxtools.edit.opset.steps import ChangeIrVersion, ChangeOpset
 from onnxtools.edit.pipeline import run_steps, target_name
 from onnxtools.edit.results import EditResult
@@ -16,8 +16,8 @@ from onnxtools.edit.stored_shapes import FixSizes, StoreShapes
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.progress import Progress
-from onnxtools.runtime.results import InputSource
-from onnxtools.runtime.settings import read_settings
+from onnxtools.verify.results import InputSource
+from onnxtools.verify.settings import read_settings
 
 
 @checked

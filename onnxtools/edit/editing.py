@@ -14,8 +14,8 @@ from onnxtools.edit.stored_shapes import FixSizes, StoreShapes, TrySizes
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.progress import Progress
-from onnxtools.runtime.results import InputSource
-from onnxtools.runtime.settings import read_settings
+from onnxtools.verify.results import InputSource
+from onnxtools.verify.settings import read_settings
 
 # Runtimes and onnx pick a parser by these, and would fail on the binary ONNX that we write.
 _OTHER_FORMATS = (".ort", ".json", ".onnxjson", ".onnxtxt", ".onnxtext", ".textproto", ".txtpb", ".prototxt", ".pbtxt")

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from onnxtools.arrays import element_type
-from onnxtools.edit.draft import Draft, pair_graphs
 from onnxtools.edit.opset.ir_versions import stamp
 from onnxtools.formats.loader import load
 from onnxtools.formats.saving import write_model
 from onnxtools.formats.to_proto import array_proto
 from onnxtools.graph.links import Scope
 from onnxtools.model import Model
+from onnxtools.rewrite.draft import Draft, pair_graphs
 
 _FIRST_CARRIED = {"Loop": (2, 1), "Scan": (0, 0)}
 """Its place among the inputs of the node and of its body, and among the outputs of the body."""

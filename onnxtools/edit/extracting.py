@@ -6,8 +6,8 @@ from pathlib import Path
 
 from onnxtools.arguments import checked
 from onnxtools.edit.extract.boundary import CutRequest
-from onnxtools.edit.extract.saved_run import SavedRun
 from onnxtools.edit.extract.step import Extract
+from onnxtools.edit.extract.test_data import SavedRun
 from onnxtools.edit.pipeline import run_steps, target_name
 from onnxtools.edit.results import EditResult
 from onnxtools.edit.step import Step
@@ -16,8 +16,8 @@ from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.formats.outputs import in_folder
 from onnxtools.progress import Progress
-from onnxtools.runtime.results import InputSource
-from onnxtools.runtime.settings import read_settings
+from onnxtools.verify.results import InputSource
+from onnxtools.verify.settings import read_settings
 
 _ANONYMOUS = "anonymized.onnx"
 

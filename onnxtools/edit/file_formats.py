@@ -19,9 +19,9 @@ from onnxtools.formats.skeleton import iter_graphs
 from onnxtools.model import Model, Node
 from onnxtools.runtime.child import Options
 from onnxtools.runtime.session import RUN_SECONDS, UPGRADE_RUNTIME, Session
-from onnxtools.runtime.worker import Worker, WorkerError
 from onnxtools.versions import kernels
 from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET, RuntimeRelease, runtime_releases
+from onnxtools.worker import Worker, WorkerError
 
 _BINARY, _ORT = "binary ONNX", "ORT format"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Scope, Vertex, Wire
-from onnxtools.runtime.evidence import RANDOM_OPERATORS
+from onnxtools.verify.evidence import RANDOM_OPERATORS
 
 
 def iter_in_order(index: GraphIndex, scope: Scope) -> Iterator[Vertex]:

@@ -9,11 +9,11 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from onnxtools.edit.draft import Draft, pair_graphs
-from onnxtools.edit.fresh_names import FreshNames
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Wire
 from onnxtools.model import Graph, Node
+from onnxtools.rewrite.draft import Draft, pair_graphs
+from onnxtools.rewrite.fresh_names import FreshNames
 
 
 class GraphEditor:

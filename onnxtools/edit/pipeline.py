@@ -6,19 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from onnxtools.edit.draft import Draft
+from onnxtools.edit.annotations import Annotations
 from onnxtools.edit.file_formats import FromOrt, Saver
 from onnxtools.edit.results import EditResult, ShapeChange, StepSummary
-from onnxtools.edit.side_notes import SideNotes
 from onnxtools.edit.step import Job, Step
-from onnxtools.formats.outputs import Outputs, data_path, in_folder, is_stream
+from onnxtools.formats.outputs import OutputFiles, data_path, in_folder, is_stream
 from onnxtools.formats.saving import require_weights
 from onnxtools.model import Model, Value
-from onnxtools.runtime.results import Verification
-from onnxtools.runtime.settings import Settings
-from onnxtools.runtime.verification import find_rows, verify_rows
+from onnxtools.rewrite.draft import Draft
 from onnxtools.sources.opening import copy_of
 from onnxtools.sources.source import FileSource
+from onnxtools.verify.results import Verification
+from onnxtools.verify.settings import Settings
+from onnxtools.verify.verification import find_rows, verify_rows
 
 
 def target_name(
@@ -49,13 +49,13 @@ def run_steps(
     """
     saver = Saver(original, target, external_data)
     draft = Draft.of(original)
-    notes = SideNotes.of(original)
+    notes = Annotations.of(original)
     if all(step.needs_weights for step in steps):
         require_weights(original)
     if original.format == "ort":
         steps = [FromOrt(), *steps]
 
-    with Outputs([original, *settings.files]) as outputs:
+    with OutputFiles([original, *settings.files]) as outputs:
         path = outputs.stage(target, "model")
         if saver.external:
             outputs.stage_weights(target)

@@ -7,8 +7,8 @@ from typing import Literal
 
 from onnxtools.model import Dim
 from onnxtools.reprs import short_repr
-from onnxtools.runtime.results import Verification
 from onnxtools.sources.source import Source
+from onnxtools.verify.results import Verification
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,6 @@ import onnx
 
 from onnxtools import extras
 from onnxtools.analysis.summary import count_operators, total_file_bytes
-from onnxtools.edit.draft import Draft, iter_node_protos, pair_graphs
 from onnxtools.edit.results import EditResult, Simplification
 from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import type_bare_outputs
@@ -20,10 +19,11 @@ from onnxtools.formats.saving import write_model
 from onnxtools.formats.skeleton import iter_graphs
 from onnxtools.model import Model
 from onnxtools.progress import Progress
-from onnxtools.runtime.worker import Worker, WorkerError
+from onnxtools.rewrite.draft import Draft, iter_node_protos, pair_graphs
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import GraphShapes
 from onnxtools.wording import counted
+from onnxtools.worker import Worker, WorkerError
 
 _SECONDS = 3600
 

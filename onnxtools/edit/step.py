@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from onnxtools.edit.draft import Draft
 from onnxtools.edit.results import EditResult
-from onnxtools.formats.outputs import Outputs
+from onnxtools.formats.outputs import OutputFiles
 from onnxtools.model import Model
-from onnxtools.runtime.differences import Tolerance
-from onnxtools.runtime.results import Verification
-from onnxtools.runtime.settings import Settings
-from onnxtools.runtime.verification import Rows
+from onnxtools.rewrite.draft import Draft
+from onnxtools.verify.differences import Tolerance
+from onnxtools.verify.results import Verification
+from onnxtools.verify.settings import Settings
+from onnxtools.verify.verification import Rows
 
 
 @dataclass(slots=True)
@@ -22,7 +22,7 @@ class Job:
     draft: Draft
     """A step changes it in place, or puts another here."""
     settings: Settings
-    outputs: Outputs
+    outputs: OutputFiles
     """A step may stage files of its own, which are published with the model."""
     scratch: Path
     """An empty folder on the target's disk, which lasts until the edit ends."""

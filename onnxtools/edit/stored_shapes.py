@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import onnx
 
-from onnxtools.edit.draft import Draft, pair_graphs
 from onnxtools.edit.results import EditResult, StoredShapes
 from onnxtools.edit.step import Job, Step
 from onnxtools.formats.skeleton import iter_graphs
 from onnxtools.formats.to_proto import type_proto
 from onnxtools.model import Dim, Model, ValueType
 from onnxtools.operators.facts import Fact
+from onnxtools.rewrite.draft import Draft, pair_graphs
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import GraphShapes, ModelShapes
 from onnxtools.symbolic.formulas import Formula

@@ -10,12 +10,12 @@ from onnx import numpy_helper
 
 from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError
+from onnxtools.example.checksum import BLANK, is_sealed, seal
 from onnxtools.example.network import checked_ir_version, example_model, example_run
 from onnxtools.example.operator_case import Case, first_tensor, operator_case
 from onnxtools.example.ort_file import to_ort
-from onnxtools.example.seal import BLANK, is_sealed, seal
 from onnxtools.formats.data_sets import data_set_folder, existing_files, iter_places
-from onnxtools.formats.outputs import Name, Outputs, data_path, is_stream
+from onnxtools.formats.outputs import Name, OutputFiles, data_path, is_stream
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ def create(
             raise OnnxToolsError(
                 f"{each} exists, and is not a file as `onnxtools create` left it. Choose another name, or add --force."
             )
-    with Outputs() as outputs:
+    with OutputFiles() as outputs:
         outputs.stage(name, "model").write_bytes(seal(content))
         if data_file:
             outputs.stage_weights(name).write_bytes(seal(weights))

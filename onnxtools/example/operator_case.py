@@ -12,7 +12,6 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from onnxtools.edit.draft import Draft
 from onnxtools.edit.opset.changes import LOWEST_TARGET
 from onnxtools.edit.opset.moving import move
 from onnxtools.edit.opset.schemas import Signature, parameter_at, signature
@@ -20,7 +19,8 @@ from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.installed_onnx import newest_opset, upgrade_hint
 from onnxtools.formats.loader import load
 from onnxtools.formats.skeleton import Skeleton
-from onnxtools.runtime.worker import Worker, WorkerError
+from onnxtools.rewrite.draft import Draft
+from onnxtools.worker import Worker, WorkerError
 
 Datum = onnx.TensorProto | onnx.SequenceProto | onnx.OptionalProto
 

@@ -113,9 +113,9 @@ def _read_protobuf(source: Source) -> Model:
 
 
 def _refuse_foreign(head: bytes, source: Source) -> None:
-    from onnxtools.formats import foreign
+    from onnxtools.formats import other_files
 
-    if description := foreign.identify(head, source):
+    if description := other_files.identify(head, source):
         raise UnreadableError(f"it is {description}")
 
 

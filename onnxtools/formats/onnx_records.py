@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from onnxtools.formats import limits, schema
 from onnxtools.formats.encoding import Names, text
-from onnxtools.formats.late import LateAttribute
+from onnxtools.formats.lazy_attribute import LazyAttribute
 from onnxtools.formats.onnx_tensors import TensorReader
 from onnxtools.formats.value_types import value_type
 from onnxtools.model import NOTHING, Attribute, Function, Graph, Model, Node, Value, canonical_domain, opset_versions
@@ -207,7 +207,7 @@ class _Builder:
         if proto.ref_attr_name or not field:
             return Attribute(name, kind, None, text(proto.ref_attr_name))
         if kind in _LIST_KINDS and len(data) >= _LONG_LIST_BYTES:
-            return LateAttribute.of(name, kind, partial(_read_list, data, field))
+            return LazyAttribute.of(name, kind, partial(_read_list, data, field))
         value, convert = getattr(proto, field), self._converters.get(kind.removesuffix("s"))
         if kind.endswith("s"):
             return Attribute(name, kind, tuple(map(convert, value) if convert else value[:]))

@@ -63,7 +63,7 @@ class _Staged:
         return self.path.parent.with_name("old") / self.path.name
 
 
-class Outputs:
+class OutputFiles:
     """Leaving the block removes all that was not published, with the folders that were made for it."""
 
     def __init__(self, inputs: Iterable[Model | Source] = ()) -> None:
@@ -155,7 +155,7 @@ class Outputs:
 
 def write_text(name: Name, text: str, *, inputs: Iterable[Model | Source] = ()) -> None:
     """For a call with one output."""
-    with Outputs(inputs) as outputs:
+    with OutputFiles(inputs) as outputs:
         outputs.write_text(name, text)
         outputs.publish()
 

@@ -21,7 +21,7 @@ from onnxtools.symbolic.formulas import Formula, Size
 Output = Fact | Shape | None
 """A whole fact, or a shape to which the operator's element type is added."""
 
-Outputs = Output | list[Output]
+OutputShapes = Output | list[Output]
 """One output, or a list that may go on past the outputs that the node has."""
 
 

@@ -14,7 +14,7 @@ from onnxtools.dtypes import BY_NAME, DType
 from onnxtools.model import Node, Tensor
 
 if TYPE_CHECKING:
-    from onnxtools.operators.call import Call, Outputs
+    from onnxtools.operators.call import Call, OutputShapes
     from onnxtools.symbolic.formulas import Size
 
 ONNX = ""
@@ -29,7 +29,7 @@ INT32, INT64, UINT8 = BY_NAME["int32"], BY_NAME["int64"], BY_NAME["uint8"]
 TypeSource = int | DType | Callable[["Call"], DType | None]
 """An output's element type: that of the input with this index, a fixed one, or a function of the call."""
 
-_ShapeRule = TypeVar("_ShapeRule", bound="Callable[[Call], Outputs]")
+_ShapeRule = TypeVar("_ShapeRule", bound="Callable[[Call], OutputShapes]")
 
 
 Encodes = Callable[[Node, Mapping[int, Tensor]], Iterable[tuple[int, int]]]
@@ -84,7 +84,7 @@ class Operator:
     """Whether its weight is stored transposed, unless the attribute `transB` says otherwise."""
     adapter: bool
     """Whether it hands input 0 on with its meaning unchanged."""
-    shapes: Callable[[Call], Outputs] | None = None
+    shapes: Callable[[Call], OutputShapes] | None = None
 
     def dtype(self, call: Call, output: int) -> DType | None:
         source = self.types[min(output, len(self.types) - 1)]
@@ -126,7 +126,7 @@ def define(
     return set_shapes
 
 
-def keeps_shape(call: Call) -> Outputs:
+def keeps_shape(call: Call) -> OutputShapes:
     """The rule of an operator whose one output has the shape of input 0."""
     return call.shape(0)
 

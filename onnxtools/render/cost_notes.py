@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from onnxtools.analysis.costs.results import Analysis, awaited_dims
 from onnxtools.graph.names import node_name
 from onnxtools.render.costs import MOST_DIMS, by_cause, few_dims_text
-from onnxtools.render.fitting import text_width
 from onnxtools.render.sampled import Sampled
 from onnxtools.render.tables import Style
 from onnxtools.render.text import escape
+from onnxtools.render.wrapping import text_width
 from onnxtools.shapes.sizes import FreeAxis, ordinary_size
 from onnxtools.symbolic.formulas import identifier
 from onnxtools.wording import counted

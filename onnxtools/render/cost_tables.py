@@ -9,12 +9,12 @@ from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCos
 from onnxtools.analysis.summary import add_sizes, named_opsets
 from onnxtools.graph.names import node_name
 from onnxtools.render import costs
-from onnxtools.render.fitting import text_width
 from onnxtools.render.folding import folded
 from onnxtools.render.sampled import Sampled
 from onnxtools.render.shares import NOTES, is_partial, marked, share_cell
 from onnxtools.render.tables import Style, tree_lines
 from onnxtools.render.text import escape, shape_text, type_name
+from onnxtools.render.wrapping import text_width
 from onnxtools.wording import counted
 
 _MOST_IDLE_OPERATORS = 8

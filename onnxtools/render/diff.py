@@ -19,11 +19,11 @@ from onnxtools.analysis.comparing.results import (
 from onnxtools.model import Attribute, Tensor, Value
 from onnxtools.render.costs import macs_text
 from onnxtools.render.edits import verification_lines
-from onnxtools.render.fitting import screen_width, text_width, wrap
 from onnxtools.render.layers import layer_lines, names_module
 from onnxtools.render.tables import Style, table_lines
 from onnxtools.render.text import byte_size, escape, shape_text, shorten, shorten_start, type_text
 from onnxtools.render.values import attribute_text, tensor_text
+from onnxtools.render.wrapping import screen_width, text_width, wrap
 from onnxtools.wording import counted
 
 _Item = TypeVar("_Item")

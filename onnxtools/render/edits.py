@@ -7,7 +7,7 @@ from typing import Any
 from onnxtools.edit.results import EditResult, Simplification
 from onnxtools.render.tables import table_lines
 from onnxtools.render.text import escape, shape_text
-from onnxtools.runtime.results import OutputDifference, Verification
+from onnxtools.verify.results import OutputDifference, Verification
 
 _MOST_LINES = 12
 

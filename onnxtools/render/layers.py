@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from onnxtools.analysis.comparing.results import Culprit, LayerComparison
-from onnxtools.render.fitting import SHORTEST_NAME, middle, screen_width, text_width, wrap
 from onnxtools.render.text import escape, escape_in_json, shape_text, shorten
-from onnxtools.runtime.results import OutputDifference
+from onnxtools.render.wrapping import SHORTEST_NAME, middle, screen_width, text_width, wrap
+from onnxtools.verify.results import OutputDifference
 from onnxtools.wording import counted
 
 _PIPE_WIDTH = 100

@@ -17,10 +17,10 @@ from onnxtools.analysis.profiling.results import (
 from onnxtools.analysis.summary import add_sizes
 from onnxtools.graph.names import node_name
 from onnxtools.render.costs import compact, repeated
-from onnxtools.render.fitting import middle
 from onnxtools.render.shares import share_text
 from onnxtools.render.tables import Items, Style, tree_lines
 from onnxtools.render.text import byte_size, escape, separated, shape_text
+from onnxtools.render.wrapping import middle
 from onnxtools.runtime.child import CPU
 from onnxtools.wording import counted
 

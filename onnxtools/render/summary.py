@@ -10,10 +10,10 @@ from typing import Any
 
 from onnxtools.analysis.summary import Summary
 from onnxtools.model import Value
-from onnxtools.render.fitting import screen_width
 from onnxtools.render.folding import folded
 from onnxtools.render.tables import table_lines
 from onnxtools.render.text import argument_text, byte_size, escape, shorten, type_text
+from onnxtools.render.wrapping import screen_width
 
 _MOST_VALUES, _MOST_METADATA, _MOST_FILES = 8, 5, 3
 _WIDTH = 100

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from onnxtools.render.fitting import HEAD_SHARES, NUMBER, SHORTEST_NAME, middle, screen_width, text_width, words, wrap
+from onnxtools.render.wrapping import HEAD_SHARES, NUMBER, SHORTEST_NAME, middle, screen_width, text_width, words, wrap
 
 Rows = Sequence[Sequence[str]]
 

@@ -1,1 +1,1 @@
-"""Running models in onnxruntime, in a child process."""
+"""Running a model in onnxruntime, on a target."""

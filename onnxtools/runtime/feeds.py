@@ -1,10 +1,6 @@
-"""The inputs of a run: the user's arrays, checked, and seeded ones for the rest."""
+"""The arrays that a session is fed, by input name."""
 
-import math
-import zipfile
-import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,192 +8,25 @@ from numpy.typing import NDArray
 
 from onnxtools.arrays import numpy_dtype
 from onnxtools.dtypes import DType
-from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model, Value
-from onnxtools.runtime.roles import Role, find_role
-from onnxtools.runtime.sizing import Shapes, Sizer, Wish, size_at
-from onnxtools.runtime.values import ArrayRequest, ValueStyle, make_values
-from onnxtools.sources.source import Source
 
 Feeds = dict[str, NDArray[Any]]
 
-_MOST_ELEMENTS = 1 << 28
-_MOST_ELEMENTS_GUESSED = 1 << 24
-_SMALL_SIZE = 8
-
 
 class FeedError(Exception):
-    """No inputs can be made up for this model."""
-
-
-@dataclass(frozen=True, slots=True)
-class Recipe:
-    """One way to fill in what the model leaves open."""
-
-    wish: Wish
-    style: ValueStyle = ValueStyle.USUAL
-    seed: int = 0
-
-
-def read_inputs(source: Source | Mapping[str, Any] | None, models: Sequence[Model]) -> Feeds:
-    """The user's arrays, checked against the models' inputs."""
-    if source is None:
-        return {}
-    label = "inputs" if isinstance(source, Mapping) else source.label
-    arrays = source if isinstance(source, Mapping) else _read_archive(source)
-    values = _inputs(models)
-    for name in arrays:
-        if name not in values:
-            raise OnnxToolsError(f"{label}: the model has no input {name!r}. Name the arrays {', '.join(values)}.")
-    return {name: _checked(label, values[name][0], array) for name, array in arrays.items()}
-
-
-def _read_archive(source: Source) -> Feeds:
-    remedy = "Save the arrays with numpy.savez(FILE, NAME=array, ...)."
-    try:
-        with source.open() as file:
-            if not zipfile.is_zipfile(file):
-                raise OnnxToolsError(f"{source.label}: not an .npz archive. {remedy}")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                return dict(archive)
-    except OSError as error:
-        raise OnnxToolsError(f"{source.label}: {error.strerror or error}.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise OnnxToolsError(f"{source.label}: can't read the arrays ({error}). {remedy}") from error
-
-
-def _checked(label: str, value: Value, given: Any) -> NDArray[Any]:
-    try:
-        array = np.asarray(given)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise OnnxToolsError(f"{label}: {value.name!r} is not an array ({error}).") from error
-    dtype, shape = (value.type.dtype, value.type.shape) if value.type else (None, None)
-    if shape is not None and array.ndim != len(shape):
-        raise OnnxToolsError(f"{label}: {value.name!r} has {array.ndim} axes, but the model takes {len(shape)}.")
-    kinds = {"string": "USO", "float": "fiubV", "int": "iub", "uint": "iub", "bool": "iub"}
-    if dtype and array.dtype.kind not in kinds.get(dtype.kind, array.dtype.kind):
-        raise OnnxToolsError(f"{label}: {value.name!r} is {array.dtype}, but the model takes {dtype}.")
-    return array
-
-
-def check_sizes(model: Model, given: Feeds, batch_axes: Mapping[str, int]) -> None:
-    """The given arrays must have the model's fixed sizes, except on the axes whose rows are dealt out."""
-    for value in model.graph.inputs:
-        shape = value.type.shape if value.type else None
-        if shape is None or value.name not in given:
-            continue
-        found = given[value.name].shape
-        pairs = (
-            pair for axis, pair in enumerate(zip(shape, found, strict=False)) if axis != batch_axes.get(value.name)
-        )
-        if any(isinstance(dim, int) and dim != size for dim, size in pairs):
-            takes = ", ".join("?" if dim is None else str(dim) for dim in shape)
-            raise OnnxToolsError(
-                f"{model.path}: the array for {value.name!r} is {list(found)}, but it takes [{takes}]."
-            )
+    """The model has an input that can't be fed."""
 
 
 def for_model(model: Model, feeds: Feeds) -> Feeds:
     """The inputs that this model takes, in its own element types."""
-    return {value.name: feeds[value.name].astype(_numpy_type(value), copy=False) for value in model.graph.inputs}
+    return {value.name: feeds[value.name].astype(feed_dtype(value), copy=False) for value in model.graph.inputs}
 
 
 def feed_shapes(feeds: Mapping[str, NDArray[Any]]) -> dict[str, tuple[int, ...]]:
     return {name: array.shape for name, array in feeds.items()}
 
 
-class FeedMaker:
-    """Makes inputs that suit every one of `models`. `axes` names the batch axis of the inputs that have one."""
-
-    def __init__(
-        self,
-        models: Sequence[Model],
-        axes: Mapping[str, int],
-        given: Feeds,
-        dims: Mapping[str, int],
-        input_shapes: Mapping[str, Sequence[int]],
-    ) -> None:
-        self._model, self._axes, self._given = models[0], axes, given
-        self._values = _inputs(models)
-        stated = {**input_shapes, **feed_shapes(given)}
-        self._sizer = Sizer(models, axes, dims, stated)
-        self._solved: dict[Wish, tuple[Shapes, Mapping[str, int]]] = {}
-        self._roles: dict[str, Role] = {}
-
-    @property
-    def generates(self) -> bool:
-        """Whether the user left any input to us."""
-        return not self._given.keys() >= self._values.keys()
-
-    def make(self, recipe: Recipe, rows: int | None) -> Feeds:
-        """With `rows`, every batch axis has that size, and given arrays repeat their rows to fill it."""
-        if recipe.wish not in self._solved:
-            self._solved[recipe.wish] = self._sizer.solve(recipe.wish)
-        solved, dims = self._solved[recipe.wish]
-        shapes = {name: self._shape(name, solved, rows) for name in self._values}
-        limit = _MOST_ELEMENTS if recipe.wish.size <= _SMALL_SIZE else _MOST_ELEMENTS_GUESSED
-        if sum(math.prod(max(size, 1) for size in shape) for shape in shapes.values()) > limit:
-            raise FeedError("its inputs would be too large")
-        lengths = (shape[axis] for name, shape in shapes.items() for axis in self._sequence_axes(name, len(shape)))
-        sequence = min(lengths, default=1)
-        return {name: self._array(name, shape, recipe, dims, sequence) for name, shape in shapes.items()}
-
-    def _shape(self, name: str, solved: Shapes, rows: int | None) -> tuple[int, ...]:
-        if name not in solved:
-            _element_type(self._values[name][0])
-            raise FeedError(f"input {name!r} has no stated rank; give it with --input-shape or --inputs")
-        if rows is None:
-            return solved[name]
-        axis = self._axes.get(name)
-        return tuple(rows if index == axis else size for index, size in enumerate(solved[name]))
-
-    def _sequence_axes(self, name: str, rank: int) -> list[int]:
-        """The axes that an input of lengths may count along: the free ones, or else the first besides the batch."""
-        others = [axis for axis in range(rank) if axis != self._axes.get(name)]
-        free = [axis for axis in others if self._sizer.is_free(name, axis)]
-        if free or rank < 2:
-            return free
-        return others[:1]
-
-    def _array(
-        self, name: str, shape: tuple[int, ...], recipe: Recipe, dims: Mapping[str, int], sequence: int
-    ) -> NDArray[Any]:
-        axis = self._axes.get(name)
-        axis = axis if axis is not None and axis < len(shape) else None
-        if name in self._given:
-            array = self._given[name]
-            return array if axis is None or not array.size else array.take(range(shape[axis]), axis, mode="wrap")
-        value = self._values[name][0]
-        dtype, role = _element_type(value), self._role(value)
-        random = np.random.default_rng([zlib.crc32(name.encode("utf-8", "replace")), recipe.seed])
-        request = ArrayRequest(dtype, shape, axis, role, _span(role, dims), sequence)
-        return np.array(make_values(request, recipe.style, random), _numpy_type(value), order="C")
-
-    def _role(self, value: Value) -> Role:
-        if value.name not in self._roles:
-            self._roles[value.name] = find_role(self._model, value, self._sizer.shape_of)
-        return self._roles[value.name]
-
-
-def _span(role: Role, dims: Mapping[str, int]) -> tuple[int, int] | None:
-    """The integers that are within every table."""
-    ranges = [(offset, size) for offset, length in role.ranges if (size := size_at(length, dims))]
-    if not ranges:
-        return None
-    low = max(0, *(-offset for offset, _ in ranges))
-    return low, max(low, min(size - 1 - offset for offset, size in ranges))
-
-
-def _inputs(models: Sequence[Model]) -> dict[str, list[Value]]:
-    values: dict[str, list[Value]] = {}
-    for model in models:
-        for value in model.graph.inputs:
-            values.setdefault(value.name, []).append(value)
-    return values
-
-
-def _element_type(value: Value) -> DType:
+def tensor_dtype(value: Value) -> DType:
     if value.type is None or value.type.kind != "tensor" or value.type.dtype is None:
         raise FeedError(f"input {value.name!r} is not a tensor")
     if value.type.dtype.kind == "unknown":
@@ -205,6 +34,6 @@ def _element_type(value: Value) -> DType:
     return value.type.dtype
 
 
-def _numpy_type(value: Value) -> np.dtype[Any]:
-    dtype = _element_type(value)
+def feed_dtype(value: Value) -> np.dtype[Any]:
+    dtype = tensor_dtype(value)
     return np.dtype(object) if dtype.kind == "string" else np.dtype(numpy_dtype(dtype))

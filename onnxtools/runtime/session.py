@@ -15,8 +15,8 @@ from onnxtools.formats.skeleton import Skeleton
 from onnxtools.model import Model
 from onnxtools.runtime import child
 from onnxtools.runtime.feeds import Feeds, for_model
-from onnxtools.runtime.worker import Worker, WorkerError
 from onnxtools.versions.runtime_releases import runtime_releases
+from onnxtools.worker import Worker, WorkerError
 
 R = TypeVar("R")
 

@@ -19,7 +19,7 @@ from onnxtools.shapes.equations import iter_solutions
 from onnxtools.shapes.inference import infer_from
 from onnxtools.shapes.inputs import Inputs
 from onnxtools.shapes.results import Conflict, ModelShapes, NodeShapes
-from onnxtools.shapes.trying import Failure, SizeTrial, node_dims, refusal
+from onnxtools.shapes.size_check import Failure, SizeCheck, node_dims, refusal
 from onnxtools.symbolic.formulas import Formula, evaluate, names
 
 _Sizes = dict[str, int]
@@ -122,7 +122,7 @@ class _Search:
         self._caches = _cache_dims(shapes, decoder)
 
     def run(self, preferred: _Sizes) -> tuple[_Sizes, Conflict | None]:
-        trial = SizeTrial(self._shapes)
+        trial = SizeCheck(self._shapes)
         first = trial.first_failure(preferred)
         if first is None:
             return preferred, None
@@ -134,7 +134,7 @@ class _Search:
                 found = self._mend(trial, sizes, trial.first_failure(sizes), limit)
         return (preferred, first.conflict) if found is None else (found, None)
 
-    def _mend(self, trial: SizeTrial, sizes: _Sizes, failure: Failure | None, limit: int) -> _Sizes | None:
+    def _mend(self, trial: SizeCheck, sizes: _Sizes, failure: Failure | None, limit: int) -> _Sizes | None:
         while failure:
             if failure.shapes is None or trial.work > limit:
                 return None

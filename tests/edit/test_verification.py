@@ -4,12 +4,12 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from onnxtools.edit.batch import rewriting as batch_rewriting
+from onnxtools.edit.batch import applying as batch_rewriting
 from onnxtools.errors import OnnxToolsError
-from onnxtools.runtime.differences import Tolerance, compare
 from onnxtools.runtime.session import Session
-from onnxtools.runtime.verification import verify
-from onnxtools.runtime.worker import WorkerError
+from onnxtools.verify.differences import Tolerance, compare
+from onnxtools.verify.verification import verify
+from onnxtools.worker import WorkerError
 
 
 def adding(amount, shape="N,3"):

@@ -14,7 +14,7 @@ import pytest
 from onnx import numpy_helper
 
 from onnxtools import OnnxToolsError, edit_model, load
-from onnxtools.formats.outputs import Outputs, write_text
+from onnxtools.formats.outputs import OutputFiles, write_text
 
 COMMAND = [sys.executable, "-m", "onnxtools"]
 
@@ -141,7 +141,7 @@ def test_a_fifo_is_opened_once(folder, run):
 )
 def test_a_failure_leaves_the_old_file_alone(tmp_path, failure, raised):
     write_text(tmp_path / "out", "old")
-    with pytest.raises(raised), Outputs() as outputs:
+    with pytest.raises(raised), OutputFiles() as outputs:
         outputs.write_text(tmp_path / "out", "half")
         raise failure
     assert contents(tmp_path) == {"out": b"old"}
@@ -167,7 +167,7 @@ def test_two_edits_to_one_name_never_pair_a_graph_with_other_weights(folder, mon
 
 
 def test_onnxsim_leaves_the_current_folder_alone(folder, monkeypatch):
-    from onnxtools.runtime.worker import Worker
+    from onnxtools.worker import Worker
 
     folders, call = [], Worker.call
     monkeypatch.setattr(Worker, "call", lambda self, *args: folders.append(call(self, os.getcwd)) or call(self, *args))

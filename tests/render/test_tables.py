@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from onnxtools.render.fitting import middle, screen_width, text_width, wrap
 from onnxtools.render.tables import Items, Style
+from onnxtools.render.wrapping import middle, screen_width, text_width, wrap
 
 NAMES = st.text("abc/._0é宽\u0301", min_size=1, max_size=120)
 COUNTS = st.integers(0, 10**13).map("{:,}".format)

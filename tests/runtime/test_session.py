@@ -3,7 +3,7 @@ import numpy as np
 from onnxtools import diff, load
 from onnxtools.runtime.child import Options
 from onnxtools.runtime.session import Session
-from onnxtools.runtime.worker import Worker
+from onnxtools.worker import Worker
 
 CHAIN = "g (float[2] x) => (float[2] y) { same = Identity(x)  inner = Neg(same)  y = Relu(inner) }"
 

@@ -12,7 +12,7 @@ import onnx
 
 from onnxtools.analysis.checking import installed
 from onnxtools.analysis.checking.isolation import Crashed, Guard
-from onnxtools.analysis.checking.knowledge import Knowledge, Known
+from onnxtools.analysis.checking.load_time_types import LoadTimeType, LoadTimeTypes
 from onnxtools.arrays import numpy_dtype
 from onnxtools.formats.installed_onnx import newest_opset
 from onnxtools.formats.to_proto import attribute_proto, type_proto
@@ -20,7 +20,7 @@ from onnxtools.formats.value_types import value_type
 from onnxtools.model import Node, ValueType
 from onnxtools.versions import kernels
 
-Operands = tuple[Known | None, ...]
+Operands = tuple[LoadTimeType | None, ...]
 """By position. None is an omitted one."""
 Signatures = Mapping[str, tuple[Operands, Operands]]
 """By attribute, the inputs and the outputs of a node's subgraphs."""
@@ -29,8 +29,8 @@ _LONGEST_TYPE = 2000
 
 
 @dataclass(frozen=True, slots=True)
-class Ruling:
-    outputs: tuple[Known, ...] | None = None
+class Inference:
+    outputs: tuple[LoadTimeType, ...] | None = None
     """None if there is no rule, or it could not be applied."""
     complaints: tuple[str, ...] = ()
     crashed: bool = False
@@ -39,13 +39,13 @@ class Ruling:
 class NodeRules:
     """Nodes with the same operator, attributes and inputs share one call of the rule."""
 
-    def __init__(self, knowledge: Knowledge, guard: Guard) -> None:
+    def __init__(self, knowledge: LoadTimeTypes, guard: Guard) -> None:
         self._knowledge, self._guard = knowledge, guard
-        self._rulings: dict[object, Ruling] = {}
-        self._encoded: dict[Known, bytes] = {}
-        self._decoded: dict[bytes, Known] = {}
+        self._rulings: dict[object, Inference] = {}
+        self._encoded: dict[LoadTimeType, bytes] = {}
+        self._decoded: dict[bytes, LoadTimeType] = {}
 
-    def ruling(self, node: Node, opset: int, inputs: Operands, signatures: Signatures) -> Ruling:
+    def ruling(self, node: Node, opset: int, inputs: Operands, signatures: Signatures) -> Inference:
         attributes = tuple(node.attributes.values())
         key = node.domain, node.op_type, opset, inputs, tuple(map(bool, node.outputs)), attributes, *signatures.values()
         ruling = self._rulings.get(key)
@@ -53,15 +53,15 @@ class NodeRules:
             ruling = self._rulings[key] = self._ask(node, opset, inputs, signatures)
         return ruling
 
-    def _ask(self, node: Node, opset: int, inputs: Operands, signatures: Signatures) -> Ruling:
+    def _ask(self, node: Node, opset: int, inputs: Operands, signatures: Signatures) -> Inference:
         schema = installed.find_schema(node.domain, node.op_type, opset)
         inner = [known for sides in signatures.values() for side in sides for known in side]
         if schema is None or not all(_is_known_to_onnx(known.type) for known in (*inputs, *inner) if known):
-            return Ruling()
+            return Inference()
         try:
             proto = _node_proto(node, inputs, signatures)
         except ValueError:
-            return Ruling()
+            return Inference()
         named = {name: known for name, known in zip(proto.input, inputs, strict=True) if known}
         types = {name: self._encode(known) for name, known in named.items()}
         data = {name: _tensor(name, known) for name, known in named.items() if known.elements is not None}
@@ -72,16 +72,16 @@ class NodeRules:
             if _is_always_expanded(node, opset):
                 in_body = self._guard.call(_apply_body, schema, proto, types, known_opset)
         except (Crashed, MemoryError):
-            return Ruling(crashed=True)
+            return Inference(crashed=True)
         outputs = None if found is None else tuple(self._decode(found.get(name, b"")) for name in proto.output)
-        return Ruling(outputs, tuple(filter(None, (complaint, in_body))))
+        return Inference(outputs, tuple(filter(None, (complaint, in_body))))
 
-    def _encode(self, known: Known) -> bytes:
+    def _encode(self, known: LoadTimeType) -> bytes:
         if known not in self._encoded:
             self._encoded[known] = type_proto(known.type).SerializeToString()
         return self._encoded[known]
 
-    def _decode(self, encoded: bytes) -> Known:
+    def _decode(self, encoded: bytes) -> LoadTimeType:
         if encoded not in self._decoded:
             proto = onnx.TypeProto.FromString(encoded)
             fits = len(encoded) < _LONGEST_TYPE
@@ -157,12 +157,12 @@ def _node_proto(node: Node, inputs: Operands, signatures: Signatures) -> onnx.No
     return proto
 
 
-def _declared(role: str, values: Sequence[Known | None]) -> list[onnx.ValueInfoProto]:
+def _declared(role: str, values: Sequence[LoadTimeType | None]) -> list[onnx.ValueInfoProto]:
     types = (type_proto(known.type if known else None) for known in values)
     return [onnx.ValueInfoProto(name=f"{role} {index}", type=kind) for index, kind in enumerate(types)]
 
 
-def _tensor(name: str, known: Known) -> bytes:
+def _tensor(name: str, known: LoadTimeType) -> bytes:
     assert known.type and known.type.dtype
     proto = onnx.TensorProto(name=name, dims=[dim for dim in known.shape or () if isinstance(dim, int)])
     proto.data_type = known.type.dtype.number

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxtools.analysis.checking.findings import Fault, fault
-from onnxtools.analysis.checking.support import is_custom, mixed_types
-from onnxtools.analysis.checking.uses import Body, Use
+from onnxtools.analysis.checking.kernel_support import is_custom, mixed_types
+from onnxtools.analysis.checking.operator_uses import Body, Use
 from onnxtools.formats.load_warnings import is_runtime_operator
 from onnxtools.graph.names import place
 from onnxtools.model import Model, Node

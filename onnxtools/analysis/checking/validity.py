@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from onnxtools.analysis.checking import conformance, contradictions, installed, operators, resolution, structure
+from onnxtools.analysis.checking import conformance, installed, load_time_inference, operators, stored_types, structure
 from onnxtools.analysis.checking.findings import CODES, Fault
 from onnxtools.analysis.checking.isolation import Guard, isolated
-from onnxtools.analysis.checking.uses import Body, Use
+from onnxtools.analysis.checking.operator_uses import Body, Use
 from onnxtools.shapes.results import ModelShapes
 from onnxtools.versions import kernels
 
@@ -32,7 +32,7 @@ def list_faults(shapes: ModelShapes, bodies: list[Body], uses: list[Use], *, dam
         if CODES[found.code] == "error" and not found.spared:
             malformed.update(found.locations)
     refused = [found for found in refused if found.locations[0] not in malformed]
-    conflicts = [found for found in contradictions.iter_faults(shapes, bodies) if found.locations[0] not in malformed]
+    conflicts = [found for found in stored_types.iter_faults(shapes, bodies) if found.locations[0] not in malformed]
     if any(found.kind == structure.REDEFINED for found in faults):
         # The shape pass may not have taken the same one of two definitions as the runtime does.
         conflicts = [found for found in conflicts if not found.at_run]
@@ -41,7 +41,7 @@ def list_faults(shapes: ModelShapes, bodies: list[Body], uses: list[Use], *, dam
 
 def _ask_onnx(shapes: ModelShapes, wired: bool, damaged: bool, guard: Guard) -> tuple[list[Fault], list[Fault]]:
     checked = list(conformance.iter_faults(shapes.model, guard, whole=wired, damaged=damaged))
-    return checked, resolution.list_faults(shapes, guard)
+    return checked, load_time_inference.list_faults(shapes, guard)
 
 
 def _joined(refused: list[Fault], conflicts: list[Fault]) -> list[Fault]:

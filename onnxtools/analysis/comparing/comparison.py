@@ -22,8 +22,8 @@ from onnxtools.formats.onnx_records import has_annotations
 from onnxtools.graph.index import GraphIndex, graph_index
 from onnxtools.model import Graph, Model
 from onnxtools.progress import Progress, no_progress
-from onnxtools.runtime.results import InputSource, Verification
 from onnxtools.sources.opening import open_source
+from onnxtools.verify.results import InputSource, Verification
 
 
 @checked
@@ -81,7 +81,7 @@ def diff(
     inner_values = None
     if layers:
         from onnxtools.analysis.comparing.layers.diagnosis import Findings, compare_layers
-        from onnxtools.runtime.settings import read_settings
+        from onnxtools.verify.settings import read_settings
 
         settings = read_settings(models, inputs, atol, rtol, dims, input_shapes, update)
         inner_values = compare_layers(Findings(models, matching, modules[0], nodes, compared), settings)
@@ -129,7 +129,7 @@ def diff(
     )
     if not kinds and not limits:
         return result
-    keeper = gates.Gatekeeper(
+    keeper = gates.Gates(
         result,
         call_changes=calls,
         graph_changes=opsets + inner,
@@ -161,7 +161,7 @@ def _nothing(like: Model) -> Model:
 
 
 def _run(models: tuple[Model, Model], **options: Any) -> Verification:
-    from onnxtools.runtime.verification import verify
+    from onnxtools.verify.verification import verify
 
     if not all(model.file_size for model in models):
         return Verification("not_verified", "there is only one model")

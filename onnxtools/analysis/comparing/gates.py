@@ -36,7 +36,7 @@ def read_limits(max_growth: float | Mapping[str, float] | None) -> dict[str, flo
     return {name: limits[name] for name in MEASURES if name in limits}
 
 
-class Gatekeeper:
+class Gates:
     def __init__(
         self,
         result: ModelDiff,

@@ -12,8 +12,8 @@ from functools import cached_property
 from itertools import chain
 
 from onnxtools.analysis.comparing.contents import Contents, attribute_key, is_setting
-from onnxtools.analysis.comparing.forms import commutes, is_adapter, operands, plain_form, same_form
 from onnxtools.analysis.comparing.joining import join, pair_ports, side_by_side
+from onnxtools.analysis.comparing.operator_forms import commutes, is_adapter, operands, plain_form, same_form
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Scope, Vertex, Wire
 

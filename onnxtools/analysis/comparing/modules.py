@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from onnxtools.analysis.comparing.forms import is_adapter
+from onnxtools.analysis.comparing.operator_forms import is_adapter
 from onnxtools.analysis.costs.module_names import ModulePath, module_paths
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Node

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from onnxtools.analysis.comparing.forms import is_adapter
+from onnxtools.analysis.comparing.operator_forms import is_adapter
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Tensor

@@ -7,7 +7,7 @@ from typing import Literal
 from onnxtools.analysis.costs.results import Totals
 from onnxtools.model import Attribute, Tensor, Value
 from onnxtools.reprs import short_repr
-from onnxtools.runtime.results import OutputDifference, Verification
+from onnxtools.verify.results import OutputDifference, Verification
 
 Setting = str | int | Attribute | Tensor | None
 """One side of a `Change`. None where the model has no such thing."""

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from onnxtools.analysis.comparing.contents import Contents, is_setting, same_content
-from onnxtools.analysis.comparing.forms import is_adapter, operands, plain_form, same_form, transposes_weight
 from onnxtools.analysis.comparing.joining import join
 from onnxtools.analysis.comparing.matching import Matching
 from onnxtools.analysis.comparing.modules import Modules
+from onnxtools.analysis.comparing.operator_forms import is_adapter, operands, plain_form, same_form, transposes_weight
 from onnxtools.analysis.comparing.quantization import (
     QUANTIZED_SUFFIX,
     Quantization,
@@ -208,12 +208,12 @@ def _compare(a: _Stored, b: _Stored, flipped: bool) -> WeightChange | None:
     if note := _obstacle(a, b, flipped):
         return WeightChange(a.ref, b.ref, note=note)
 
-    from onnxtools.analysis.comparing import decoding
+    from onnxtools.analysis.comparing import dequantizing
 
     try:
-        one, other = (decoding.iter_values(each.tensor, each.quantization) for each in (a, b))
-        errors = decoding.measure(one, decoding.transposed(other, *b.shape) if flipped else other)
-    except decoding.LayoutError:
+        one, other = (dequantizing.iter_values(each.tensor, each.quantization) for each in (a, b))
+        errors = dequantizing.measure(one, dequantizing.transposed(other, *b.shape) if flipped else other)
+    except dequantizing.LayoutError:
         return WeightChange(a.ref, b.ref, note="its scales or zero points don't fit it")
     only_sparsity = (a.tensor.sparse or b.tensor.sparse) and (a.tensor.dtype, a.shape) == (b.tensor.dtype, b.shape)
     if only_sparsity and not (any(errors) or flipped or a.quantization or b.quantization):

@@ -7,14 +7,14 @@ from dataclasses import replace
 from functools import cached_property
 
 from onnxtools.analysis.costs.counting import Count, MacCounter
-from onnxtools.analysis.costs.decoding import decoder_cost
+from onnxtools.analysis.costs.decoder_costs import decoder_cost
 from onnxtools.analysis.costs.memory import Memory
 from onnxtools.analysis.costs.module_names import ModulePath, module_paths
 from onnxtools.analysis.costs.modules import module_tree
-from onnxtools.analysis.costs.ownership import Ownership, assign_weights
 from onnxtools.analysis.costs.results import Analysis, NodeCost, OperatorCost, Totals, Uncounted, ValueCost
-from onnxtools.analysis.costs.sampling import Sample
+from onnxtools.analysis.costs.sample_sizes import Sample
 from onnxtools.analysis.costs.tally import Ledger
+from onnxtools.analysis.costs.weight_owners import WeightOwners, assign_weights
 from onnxtools.arguments import checked
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Dim, Model
@@ -68,7 +68,7 @@ class Measurement:
         self._counter = MacCounter()
         self._counts: list[Count] = self._counter.count(shapes.graph)
         self._nodes = [count.shapes.node for count in self._counts]
-        self._weights: Ownership = assign_weights(shapes.model, self._nodes)
+        self._weights: WeightOwners = assign_weights(shapes.model, self._nodes)
         self._ledger = Ledger(self._counts, self._full_counts(), self._weights, self._sample)
         self._memory = Memory(shapes.index, self._sample)
         self._timeline = self._memory.timeline(shapes.graph)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxtools.analysis.costs.sampling import Sample
+from onnxtools.analysis.costs.sample_sizes import Sample
 from onnxtools.graph.index import GraphIndex
 from onnxtools.model import Graph
 from onnxtools.operators.facts import Extent, Fact

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxtools.analysis.costs.counting import Count, add_up
-from onnxtools.analysis.costs.ownership import Ownership
-from onnxtools.analysis.costs.sampling import Sample
+from onnxtools.analysis.costs.sample_sizes import Sample
+from onnxtools.analysis.costs.weight_owners import WeightOwners
 from onnxtools.symbolic.formulas import Size, evaluate, names
 
 _ANY_LENGTH = 128
@@ -26,7 +26,7 @@ class Tally:
 class Ledger:
     """Each node's parameters and MACs, by position."""
 
-    def __init__(self, counts: Sequence[Count], full: Sequence[Count], weights: Ownership, sample: Sample) -> None:
+    def __init__(self, counts: Sequence[Count], full: Sequence[Count], weights: WeightOwners, sample: Sample) -> None:
         """`full` has the counts with a name for each value dim that is not bound."""
         self._counts, self._full, self._weights, self._sample = counts, full, weights, sample
         self._texts: dict[Size, str] = {}

@@ -13,8 +13,8 @@ from typing import TypeVar
 
 from onnxtools.analysis.costs.results import Analysis, ModuleCost
 from onnxtools.analysis.profiling.events import Kernel
-from onnxtools.analysis.profiling.owners import Owner, may_multiply
-from onnxtools.analysis.profiling.real_costs import node_indices, node_macs
+from onnxtools.analysis.profiling.kernel_origins import Owner, may_multiply
+from onnxtools.analysis.profiling.measured_costs import node_indices, node_macs
 from onnxtools.analysis.profiling.results import Kind, ModuleTime, NodeTime, OperatorTime, ProviderTime
 from onnxtools.graph.names import node_name
 from onnxtools.model import Node

@@ -19,7 +19,7 @@ from onnxtools.progress import Progress
 from onnxtools.runtime import child
 from onnxtools.runtime.feeds import FeedError, Feeds
 from onnxtools.runtime.session import RUN_SECONDS, Session
-from onnxtools.runtime.worker import Worker, WorkerError
+from onnxtools.worker import Worker, WorkerError
 
 DEFAULT_SECONDS = 3.0
 _FEWEST_RUNS, _MOST_RUNS = 3, 1000

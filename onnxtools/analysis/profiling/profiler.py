@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from onnxtools.analysis.costs.results import Analysis
+from onnxtools.analysis.profiling.advice import iter_notes
 from onnxtools.analysis.profiling.breakdown import Breakdown, OwnedKernel, total_share
 from onnxtools.analysis.profiling.comparison import compare
+from onnxtools.analysis.profiling.input_sizes import choose_feeds, own_settings, stated_shapes
+from onnxtools.analysis.profiling.kernel_origins import find_owners
 from onnxtools.analysis.profiling.latency import Budget, Timing, iter_disturbances, spread, time_models
-from onnxtools.analysis.profiling.notes import iter_notes
-from onnxtools.analysis.profiling.owners import find_owners
-from onnxtools.analysis.profiling.real_costs import real_costs
+from onnxtools.analysis.profiling.measured_costs import real_costs
 from onnxtools.analysis.profiling.results import ModelProfile, Profile
-from onnxtools.analysis.profiling.sizes import choose_feeds, own_settings, stated_shapes
 from onnxtools.analysis.profiling.tracing import open_tracer, profiler_overhead
 from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError
@@ -25,10 +25,10 @@ from onnxtools.operators.facts import Extent
 from onnxtools.progress import Progress
 from onnxtools.runtime.child import CPU, Options, installed
 from onnxtools.runtime.feeds import Feeds, feed_shapes
-from onnxtools.runtime.results import InputSource
 from onnxtools.runtime.session import RUN_SECONDS
-from onnxtools.runtime.settings import Settings, read_settings
-from onnxtools.runtime.worker import Worker, WorkerError
+from onnxtools.verify.results import InputSource
+from onnxtools.verify.settings import Settings, read_settings
+from onnxtools.worker import Worker, WorkerError
 
 _MOST_RUNS, _MOST_THREADS = 10_000_000, 1024
 _ENOUGH_ATTRIBUTED = 0.95

@@ -18,7 +18,7 @@ from onnxtools.model import Model
 from onnxtools.runtime.child import Options
 from onnxtools.runtime.feeds import Feeds
 from onnxtools.runtime.session import RUN_SECONDS, Session
-from onnxtools.runtime.worker import Worker, WorkerError
+from onnxtools.worker import Worker, WorkerError
 
 _MOST_RUNS = 15
 _IDLE_NODES = 20

@@ -4,8 +4,8 @@ from typing import Any
 
 import onnx
 
-from onnxtools.edit.draft import iter_node_protos
 from onnxtools.formats.onnx_records import ATTRIBUTE_KINDS
+from onnxtools.rewrite.draft import iter_node_protos
 
 _VALUE_FIELDS = {field: number for number, (_, field) in ATTRIBUTE_KINDS.items()}
 _NEEDED = {

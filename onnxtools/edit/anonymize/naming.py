@@ -8,8 +8,8 @@ from typing import Any
 import onnx
 
 from onnxtools.edit.anonymize.fields import strip
-from onnxtools.edit.anonymize.vocabulary import is_public, is_public_attribute, is_public_domain
-from onnxtools.edit.draft import iter_node_protos
+from onnxtools.edit.anonymize.standard_names import is_public, is_public_attribute, is_public_domain
+from onnxtools.rewrite.draft import iter_node_protos
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _ARITHMETIC = re.compile(r"[\w +\-*/%(),]+")

@@ -10,8 +10,8 @@ import onnx
 from numpy.typing import NDArray
 
 from onnxtools.arrays import encode
-from onnxtools.edit.anonymize.noise import Noise, similar_number
 from onnxtools.edit.anonymize.patterns import is_band_mask, is_count, is_round
+from onnxtools.edit.anonymize.random_values import RandomValues, similar_number
 from onnxtools.errors import WeightsError
 from onnxtools.formats.skeleton import Skeleton
 from onnxtools.model import Tensor
@@ -66,7 +66,7 @@ class Scrambler:
                 return outcome
         except WeightsError:
             fate = "lost" if steers else "guessed"
-        noise = Noise(tensor, next(self._seeds), is_scale=is_scale)
+        noise = RandomValues(tensor, next(self._seeds), is_scale=is_scale)
         self._skeleton.fill(proto, lambda: map(encode, noise.iter_chunks()))
         return Treatment(fate)
 

@@ -1,4 +1,4 @@
-"""The changes that an operand can need. `repairs.py` finds them, and `rewriting.py` makes them."""
+"""The changes that an operand can need. `repairs.py` finds them, and `applying.py` makes them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from onnxtools.edit.batch.fixes import Renumber, Repeat
 from onnxtools.edit.batch.layout import Place, holds_batch
+from onnxtools.edit.batch.provenance import Numbering
 from onnxtools.edit.batch.static_values import are_equal
-from onnxtools.edit.batch.trail import Numbering
 from onnxtools.edit.batch.visit import Visit
 from onnxtools.symbolic.formulas import Formula
 

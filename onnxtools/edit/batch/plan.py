@@ -12,17 +12,17 @@ from typing import TypeVar
 from onnxtools.edit.batch.fixes import Fix, NodeInput
 from onnxtools.edit.batch.layout import PROBE, batch_axes, holds_batch, old_shape
 from onnxtools.edit.batch.obstacles import Obstacle, iter_running, survey
+from onnxtools.edit.batch.provenance import Provenance
 from onnxtools.edit.batch.repairs import RepairFinder
 from onnxtools.edit.batch.static_values import StaticValues
-from onnxtools.edit.batch.trail import Trail
 from onnxtools.edit.batch.visit import Pass
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Wire
+from onnxtools.inputs.batch_axes import BatchAxes
 from onnxtools.model import Model, Node
-from onnxtools.runtime.batch_axes import BatchAxes
-from onnxtools.runtime.worker import Worker
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
+from onnxtools.worker import Worker
 
 T = TypeVar("T")
 
@@ -161,15 +161,15 @@ class _Planner:
     def attempt(self, guesses: _Guesses, *, repair: bool) -> BatchPlan:
         chosen = {name: guesses.choose(name, options) for name, options in self._found.options.items()}
         axes = {name: axis for name, axis in chosen.items() if axis is not None}
-        trail = Trail(axes.keys())
+        provenance = Provenance(axes.keys())
         fixed = isinstance(self._found.dim, int)
-        finder = RepairFinder(self._model, Pass(self.baked, fixed, repair, self._statics, guesses.choose, trail))
+        finder = RepairFinder(self._model, Pass(self.baked, fixed, repair, self._statics, guesses.choose, provenance))
         probe = infer(self._model, input_shapes=self._input_shapes(axes, self.baked * PROBE), _rewrite=finder)
         found = survey(probe, finder.visits, self._excused, self.baked, strict=repair)
         interleaved = []
         for wire, fact in zip(probe.index.main.outputs, probe.graph.outputs, strict=True):
             extents = filter(holds_batch, fact.shape or ())
-            if any(trail.mark(wire).outer.get(extent, 1) != 1 for extent in extents):
+            if any(provenance.mark(wire).outer.get(extent, 1) != 1 for extent in extents):
                 interleaved.append(wire.name)
         oddity = self._odd_output(probe, axes)
         return BatchPlan(axes, self.baked, finder.fixes, probe, found.failure, found.mixing, oddity, tuple(interleaved))

@@ -6,16 +6,16 @@ operands as they will be after them, so that one pass follows the batch through 
 
 from collections.abc import Callable
 
-from onnxtools.edit.batch import indices, meeting, pieces, reshapes
+from onnxtools.edit.batch import broadcasting, concat_split, indices, reshapes
+from onnxtools.edit.batch.axis_ops import computes_across_rows
 from onnxtools.edit.batch.fixes import Fix, NodeInput, Rescale
 from onnxtools.edit.batch.layout import holds_batch, position_of
-from onnxtools.edit.batch.mixing import computes_across_rows
-from onnxtools.edit.batch.trail import Numbering
+from onnxtools.edit.batch.provenance import Numbering
 from onnxtools.edit.batch.visit import ELEMENTWISE, INDEX_SLOT, Pass, Visit
 from onnxtools.graph.index import graph_index
+from onnxtools.inputs.batch_axes import RECURRENT
 from onnxtools.model import Graph, Model, Node
 from onnxtools.operators.facts import Fact
-from onnxtools.runtime.batch_axes import RECURRENT
 
 # Operators that are told their whole output shape, and keep the axes of their first input.
 _OUTPUT_SHAPE_SLOT = {"Resize": 3, "MaxUnpool": 2, "AffineGrid": 1}
@@ -45,17 +45,17 @@ class RepairFinder:
         self.visits.pop(node, None)
         if node.operator in ("Constant", "Shape", "Size"):
             return facts
-        scope, trail = self._scopes[graph], self._shared.trail
+        scope, provenance = self._scopes[graph], self._shared.provenance
         visit = Visit(self._shared, scope, node, facts)
         if node.operator in ("Loop", "Scan"):
             captured = [wire for inner in node.iter_subgraphs() for wire in self._scopes[inner].captures.values()]
-            meeting.loop(visit, bool(visit.places) or any(trail.mark(wire).reached for wire in captured))
+            broadcasting.loop(visit, bool(visit.places) or any(provenance.mark(wire).reached for wire in captured))
         elif (rule := _RULES.get(node.operator)) and len(facts) >= _LEAST_INPUTS.get(node.operator, 0):
             rule(visit)
         if computes_across_rows(visit, self._opset):
             visit.doubt = "it computes across the rows"
         mark = visit.mark(_numbering(visit))
-        trail.leave(map(scope.find, filter(None, node.outputs)), mark)
+        provenance.leave(map(scope.find, filter(None, node.outputs)), mark)
         if mark.reached or visit.uneven:
             self.visits[node] = visit
         return tuple(visit.inputs)
@@ -83,7 +83,7 @@ def _numbering(visit: Visit) -> Numbering:
 def _expand(visit: Visit) -> None:
     place, target = visit.places.get(0), visit.values(1)
     if place is None:
-        meeting.expand_constant(visit)
+        broadcasting.expand_constant(visit)
         return
     index = len(target) - len(visit.shape(0)) + place.axis
     if index >= 0 and target[index] == place.length(visit.batch) != 1 and visit.shared.repairing:
@@ -111,27 +111,27 @@ def _squeeze(visit: Visit) -> None:
 
 
 _RULES: dict[str, Callable[[Visit], None]] = {
-    **dict.fromkeys(ELEMENTWISE, meeting.broadcast),
-    **dict.fromkeys(RECURRENT, meeting.recurrent),
-    **dict.fromkeys(meeting.BATCH_FIRST, meeting.batch_first),
+    **dict.fromkeys(ELEMENTWISE, broadcasting.broadcast),
+    **dict.fromkeys(RECURRENT, broadcasting.recurrent),
+    **dict.fromkeys(broadcasting.BATCH_FIRST, broadcasting.batch_first),
     **dict.fromkeys(_OUTPUT_SHAPE_SLOT, _output_shape),
     **dict.fromkeys(("GatherElements", "Scatter", "ScatterElements"), indices.by_elements),
-    "Concat": meeting.concat,
-    "Einsum": meeting.einsum,
+    "Concat": broadcasting.concat,
+    "Einsum": broadcasting.einsum,
     "Expand": _expand,
     "Flatten": reshapes.flatten,
     "Gather": indices.gather,
     "GatherND": indices.gather_nd,
-    "Gemm": meeting.gemm,
-    "MatMul": meeting.matmul,
-    "MatMulInteger": meeting.matmul,
+    "Gemm": broadcasting.gemm,
+    "MatMul": broadcasting.matmul,
+    "MatMulInteger": broadcasting.matmul,
     "Reshape": reshapes.reshape,
     "RoiAlign": indices.roi_align,
-    "RotaryEmbedding": meeting.rotary_embedding,
+    "RotaryEmbedding": broadcasting.rotary_embedding,
     "ScatterND": indices.scatter_nd,
-    "Slice": pieces.slice_,
-    "Split": pieces.split,
+    "Slice": concat_split.slice_,
+    "Split": concat_split.split,
     "Squeeze": _squeeze,
-    "Tile": pieces.tile,
+    "Tile": concat_split.tile,
 }
 _LEAST_INPUTS = {operator: slot + 1 for operator, slot in INDEX_SLOT.items()}

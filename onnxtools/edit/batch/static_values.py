@@ -20,11 +20,11 @@ from onnxtools.formats.to_proto import array_proto, attribute_proto
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Node
 from onnxtools.operators.facts import Element, Fact
-from onnxtools.runtime.differences import MASK_MAGNITUDE
 from onnxtools.runtime.session import Session
-from onnxtools.runtime.worker import Worker, WorkerError
 from onnxtools.shapes.results import ModelShapes, NodeShapes
 from onnxtools.symbolic.formulas import Formula, names, substitute
+from onnxtools.verify.differences import MASK_MAGNITUDE
+from onnxtools.worker import Worker, WorkerError
 
 Array = NDArray[Any]
 

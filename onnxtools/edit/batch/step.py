@@ -6,26 +6,26 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from onnxtools.edit.batch.applying import apply_fixes
 from onnxtools.edit.batch.fixes import Renumber
 from onnxtools.edit.batch.layout import PROBE, holds_batch
 from onnxtools.edit.batch.obstacles import Obstacle
 from onnxtools.edit.batch.plan import UNNAMED, BatchPlan, plan_batch
-from onnxtools.edit.batch.rewriting import apply_fixes
-from onnxtools.edit.draft import Draft
 from onnxtools.edit.graph_editor import GraphEditor
 from onnxtools.edit.results import EditResult, Repair
 from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import forget_inner_shapes, iter_dims, set_dim, write_inner_shapes
 from onnxtools.errors import OnnxToolsError
+from onnxtools.inputs.batch_axes import BatchAxes, find_batch, is_nameless
 from onnxtools.model import Dim, Model, node_label
 from onnxtools.operators.facts import Extent, Fact, shape_text
-from onnxtools.runtime.batch_axes import BatchAxes, find_batch, is_nameless
+from onnxtools.rewrite.draft import Draft
 from onnxtools.runtime.feeds import feed_shapes
-from onnxtools.runtime.row_trial import MIXED, interleaving_warning
-from onnxtools.runtime.verification import Rows, dynamic_sizes
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
 from onnxtools.symbolic.formulas import Formula, names, symbol
+from onnxtools.verify.row_check import MIXED, interleaving_warning
+from onnxtools.verify.verification import Rows, dynamic_sizes
 from onnxtools.wording import counted
 
 _LARGEST_BATCH = (1 << 31) - 1

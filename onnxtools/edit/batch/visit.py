@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from onnxtools.edit.batch.fixes import Fix, Move, NodeInput, Repeat, Rescale, move_between
 from onnxtools.edit.batch.layout import PROBE, Place, batch_axes, leading_products, old_shape
+from onnxtools.edit.batch.provenance import Mark, Numbering, Provenance, merged
 from onnxtools.edit.batch.static_values import StaticValues, are_equal, count_up
-from onnxtools.edit.batch.trail import Mark, Numbering, Trail, merged
 from onnxtools.graph.links import Scope, Wire
 from onnxtools.model import Node
 from onnxtools.operators.axes import with_extent
@@ -35,7 +35,7 @@ class Pass:
     repairing: bool
     statics: StaticValues
     choose: Callable[[Hashable, Sequence[Any]], Any]
-    trail: Trail
+    provenance: Provenance
 
 
 class Visit:
@@ -45,7 +45,7 @@ class Visit:
         self.shared, self.node, self.batch = shared, node, shared.batch
         self.inputs = list(facts)
         self.wires = [scope.find(name) if name else None for name in node.inputs]
-        self.marks = [shared.trail.mark(wire) for wire in self.wires]
+        self.marks = [shared.provenance.mark(wire) for wire in self.wires]
         self.places: dict[int, Place] = {}
         """Of the batch, in the operands that have it."""
         self.fixes: list[tuple[NodeInput, Fix]] = []

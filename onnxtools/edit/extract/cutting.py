@@ -8,7 +8,6 @@ import onnx
 from onnx import helper
 
 from onnxtools.arrays import numpy_dtype
-from onnxtools.edit.draft import Draft, pair_graphs
 from onnxtools.edit.extract.boundary import Piece, enclosing
 from onnxtools.edit.opset.stepping import importers
 from onnxtools.edit.stored_shapes import storable_type
@@ -18,6 +17,7 @@ from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Wire
 from onnxtools.model import canonical_domain
 from onnxtools.operators.facts import UNKNOWN, Fact, is_constant
+from onnxtools.rewrite.draft import Draft, pair_graphs
 from onnxtools.shapes.results import ModelShapes
 from onnxtools.wording import listing
 

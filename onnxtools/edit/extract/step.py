@@ -6,15 +6,14 @@ verified against the whole, with no weight file, and no real activation gets int
 
 from dataclasses import replace
 
-from onnxtools.edit.anonymize.account import account
-from onnxtools.edit.anonymize.contents import TreatedTensor, replace_contents
+from onnxtools.edit.anonymize.learned_values import TreatedTensor, replace_contents
 from onnxtools.edit.anonymize.naming import Namer
-from onnxtools.edit.anonymize.vocabulary import require_known_names
-from onnxtools.edit.draft import Draft
+from onnxtools.edit.anonymize.standard_names import require_known_names
+from onnxtools.edit.anonymize.summary import account
 from onnxtools.edit.extract.boundary import CutRequest, find_piece
 from onnxtools.edit.extract.cutting import Cutter, drop_unused_functions
-from onnxtools.edit.extract.saved_run import SavedRun
-from onnxtools.edit.extract.trial import EndValues, FailedRunError, NoRunError, PieceTrial, judge
+from onnxtools.edit.extract.test_data import SavedRun
+from onnxtools.edit.extract.verify import EndValues, FailedRunError, NoRunError, PieceVerifier, judge
 from onnxtools.edit.results import EditResult, StepSummary
 from onnxtools.edit.step import Job, Step
 from onnxtools.errors import OnnxToolsError
@@ -22,14 +21,15 @@ from onnxtools.formats.saving import require_weights
 from onnxtools.graph.index import graph_index
 from onnxtools.model import Model, Value
 from onnxtools.operators.facts import shape_text
-from onnxtools.runtime.results import Verification
+from onnxtools.rewrite.draft import Draft
 from onnxtools.shapes.inference import infer
+from onnxtools.verify.results import Verification
 from onnxtools.wording import counted, listing
 
 
 class Extract(Step):
     name, needs_weights = "extract", False
-    _trial: PieceTrial
+    _trial: PieceVerifier
     _real: Draft
     """The whole model with its own weights."""
 
@@ -51,7 +51,7 @@ class Extract(Step):
         if self._request:
             self._cut(job, self._request)
         else:
-            self._trial = PieceTrial.of_all(job.draft)
+            self._trial = PieceVerifier.of_all(job.draft)
             job.draft = job.draft.copy()
             drop_unused_functions(job.draft)
         if self._anonymize:
@@ -64,7 +64,7 @@ class Extract(Step):
         piece = find_piece(shapes, request)
         cutter = Cutter(job.draft, shapes, piece)
         inputs, outputs = ([cutter.types[wire] for wire in side] for side in (cutter.inputs, piece.outputs))
-        self._trial = PieceTrial(job.draft, shapes.model, piece.scope, inputs, outputs)
+        self._trial = PieceVerifier(job.draft, shapes.model, piece.scope, inputs, outputs)
         job.draft = cutter.draft()
         job.warnings += (*piece.warnings, *cutter.warnings())
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from onnxtools import dtypes
 from onnxtools.analysis.checking.installed import is_newer
-from onnxtools.analysis.checking.support import Support
-from onnxtools.analysis.checking.uses import Body, list_uses, type_string
+from onnxtools.analysis.checking.kernel_support import Support
+from onnxtools.analysis.checking.operator_uses import Body, list_uses, type_string
 from onnxtools.edit.opset.schemas import parameter_at, signature
 from onnxtools.formats.installed_onnx import newest_opset
 from onnxtools.model import Node

@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxtools.edit.draft import Draft, pair_graphs
 from onnxtools.edit.float16.constants import LARGEST, MASK
 from onnxtools.edit.float16.float_graph import FloatGraph, iter_reads
 from onnxtools.edit.float16.plan import Plan
-from onnxtools.edit.fresh_names import FreshNames, iter_names
 from onnxtools.formats.to_proto import tensor_proto
 from onnxtools.graph.links import Scope, Vertex, Wire
+from onnxtools.rewrite.draft import Draft, pair_graphs
+from onnxtools.rewrite.fresh_names import FreshNames, iter_names
 
 _HALF, _SINGLE = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
 _SUFFIXES: dict[int, str] = {_HALF: "float16", _SINGLE: "float32"}

@@ -18,16 +18,16 @@ from onnxtools.edit.exposing import Exposer
 from onnxtools.edit.float16.constants import SMALLEST
 from onnxtools.edit.float16.counts import large_angle
 from onnxtools.edit.float16.float_graph import FloatGraph
-from onnxtools.edit.float16.measuring import MeasuredRun
 from onnxtools.edit.float16.operands import Slots
+from onnxtools.edit.float16.ranges import MeasuredRun
 from onnxtools.edit.step import Job
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.graph.reaching import reach
-from onnxtools.runtime.differences import Tolerance, compare
 from onnxtools.runtime.feeds import Feeds
 from onnxtools.runtime.session import RUN_SECONDS, Session
-from onnxtools.runtime.worker import Worker, WorkerError
+from onnxtools.verify.differences import Tolerance, compare
 from onnxtools.wording import counted
+from onnxtools.worker import Worker, WorkerError
 
 _JOINING = ("Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _MOST_RUNS = 32

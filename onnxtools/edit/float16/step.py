@@ -4,12 +4,12 @@ import math
 from dataclasses import replace
 
 from onnxtools import extras
-from onnxtools.analysis.checking.fit import find_release, is_measured
+from onnxtools.analysis.checking.compatibility import find_release, is_measured
 from onnxtools.edit.file_formats import installed_release
 from onnxtools.edit.float16.constants import MASK, Constants, judge_constants
 from onnxtools.edit.float16.float_graph import FloatGraph
-from onnxtools.edit.float16.measuring import MeasuredRun, measure
 from onnxtools.edit.float16.plan import Plan, make_plan
+from onnxtools.edit.float16.ranges import MeasuredRun, measure
 from onnxtools.edit.float16.retyping import Retyper
 from onnxtools.edit.float16.rounding import sensitive_nodes
 from onnxtools.edit.results import EditResult
@@ -17,14 +17,14 @@ from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import type_bare_outputs
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model
-from onnxtools.runtime.differences import Tolerance
 from onnxtools.runtime.feeds import FeedError
-from onnxtools.runtime.results import Verification
-from onnxtools.runtime.worker import WorkerError
 from onnxtools.shapes.inference import infer
+from onnxtools.verify.differences import Tolerance
+from onnxtools.verify.results import Verification
 from onnxtools.versions import kernels
 from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET
 from onnxtools.wording import counted, listing
+from onnxtools.worker import WorkerError
 
 _LEAST_SQNR_DB = 30.0
 _ABOUT_ZERO = 1e-3

@@ -8,10 +8,10 @@ refused. For a new onnx, tests/edit/opset/test_changes.py names the versions tha
 from collections.abc import Callable
 from functools import cache
 
+from onnxtools.edit.opset.node_rewrite import NodeRewrite, NoFormError, setting_text
 from onnxtools.edit.opset.schemas import Signature, same_form, same_words
-from onnxtools.edit.opset.site import NoFormError, Site, setting_text
 
-Adapter = Callable[[Site], None]
+Adapter = Callable[[NodeRewrite], None]
 
 REVIEWED = {"": 29, "ai.onnx.ml": 5}
 """Up to these opsets, each description was compared with the one before it, and a change of meaning has an entry."""
@@ -100,21 +100,21 @@ def is_handled(source: Signature, target: Signature) -> bool:
     return same_form(source, target) and (version <= REVIEWED[source.schema.domain] or same_words(source, target))
 
 
-def replacement(site: Site) -> Adapter | None:
+def replacement(rewrite: NodeRewrite) -> Adapter | None:
     """Ours are written for the operators as they were reviewed."""
-    if max(site.source.since, site.opset) > REVIEWED[""]:
+    if max(rewrite.source.since, rewrite.opset) > REVIEWED[""]:
         return None
-    return _REPLACEMENTS.get(site.source.op_type)
+    return _REPLACEMENTS.get(rewrite.source.op_type)
 
 
-def adapt(site: Site, target: Signature) -> None:
-    source = site.source
+def adapt(rewrite: NodeRewrite, target: Signature) -> None:
+    source = rewrite.source
     if not is_handled(source, target):
         version = max(source.since, target.since)
         raise NoFormError(f"changed in opset {version}, in a way that this onnxtools can't convert")
     if target.since < source.since and (added := _NEW_VALUES.get((source.op_type, source.since))):
         name, values = added
-        if site.get(name) in values:
-            raise NoFormError(f"has {setting_text(name, site.get(name))}")
+        if rewrite.get(name) in values:
+            raise NoFormError(f"has {setting_text(name, rewrite.get(name))}")
     if adapter := adapter_between(source, target):
-        adapter(site)
+        adapter(rewrite)

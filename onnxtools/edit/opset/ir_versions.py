@@ -3,13 +3,13 @@
 import onnx
 from onnx import helper
 
-from onnxtools.analysis.checking.stamps import Stamps
-from onnxtools.analysis.checking.uses import list_bodies, list_uses
-from onnxtools.edit.draft import Draft, pair_graphs
+from onnxtools.analysis.checking.operator_uses import list_bodies, list_uses
+from onnxtools.analysis.checking.version_limits import ModelVersions
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.installed_onnx import UPGRADE
 from onnxtools.formats.skeleton import iter_graphs
 from onnxtools.model import Model
+from onnxtools.rewrite.draft import Draft, pair_graphs
 from onnxtools.shapes.inference import infer
 
 OLDEST_IR = 3
@@ -45,7 +45,7 @@ def newest_feature(model: Model, label: str) -> tuple[int, str]:
         raise OnnxToolsError(
             f"{label}: its IR version, {model.ir_version}, is newer than onnx {onnx.__version__} knows. {UPGRADE}."
         )
-    return Stamps(model, list_uses(model, list_bodies(infer(model)))).newest_feature
+    return ModelVersions(model, list_uses(model, list_bodies(infer(model)))).newest_feature
 
 
 def set_ir_version(draft: Draft, version: int, label: str) -> None:

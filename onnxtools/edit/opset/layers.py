@@ -3,7 +3,7 @@
 import math
 
 from onnxtools.edit.opset.changes import lowers, raises, replaces
-from onnxtools.edit.opset.site import BOOL, FLOAT32, NoFormError, Site
+from onnxtools.edit.opset.node_rewrite import BOOL, FLOAT32, NodeRewrite, NoFormError
 from onnxtools.operators.facts import total
 
 _SOFTMAXES = "Hardmax LogSoftmax Softmax"
@@ -11,186 +11,186 @@ _BEFORE_THE_START = -(1 << 63)
 _OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
 
 
-def _is_last_axis(site: Site, axis: int) -> bool:
-    shape = site.fact().shape
+def _is_last_axis(rewrite: NodeRewrite, axis: int) -> bool:
+    shape = rewrite.fact().shape
     return axis == -1 or (shape is not None and axis == len(shape) - 1)
 
 
 @raises(13, _SOFTMAXES)
-def _over_all_later_axes(site: Site) -> None:
+def _over_all_later_axes(rewrite: NodeRewrite) -> None:
     """Up to opset 12 these work on `axis` and all the axes after it, as one. The default was 1, and becomes -1."""
-    data, axis = site.input(0), site.get("axis")
-    if _is_last_axis(site, axis):
-        site.set("axis", axis)
+    data, axis = rewrite.input(0), rewrite.get("axis")
+    if _is_last_axis(rewrite, axis):
+        rewrite.set("axis", axis)
         return
-    site.set_input(0, site.add("Flatten", data, axis=axis))
-    site.set("axis", 1)
-    site.give(site.add("Reshape", site.keep()[0], site.add("Shape", data)))
+    rewrite.set_input(0, rewrite.add("Flatten", data, axis=axis))
+    rewrite.set("axis", 1)
+    rewrite.give(rewrite.add("Reshape", rewrite.keep()[0], rewrite.add("Shape", data)))
 
 
 @lowers(13, _SOFTMAXES)
-def _over_one_axis(site: Site) -> None:
-    axis = site.get("axis")
-    if _is_last_axis(site, axis):
-        site.set("axis", axis)
+def _over_one_axis(rewrite: NodeRewrite) -> None:
+    axis = rewrite.get("axis")
+    if _is_last_axis(rewrite, axis):
+        rewrite.set("axis", axis)
         return
-    order = list(range(site.rank()))
+    order = list(range(rewrite.rank()))
     order[axis], order[-1] = order[-1], order[axis]
-    site.set_input(0, site.add("Transpose", site.input(0), perm=order))
-    site.set("axis", len(order) - 1)
-    site.give(site.add("Transpose", site.keep()[0], perm=order))
+    rewrite.set_input(0, rewrite.add("Transpose", rewrite.input(0), perm=order))
+    rewrite.set("axis", len(order) - 1)
+    rewrite.give(rewrite.add("Transpose", rewrite.keep()[0], perm=order))
 
 
 @lowers(12, "ArgMax ArgMin")
-def _last_of_equals(site: Site) -> None:
-    if not site.pop("select_last_index"):
+def _last_of_equals(rewrite: NodeRewrite) -> None:
+    if not rewrite.pop("select_last_index"):
         return
-    data, axis = site.input(0), site.get("axis")
-    site.set_input(0, site.add("Slice", data, starts=[-1], ends=[_BEFORE_THE_START], axes=[axis], steps=[-1]))
-    last = site.add("Sub", site.length(data, axis), site.constant(1))
-    site.give(site.add("Sub", last, site.keep()[0]))
+    data, axis = rewrite.input(0), rewrite.get("axis")
+    rewrite.set_input(0, rewrite.add("Slice", data, starts=[-1], ends=[_BEFORE_THE_START], axes=[axis], steps=[-1]))
+    last = rewrite.add("Sub", rewrite.length(data, axis), rewrite.constant(1))
+    rewrite.give(rewrite.add("Sub", last, rewrite.keep()[0]))
 
 
 @raises(11, "OneHot")
-def _negative_indices(site: Site) -> None:
-    indices = site.numbers(0)
+def _negative_indices(rewrite: NodeRewrite) -> None:
+    indices = rewrite.numbers(0)
     if indices is None or min(indices, default=0) < 0:
-        site.warnings.append(
+        rewrite.warnings.append(
             "from opset 11, OneHot counts a negative index from the end. ONNX Runtime always did; others gave no 1"
         )
 
 
 @raises(11, "ConvTranspose")
-def _odd_padding(site: Site) -> None:
-    if site.get("output_shape") or site.get("auto_pad").startswith(b"SAME"):
-        site.warnings.append(
+def _odd_padding(rewrite: NodeRewrite) -> None:
+    if rewrite.get("output_shape") or rewrite.get("auto_pad").startswith(b"SAME"):
+        rewrite.warnings.append(
             "opset 11 moved ConvTranspose's odd unit of automatic padding to the other side. "
             "ONNX Runtime follows the new rule in every opset; others may not"
         )
 
 
 @replaces("Scatter")
-def _scatter(site: Site) -> None:
-    site.give(site.add("ScatterElements", *site.node.input, axis=site.get("axis")))
+def _scatter(rewrite: NodeRewrite) -> None:
+    rewrite.give(rewrite.add("ScatterElements", *rewrite.node.input, axis=rewrite.get("axis")))
 
 
 @raises(10, "Dropout")
 @raises(12, "Dropout")
 @lowers(12, "Dropout")
-def _dropout(site: Site) -> None:
+def _dropout(rewrite: NodeRewrite) -> None:
     """Outside training it passes its input on, and its mask keeps everything."""
-    if site.input(2) and site.numbers(2) != [False]:
+    if rewrite.input(2) and rewrite.numbers(2) != [False]:
         raise NoFormError("may run in training mode")
-    data = site.input(0)
-    if site.output(1):
-        kept = site.constant(1, BOOL if site.source.since >= 10 else site.dtype())
-        site.give(data)
-        site.give(site.add("Expand", kept, site.add("Shape", data)), 1)
-        site.spare.append(site.output(1))
-    elif site.opset == 12:
-        site.set_input(1, site.constant(site.pop("ratio"), FLOAT32))
-    elif site.opset == 11:
-        site.drop("seed")
-        if site.input(1) and (ratio := site.numbers(1)):
-            site.set("ratio", float(ratio[0]))
-        del site.node.input[1:]
+    data = rewrite.input(0)
+    if rewrite.output(1):
+        kept = rewrite.constant(1, BOOL if rewrite.source.since >= 10 else rewrite.dtype())
+        rewrite.give(data)
+        rewrite.give(rewrite.add("Expand", kept, rewrite.add("Shape", data)), 1)
+        rewrite.spare.append(rewrite.output(1))
+    elif rewrite.opset == 12:
+        rewrite.set_input(1, rewrite.constant(rewrite.pop("ratio"), FLOAT32))
+    elif rewrite.opset == 11:
+        rewrite.drop("seed")
+        if rewrite.input(1) and (ratio := rewrite.numbers(1)):
+            rewrite.set("ratio", float(ratio[0]))
+        del rewrite.node.input[1:]
 
 
 @raises(14, "BatchNormalization")
 @lowers(14, "BatchNormalization")
-def _inference_only(site: Site) -> None:
-    if site.pop("training_mode") or any(site.node.output[1:]):
+def _inference_only(rewrite: NodeRewrite) -> None:
+    if rewrite.pop("training_mode") or any(rewrite.node.output[1:]):
         raise NoFormError("runs in training mode")
-    del site.node.output[1:]
+    del rewrite.node.output[1:]
 
 
 @lowers(14, "GRU LSTM RNN")
-def _time_first(site: Site) -> None:
-    if not site.pop("layout"):
+def _time_first(rewrite: NodeRewrite) -> None:
+    if not rewrite.pop("layout"):
         return
     for slot in (0, 5, 6):
-        if site.input(slot):
-            site.set_input(slot, site.add("Transpose", site.input(slot), perm=[1, 0, 2]))
-    for slot, value in enumerate(site.keep()):
+        if rewrite.input(slot):
+            rewrite.set_input(slot, rewrite.add("Transpose", rewrite.input(slot), perm=[1, 0, 2]))
+    for slot, value in enumerate(rewrite.keep()):
         if value:
-            site.give(site.add("Transpose", value, perm=[1, 0, 2] if slot else [2, 0, 1, 3]), slot)
+            rewrite.give(rewrite.add("Transpose", value, perm=[1, 0, 2] if slot else [2, 0, 1, 3]), slot)
 
 
 @lowers(29, "Gemm")
-def _matrices_only(site: Site) -> None:
-    if site.rank() != 2:
-        raise NoFormError(f"has an input of rank {site.rank()}")
-    if site.get("beta") == 0:
-        site.set_input(2, "")
+def _matrices_only(rewrite: NodeRewrite) -> None:
+    if rewrite.rank() != 2:
+        raise NoFormError(f"has an input of rank {rewrite.rank()}")
+    if rewrite.get("beta") == 0:
+        rewrite.set_input(2, "")
 
 
 @raises(29, "HammingWindow")
-def _old_coefficients(site: Site) -> None:
+def _old_coefficients(rewrite: NodeRewrite) -> None:
     for name, value in _OLD_HAMMING.items():
-        site.set(name, value)
+        rewrite.set(name, value)
 
 
 @lowers(29, "HammingWindow")
-def _fixed_coefficients(site: Site) -> None:
+def _fixed_coefficients(rewrite: NodeRewrite) -> None:
     for name, value in _OLD_HAMMING.items():
-        if not math.isclose(site.pop(name), value, rel_tol=1e-6):
+        if not math.isclose(rewrite.pop(name), value, rel_tol=1e-6):
             raise NoFormError("has other coefficients than the older version")
 
 
 @lowers(29, "MeanVarianceNormalization")
-def _centered_variance(site: Site) -> None:
+def _centered_variance(rewrite: NodeRewrite) -> None:
     """Its function then stands in. The older formula can give a negative variance, and NaN."""
     raise NoFormError("takes the variance by another formula")
 
 
 @raises(24, "Attention")
 @lowers(24, "Attention")
-def _short_mask(site: Site) -> None:
+def _short_mask(rewrite: NodeRewrite) -> None:
     """A mask that is shorter than the keys is broadcast in opset 23, and padded with "masked" from 24."""
-    mask, shape = site.input(3), site.fact(3).shape
-    keys = [slot for slot in (1, 4) if site.input(slot)]
-    lengths = [(site.fact(slot).shape or (None, None))[-2] for slot in keys]
+    mask, shape = rewrite.input(3), rewrite.fact(3).shape
+    keys = [slot for slot in (1, 4) if rewrite.input(slot)]
+    lengths = [(rewrite.fact(slot).shape or (None, None))[-2] for slot in keys]
     if not mask or (shape and shape[-1] is not None and shape[-1] == total(lengths)):
         return
-    count = site.length(site.input(1), -2)
-    if site.input(4):
-        count = site.add("Add", count, site.length(site.input(4), -2))
-    count = site.add("Unsqueeze", count, axes=[0])
-    if site.opset == 24:
-        site.set_input(3, site.add("Expand", mask, count))
+    count = rewrite.length(rewrite.input(1), -2)
+    if rewrite.input(4):
+        count = rewrite.add("Add", count, rewrite.length(rewrite.input(4), -2))
+    count = rewrite.add("Unsqueeze", count, axes=[0])
+    if rewrite.opset == 24:
+        rewrite.set_input(3, rewrite.add("Expand", mask, count))
         return
-    dtype = site.dtype(3)
+    dtype = rewrite.dtype(3)
     if dtype.kind not in ("bool", "float"):
         raise NoFormError("has a mask of integers that may be shorter than the keys")
-    pads = site.add("Concat", site.constant([0]), site.add("Sub", count, site.length(mask, -1)), axis=0)
-    masked = site.constant(False if dtype == BOOL else -math.inf, dtype)
-    site.set_input(3, site.add("Pad", mask, pads, masked, axes=[-1]))
+    pads = rewrite.add("Concat", rewrite.constant([0]), rewrite.add("Sub", count, rewrite.length(mask, -1)), axis=0)
+    masked = rewrite.constant(False if dtype == BOOL else -math.inf, dtype)
+    rewrite.set_input(3, rewrite.add("Pad", mask, pads, masked, axes=[-1]))
 
 
 @replaces("Trilu")
-def _triangle(site: Site) -> None:
-    data, dtype = site.input(0), site.dtype()
-    zero, one = site.constant(0), site.constant(1)
-    rows, columns = (site.add("Range", zero, site.length(data, axis), one) for axis in (-2, -1))
-    diagonal = site.add("Unsqueeze", rows, axes=[1])
-    if site.input(1):
-        diagonal = site.add("Add", diagonal, site.input(1))
-    outside = site.add("Less" if site.get("upper") else "Greater", columns, diagonal)
+def _triangle(rewrite: NodeRewrite) -> None:
+    data, dtype = rewrite.input(0), rewrite.dtype()
+    zero, one = rewrite.constant(0), rewrite.constant(1)
+    rows, columns = (rewrite.add("Range", zero, rewrite.length(data, axis), one) for axis in (-2, -1))
+    diagonal = rewrite.add("Unsqueeze", rows, axes=[1])
+    if rewrite.input(1):
+        diagonal = rewrite.add("Add", diagonal, rewrite.input(1))
+    outside = rewrite.add("Less" if rewrite.get("upper") else "Greater", columns, diagonal)
     if dtype == BOOL:  # ONNX Runtime has no Where for booleans.
-        site.give(site.add("And", site.add("Not", outside), data))
+        rewrite.give(rewrite.add("And", rewrite.add("Not", outside), data))
     else:
-        site.give(site.add("Where", outside, site.constant("" if dtype.kind == "string" else 0, dtype), data))
+        rewrite.give(rewrite.add("Where", outside, rewrite.constant("" if dtype.kind == "string" else 0, dtype), data))
 
 
 @replaces("Gelu")
-def _gelu(site: Site) -> None:
+def _gelu(rewrite: NodeRewrite) -> None:
     """In the order that exporters wrote before opset 20, which runtimes recognise and fuse."""
-    data, dtype = site.input(0), site.dtype()
-    if site.get("approximate") == b"tanh":
-        cubed = site.add("Pow", data, site.constant(3, dtype))
-        inner = site.add("Add", data, site.add("Mul", cubed, site.constant(0.044715, dtype)))
-        curve = site.add("Tanh", site.add("Mul", inner, site.constant(math.sqrt(2 / math.pi), dtype)))
+    data, dtype = rewrite.input(0), rewrite.dtype()
+    if rewrite.get("approximate") == b"tanh":
+        cubed = rewrite.add("Pow", data, rewrite.constant(3, dtype))
+        inner = rewrite.add("Add", data, rewrite.add("Mul", cubed, rewrite.constant(0.044715, dtype)))
+        curve = rewrite.add("Tanh", rewrite.add("Mul", inner, rewrite.constant(math.sqrt(2 / math.pi), dtype)))
     else:
-        curve = site.add("Erf", site.add("Div", data, site.constant(math.sqrt(2), dtype)))
-    doubled = site.add("Mul", data, site.add("Add", curve, site.constant(1, dtype)))
-    site.give(site.add("Mul", doubled, site.constant(0.5, dtype)))
+        curve = rewrite.add("Erf", rewrite.add("Div", data, rewrite.constant(math.sqrt(2), dtype)))
+    doubled = rewrite.add("Mul", data, rewrite.add("Add", curve, rewrite.constant(1, dtype)))
+    rewrite.give(rewrite.add("Mul", doubled, rewrite.constant(0.5, dtype)))

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import onnx
 
-from onnxtools.edit.draft import Draft
 from onnxtools.edit.opset.changes import LOWEST_TARGET
 from onnxtools.edit.opset.ir_versions import OLDEST_IR, stamp
 from onnxtools.edit.opset.schemas import require_opset
-from onnxtools.edit.opset.stepping import Stepper, SteppingReport, Stuck, imported_opset, importers
+from onnxtools.edit.opset.stepping import Stepper, SteppingReport, Unconvertible, imported_opset, importers
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.installed_onnx import UPGRADE, newest_opset
 from onnxtools.graph.names import node_name
+from onnxtools.rewrite.draft import Draft
 from onnxtools.wording import counted
 
 _MOST_OPERATORS = 6
@@ -83,8 +83,8 @@ def _check(draft: Draft, opset: int, label: str, domain: str) -> None:
             raise OnnxToolsError(f"{label}: it has training graphs, which can't be converted. Export it without them.")
 
 
-def _refusal(stuck: list[Stuck], opset: int, domain: str) -> str:
-    groups: dict[tuple[str, str], list[Stuck]] = {}
+def _refusal(stuck: list[Unconvertible], opset: int, domain: str) -> str:
+    groups: dict[tuple[str, str], list[Unconvertible]] = {}
     for entry in stuck:
         groups.setdefault((entry.node.op_type, entry.reason), []).append(entry)
     causes = []

@@ -8,11 +8,11 @@ from typing import Any
 
 import onnx
 
-from onnxtools.edit.draft import Draft, pair_graphs
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Function, Graph, Model, Node
 from onnxtools.operators.facts import UNKNOWN, Fact, join
+from onnxtools.rewrite.draft import Draft, pair_graphs
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes, NodeShapes
 

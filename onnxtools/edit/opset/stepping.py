@@ -13,17 +13,26 @@ from functools import cache, partial
 
 import onnx
 
-from onnxtools.edit.draft import Draft
-from onnxtools.edit.fresh_names import FreshNames, iter_names
-from onnxtools.edit.opset import bodies, changes, early, layers, normalizations, numerics, operands, windows
+from onnxtools.edit.opset import (
+    changes,
+    function_bodies,
+    layers,
+    legacy_operators,
+    normalizations,
+    numerics,
+    operands,
+    windows,
+)
+from onnxtools.edit.opset.node_rewrite import NodeRewrite, NoFormError
 from onnxtools.edit.opset.rewriting import GraphPair, Rewriter, prune
 from onnxtools.edit.opset.schemas import Signature, signature
-from onnxtools.edit.opset.site import NoFormError, Site
 from onnxtools.graph.index import graph_index
 from onnxtools.model import Node, canonical_domain, opset_versions
+from onnxtools.rewrite.draft import Draft
+from onnxtools.rewrite.fresh_names import FreshNames, iter_names
 from onnxtools.versions import kernels
 
-_REGISTERING = early, layers, normalizations, numerics, operands, windows
+_REGISTERING = layers, legacy_operators, normalizations, numerics, operands, windows
 """Importing these fills the tables of `changes`."""
 
 _MALFORMED = (ArithmeticError, AttributeError, IndexError, KeyError, TypeError, ValueError)
@@ -32,7 +41,7 @@ _UNSUITED = "has attributes or inputs that don't suit the operator"
 
 
 @dataclass(frozen=True, slots=True)
-class Stuck:
+class Unconvertible:
     """A node that can't leave `opset`."""
 
     node: Node
@@ -45,7 +54,7 @@ class Stuck:
 class SteppingReport:
     rewritten: Counter[str] = field(default_factory=Counter)
     """The nodes of each operator that were changed, leaving out those that an earlier step added."""
-    stuck: list[Stuck] = field(default_factory=list)
+    stuck: list[Unconvertible] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     lost_inputs: list[str] = field(default_factory=list)
     """Inputs with a default, whose value became an attribute."""
@@ -102,7 +111,7 @@ class Stepper:
                     continue
                 if reason := self._cross(place, node, proto, start, end):
                     self._stuck.add(_key(node))
-                    self.outcome.stuck.append(Stuck(node, reason, start, place.function is not None))
+                    self.outcome.stuck.append(Unconvertible(node, reason, start, place.function is not None))
         for entry in self._imports(domain):
             if entry.version == start:
                 entry.version = end
@@ -138,42 +147,42 @@ class Stepper:
         proto: onnx.NodeProto,
         source: Signature,
         opset: int,
-        rewrite: Callable[[Site], None],
+        adapter: Callable[[NodeRewrite], None],
     ) -> str | None:
         """Returns None if it worked, and else why not, which may be empty."""
-        site = Site(proto, self._rewriter.facts(place, node), source, opset, self._names)
+        rewrite = NodeRewrite(proto, self._rewriter.facts(place, node), source, opset, self._names)
         try:
-            rewrite(site)
-            nodes = site.finish()
+            adapter(rewrite)
+            nodes = rewrite.finish()
         except NoFormError as error:
             return str(error)
         except _MALFORMED:
             return _UNSUITED
-        self.outcome.warnings += site.warnings
+        self.outcome.warnings += rewrite.warnings
         if nodes == [proto]:
             return None
         if place.function and self._rewriter.may_lack_an_input(place, node):
             return "has an input that a call of the function omits"
-        self._rewriter.replace(node, nodes, site.spare)
+        self._rewriter.replace(node, nodes, rewrite.spare)
         if _key(node) in self._uncounted:
             self._uncounted.remove(_key(node))
             self.outcome.rewritten[node.op_type] += 1
         return None
 
-    def _substitute(self, site: Site) -> None:
-        if replacement := changes.replacement(site):
-            replacement(site)
+    def _substitute(self, rewrite: NodeRewrite) -> None:
+        if replacement := changes.replacement(rewrite):
+            replacement(rewrite)
             return
-        body = bodies.body_model(site)
+        body = function_bodies.body_model(rewrite)
         if body is None:
             raise NoFormError
         draft = Draft(body, self._draft.skeleton)
         prune(draft, {name for node in body.graph.node for name in node.output})
         inner = Stepper(draft)
-        inner.move(site.opset)
+        inner.move(rewrite.opset)
         for stuck in inner.outcome.stuck:
             raise NoFormError(f"expands to a {stuck.node.op_type} that {stuck.reason}")
-        bodies.splice(site, body.graph)
+        function_bodies.splice(rewrite, body.graph)
 
     def _commit(self) -> bool:
         if not self._rewriter.changed:

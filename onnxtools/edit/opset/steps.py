@@ -5,8 +5,8 @@ from onnxtools.edit.opset import ir_versions
 from onnxtools.edit.opset.moving import move
 from onnxtools.edit.step import Job, Step
 from onnxtools.model import Model
-from onnxtools.runtime.results import Verification
 from onnxtools.runtime.session import UPGRADE_RUNTIME
+from onnxtools.verify.results import Verification
 
 
 class _Restamp(Step):

@@ -5,7 +5,7 @@ Their MACs are the scores and the weighted values, dense whatever the mask, plus
 
 from onnxtools.dtypes import DType
 from onnxtools.operators.axes import plus, same_extent, split_evenly, times, with_extent
-from onnxtools.operators.call import Call, Mismatch, Operand, Outputs, Unknown
+from onnxtools.operators.call import Call, Mismatch, Operand, OutputShapes, Unknown
 from onnxtools.operators.facts import Extent, Shape
 from onnxtools.operators.registry import MICROSOFT, ONNX, Codes, define, keeps_shape
 from onnxtools.symbolic.formulas import Size
@@ -23,7 +23,7 @@ def _attention_macs(call: Call) -> Size:
 
 
 @define("Attention", types=(0, 0, 2, 0), macs=_attention_macs)
-def attention(call: Call) -> Outputs:
+def attention(call: Call) -> OutputShapes:
     batch, heads, length, size = _by_heads(call, 0, "q_num_heads")
     keys, values = _by_heads(call, 1, "kv_num_heads"), _by_heads(call, 2, "kv_num_heads")
     same_extent(size, keys[3], "the head sizes of the query and the key")
@@ -59,7 +59,7 @@ def _projected_macs(call: Call) -> Size:
     operands=(0, 1, 2),
     quantized=lambda _: [Codes(1, 4, 7, axis=-1)],
 )
-def projected_attention(call: Call) -> Outputs:
+def projected_attention(call: Call) -> OutputShapes:
     (batch, length, features), (rows, columns) = call.shape(0, rank=3), call.shape(1, rank=2)
     same_extent(features, rows, "the input's features and the weight's")
     sizes = call.integers("qkv_hidden_sizes", ())
@@ -84,7 +84,7 @@ def multi_head_macs(call: Call, past: int = 6, used: int = 8) -> Size:
 
 
 @define("MultiHeadAttention", MICROSOFT, macs=multi_head_macs)
-def multi_head_attention(call: Call) -> Outputs:
+def multi_head_attention(call: Call) -> OutputShapes:
     query = call.shape(0)
     if len(query) == 5:
         keys = values = _unpacked(query)
@@ -127,7 +127,7 @@ def cache_type(call: Call) -> DType | None:
 
 
 @define("GroupQueryAttention", MICROSOFT, types=(0, cache_type, cache_type, 0), macs=grouped_macs)
-def group_query_attention(call: Call) -> Outputs:
+def group_query_attention(call: Call) -> OutputShapes:
     batch, length, hidden = call.shape(0, rank=3)
     heads, kv_heads = call.integer("num_heads"), call.integer("kv_num_heads")
     size = grouped_head_size(call, hidden)
@@ -146,12 +146,12 @@ def group_query_attention(call: Call) -> Outputs:
 
 
 @define("FlexAttention", "ai.onnx.preview", macs=_attention_macs)
-def flex_attention(call: Call) -> Outputs:
+def flex_attention(call: Call) -> OutputShapes:
     return (*call.shape(0, rank=4)[:3], call.shape(2, rank=4)[3])
 
 
 @define("RelativePositionBias", MICROSOFT)
-def relative_position_bias(call: Call) -> Outputs:
+def relative_position_bias(call: Call) -> OutputShapes:
     return 1, call.shape(0, rank=2)[1], call.size(1), call.size(2)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from onnxtools.model import Node
 from onnxtools.operators.axes import plus, same_extent, split_evenly, times
-from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
+from onnxtools.operators.call import Call, Mismatch, OutputShapes, Unknown
 from onnxtools.operators.facts import Extent, Shape, product
 from onnxtools.operators.registry import INT32, INT64, MICROSOFT, NCHWC, NHWC, ONNX, Codes, define
 from onnxtools.symbolic.formulas import Size, minimum
@@ -34,7 +34,7 @@ _define_conv = partial(define, macs=_conv_macs, plain="Conv")
 @define("NhwcConv NhwcFusedConv", MICROSOFT, macs=_conv_macs)
 @define("Conv", NCHWC, NHWC, macs=_conv_macs)
 @define("QLinearConv", NHWC, types=7, macs=_conv_macs, operands=(0, 3, 8))
-def convolution(call: Call) -> Outputs:
+def convolution(call: Call) -> OutputShapes:
     data, weight = _operands(call)
     if call.node.op_type == "NhwcConv":
         weight = (weight[0], weight[-1], *weight[1:-1])
@@ -51,7 +51,7 @@ def _transposed_macs(call: Call) -> Size:
 @define("ConvTranspose", ONNX, NHWC, macs=_transposed_macs)
 @define("QLinearConvTranspose", NHWC, types=7, macs=_transposed_macs, operands=(0, 3, 8))
 @define("ConvTransposeWithDynamicPads", MICROSOFT, macs=_transposed_macs)
-def transposed_convolution(call: Call) -> Outputs:
+def transposed_convolution(call: Call) -> OutputShapes:
     data, weight = _operands(call)
     same_extent(data[1], weight[0], "the input's channels and the weight's")
     count = len(data) - 2
@@ -83,7 +83,7 @@ def _word_embedding_macs(call: Call) -> Size:
 
 
 @define("WordConvEmbedding", MICROSOFT, types=1, macs=_word_embedding_macs)
-def word_embedding(call: Call) -> Outputs:
+def word_embedding(call: Call) -> OutputShapes:
     return call.shape(0)[0], call.shape(1)[0]
 
 
@@ -93,7 +93,7 @@ def word_embedding(call: Call) -> Outputs:
 @define("QLinearAveragePool", MICROSOFT, plain="AveragePool", operands=(0,))
 @define("AveragePool MaxPool", NCHWC)
 @define("AveragePool LpPool MaxPool QLinearAveragePool", NHWC)
-def pool(call: Call) -> Outputs:
+def pool(call: Call) -> OutputShapes:
     kernel = call.integers("kernel_shape")
     data = _channels_first(call, call.shape(0, rank=len(kernel) + 2))
     return [_in_layout(call, (*data[:2], *_windows(call, data[2:], kernel)))] * 2
@@ -102,13 +102,13 @@ def pool(call: Call) -> Outputs:
 @define("GlobalAveragePool GlobalLpPool GlobalMaxPool", ONNX, NHWC)
 @define("QLinearGlobalAveragePool", MICROSOFT, plain="GlobalAveragePool", operands=(0,))
 @define("GlobalAveragePool GlobalMaxPool", NCHWC)
-def global_pool(call: Call) -> Outputs:
+def global_pool(call: Call) -> OutputShapes:
     data = _channels_first(call, call.shape(0))
     return _in_layout(call, (*data[:2], *[1] * (len(data) - 2)))
 
 
 @define("MaxUnpool")
-def unpool(call: Call) -> Outputs:
+def unpool(call: Call) -> OutputShapes:
     if call.has(2):
         return call.sizes(2)
     kernel = call.integers("kernel_shape")
@@ -119,24 +119,24 @@ def unpool(call: Call) -> Outputs:
 
 
 @define("RoiAlign")
-def roi_align(call: Call) -> Outputs:
+def roi_align(call: Call) -> OutputShapes:
     sides = call.integer("output_height", 1), call.integer("output_width", 1)
     return (call.shape(1, rank=2)[0], call.shape(0, rank=4)[1], *sides)
 
 
 @define("MaxRoiPool")
-def roi_pool(call: Call) -> Outputs:
+def roi_pool(call: Call) -> OutputShapes:
     return (call.shape(1, rank=2)[0], call.shape(0)[1], *call.integers("pooled_shape"))
 
 
 @define("Col2Im")
-def columns_to_image(call: Call) -> Outputs:
+def columns_to_image(call: Call) -> OutputShapes:
     batch, rows, _ = call.shape(0, rank=3)
     return (batch, split_evenly(rows, product((call.sizes(2) or ())[:8]), "an axis"), *(call.sizes(1) or ()))
 
 
 @define("ReorderInput", NCHWC)
-def reorder_input(call: Call) -> Outputs:
+def reorder_input(call: Call) -> OutputShapes:
     batch, channels, *sides = _channels_first(call, call.shape(0))
     if not isinstance(channels, int) or channels % _NCHWC_BLOCKS:
         # The padding depends on the processor that the file was optimized for, and only the file tells which.
@@ -147,7 +147,7 @@ def reorder_input(call: Call) -> Outputs:
 
 
 @define("ReorderOutput", NCHWC)
-def reorder_output(call: Call) -> Outputs:
+def reorder_output(call: Call) -> OutputShapes:
     batch, _, *sides = call.shape(0)
     return _in_layout(call, (batch, call.integer("channels"), *sides))
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from onnxtools.operators.axes import broadcast
-from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
+from onnxtools.operators.call import Call, Mismatch, OutputShapes, Unknown
 from onnxtools.operators.facts import Extent, Shape, product, shape_text
 from onnxtools.operators.registry import define
 from onnxtools.symbolic.formulas import Size
@@ -34,7 +34,7 @@ def _macs(call: Call) -> Size:
 
 
 @define("Einsum", macs=_macs)
-def einsum(call: Call) -> Outputs:
+def einsum(call: Call) -> OutputShapes:
     _, lengths, output = _labelled(call, call.shape)
     if not lengths.keys() >= set(output):
         raise Unknown("its equation has an output label that no input has")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from onnxtools.dtypes import DType
 from onnxtools.operators import elements as el
 from onnxtools.operators.axes import broadcast, split_evenly, with_extent
-from onnxtools.operators.call import Call, Outputs, Unknown
+from onnxtools.operators.call import Call, OutputShapes, Unknown
 from onnxtools.operators.conditions import combined_margin
 from onnxtools.operators.facts import Element, Extent, Fact, Shape, Span
 from onnxtools.operators.folding import expanded, foldable_count
@@ -62,19 +62,19 @@ _LOGIC: dict[str, Binary] = {
 @define("BitCast", types=lambda call: call.element_type("to"))
 @define("BiasAdd BiasGelu BiasSoftmax FastGelu Gelu Inverse QuickGelu Trilu", MICROSOFT)
 @define("BiasDropout", MICROSOFT, types=(0, BOOL))
-def same_shape(call: Call) -> Outputs:
+def same_shape(call: Call) -> OutputShapes:
     shape = call.fact(0).shape
     return [shape, shape]
 
 
 @define("Identity", adapter=True)
 @define("MemcpyFromHost MemcpyToHost")
-def identity(call: Call) -> Outputs:
+def identity(call: Call) -> OutputShapes:
     return call.fact(0)
 
 
 @define(" ".join(_UNARY))
-def unary(call: Call) -> Outputs:
+def unary(call: Call) -> OutputShapes:
     fact, function = call.fact(0), _UNARY[call.node.op_type]
     if fact.margin is not None:
         return replace(fact, margin=1 - fact.margin if call.node.op_type == "Not" else None)
@@ -85,7 +85,7 @@ def unary(call: Call) -> Outputs:
 
 @define("Cast", types=lambda call: call.element_type("to"), adapter=True)
 @define("CastLike", types=1, adapter=True)
-def cast(call: Call) -> Outputs:
+def cast(call: Call) -> OutputShapes:
     fact = call.fact(0)
     dtype = call.element_type("to") if call.node.op_type == "Cast" else call.dtype(1)
     if fact.margin is not None and dtype == BOOL:
@@ -112,7 +112,7 @@ def _holds_ramp(dtype: DType, count: Extent, start: Size, step: Size) -> bool:
 
 
 @define(" ".join(_ARITHMETIC))
-def arithmetic(call: Call) -> Outputs:
+def arithmetic(call: Call) -> OutputShapes:
     result = _combine(call, _ARITHMETIC[call.node.op_type], call.dtype(0))
     if result.value is not None or call.node.op_type not in ("Add", "Sub", "Mul") or "axis" in call.node.attributes:
         return result
@@ -123,20 +123,20 @@ def arithmetic(call: Call) -> Outputs:
 
 
 @define(" ".join(_LOGIC), types=BOOL)
-def logic(call: Call) -> Outputs:
+def logic(call: Call) -> OutputShapes:
     result = _combine(call, _LOGIC[call.node.op_type], BOOL)
     margin = combined_margin(call.node.op_type, call.fact(0), call.fact(1)) if result.value is None else None
     return result if margin is None else replace(result, margin=margin)
 
 
 @define("Div")
-def divide(call: Call) -> Outputs:
+def divide(call: Call) -> OutputShapes:
     dtype = call.dtype(0)
     return _combine(call, el.divide_floats if dtype and dtype.kind == "float" else el.divide_integers, dtype)
 
 
 @define("Mod")
-def modulo(call: Call) -> Outputs:
+def modulo(call: Call) -> OutputShapes:
     return _combine(call, el.remainder if call.flag("fmod") else el.modulo, call.dtype(0))
 
 
@@ -151,13 +151,13 @@ def broadcast_inputs(call: Call) -> Shape:
 
 
 @define("PRelu")
-def parametric_relu(call: Call) -> Outputs:
+def parametric_relu(call: Call) -> OutputShapes:
     # Before opset 7, a vector of slopes applied to the channels.
     return call.shape(0) if call.version < 7 else broadcast_inputs(call)
 
 
 @define("Where", types=lambda call: call.dtype(1) or call.dtype(2))
-def where(call: Call) -> Outputs:
+def where(call: Call) -> OutputShapes:
     def choose(condition: Element, a: Element, b: Element) -> Element:
         if condition is None:
             return a if a == b else None
@@ -167,7 +167,7 @@ def where(call: Call) -> Outputs:
 
 
 @define("Clip")
-def clip(call: Call) -> Outputs:
+def clip(call: Call) -> OutputShapes:
     fact = call.fact(0)
     if fact.value is None or call.node.attributes:
         return fact.shape
@@ -182,7 +182,7 @@ def clip(call: Call) -> Outputs:
 
 
 @define("BiasSplitGelu", MICROSOFT)
-def split_gelu(call: Call) -> Outputs:
+def split_gelu(call: Call) -> OutputShapes:
     shape = call.shape(0, rank=3)
     return with_extent(shape, -1, split_evenly(shape[-1], 2, "the last axis"))
 

@@ -6,7 +6,7 @@ from onnxtools.dtypes import DType
 from onnxtools.graph.constants import constant_tensor
 from onnxtools.model import Tensor
 from onnxtools.operators.axes import axis_index
-from onnxtools.operators.call import Call, Outputs, Unknown
+from onnxtools.operators.call import Call, OutputShapes, Unknown
 from onnxtools.operators.constants import tensor_fact
 from onnxtools.operators.elements import as_size, fit
 from onnxtools.operators.facts import Element, Extent, Fact
@@ -23,7 +23,7 @@ from onnxtools.operators.registry import (
 
 
 @define("Constant")
-def constant(call: Call) -> Outputs:
+def constant(call: Call) -> OutputShapes:
     tensor = constant_tensor(call.node)
     if tensor is None:
         raise Unknown("it has no value")
@@ -36,7 +36,7 @@ def _fill_type(call: Call) -> DType:
 
 
 @define("ConstantOfShape", types=_fill_type)
-def constant_of_shape(call: Call) -> Outputs:
+def constant_of_shape(call: Call) -> OutputShapes:
     shape, stored = call.lengths(0), call.node.get("value")
     fill = (tensor_fact(stored).value or (None,))[0] if isinstance(stored, Tensor) else 0.0
     count, whole = foldable_count(shape), as_size(fill)
@@ -45,7 +45,7 @@ def constant_of_shape(call: Call) -> Outputs:
 
 
 @define("Shape", types=INT64)
-def shape_of(call: Call) -> Outputs:
+def shape_of(call: Call) -> OutputShapes:
     fact = call.fact(0)
     if fact.shape is None:
         return Fact(INT64, (None,), value_cause=fact.cause)
@@ -56,7 +56,7 @@ def shape_of(call: Call) -> Outputs:
 
 
 @define("Size", types=INT64)
-def size_of(call: Call) -> Outputs:
+def size_of(call: Call) -> OutputShapes:
     fact = call.fact(0)
     size = fit(fact.size, INT64)
     call.order.note_length(size)
@@ -64,7 +64,7 @@ def size_of(call: Call) -> Outputs:
 
 
 @define("Range", ONNX, MICROSOFT)
-def arange(call: Call) -> Outputs:
+def arange(call: Call) -> OutputShapes:
     dtype = call.dtype(0)
     start, limit, delta = (call.elements(index)[0] if call.has(index) else 1 for index in range(3))
     first, last, step = as_size(start), as_size(limit), as_size(delta)
@@ -93,28 +93,28 @@ def _fractional_count(start: Element, limit: Element, delta: Element) -> Extent:
 
 
 @define("RandomNormal RandomUniform", types=attribute_type("dtype", FLOAT))
-def random(call: Call) -> Outputs:
+def random(call: Call) -> OutputShapes:
     return call.integers("shape")
 
 
 @define("Multinomial", types=attribute_type("dtype", INT32))
-def multinomial(call: Call) -> Outputs:
+def multinomial(call: Call) -> OutputShapes:
     return call.shape(0, rank=2)[0], call.integer("sample_size", 1)
 
 
 @define("BlackmanWindow HammingWindow HannWindow", types=attribute_type("output_datatype", FLOAT))
-def window(call: Call) -> Outputs:
+def window(call: Call) -> OutputShapes:
     return (call.size(0),)
 
 
 @define("MelWeightMatrix", types=attribute_type("output_datatype", FLOAT))
-def mel_weights(call: Call) -> Outputs:
+def mel_weights(call: Call) -> OutputShapes:
     length = call.size(1)
     return None if length is None else length // 2 + 1, call.size(0)
 
 
 @define("OneHot", types=2)
-def one_hot(call: Call) -> Outputs:
+def one_hot(call: Call) -> OutputShapes:
     shape = call.shape(0)
     axis = axis_index(call.integer("axis", -1), len(shape) + 1)
     return (*shape[:axis], as_size(fit(call.elements(1)[0], INT64)), *shape[axis:])

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from onnxtools.operators import limits
 from onnxtools.operators.axes import axis_index, axis_indices, gathered, with_extent
-from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
+from onnxtools.operators.call import Call, Mismatch, OutputShapes, Unknown
 from onnxtools.operators.conditions import indicator
 from onnxtools.operators.elements import Order, fit
 from onnxtools.operators.facts import Extent, Fact
@@ -20,7 +20,7 @@ _BY_VALUES = "its output's size depends on the values of its input"
 
 
 @define("Gather")
-def gather(call: Call) -> Outputs:
+def gather(call: Call) -> OutputShapes:
     data, indices = call.fact(0), call.fact(1)
     axis = axis_index(call.integer("axis", 0), len(call.shape(0)))
     shape, length = gathered(call.shape(0), axis, call.shape(1)), call.shape(0)[axis]
@@ -43,7 +43,7 @@ def _check_table(data: Fact, indices: Fact, length: Extent) -> None:
 
 
 @define("GatherElements")
-def gather_elements(call: Call) -> Outputs:
+def gather_elements(call: Call) -> OutputShapes:
     data, axis = call.fact(0), call.integer("axis", 0)
     if data.shape and -len(data.shape) <= axis < len(data.shape):
         _check_table(data, call.fact(1), data.shape[axis])
@@ -51,7 +51,7 @@ def gather_elements(call: Call) -> Outputs:
 
 
 @define("GatherND", ONNX, MICROSOFT)
-def gather_nd(call: Call) -> Outputs:
+def gather_nd(call: Call) -> OutputShapes:
     data, indices, batch = call.shape(0), call.shape(1), call.integer("batch_dims", 0)
     depth = indices[-1]
     if not isinstance(depth, int):
@@ -67,7 +67,7 @@ define("Scatter ScatterElements ScatterND TensorScatter")(keeps_shape)
 
 
 @define("Slice DynamicSlice")
-def slice_(call: Call) -> Outputs:
+def slice_(call: Call) -> OutputShapes:
     shape = list(call.shape(0))
     try:
         starts, ends, steps = call.sizes(1, "starts") or (), call.sizes(2, "ends") or (), call.sizes(4)
@@ -127,7 +127,7 @@ def _position(order: Order, index: Size, length: Size, low: int, high: Size) -> 
 
 
 @define("TopK", types=(0, INT64))
-def top_k(call: Call) -> Outputs:
+def top_k(call: Call) -> OutputShapes:
     shape, count = call.shape(0), call.size(1) if call.has(1) else call.integer("k")
     axis = axis_index(call.integer("axis", -1), len(shape))
     length = shape[axis]
@@ -137,7 +137,7 @@ def top_k(call: Call) -> Outputs:
 
 
 @define("NonZero", types=INT64)
-def nonzero(call: Call) -> Outputs:
+def nonzero(call: Call) -> OutputShapes:
     fact = call.fact(0)
     rank = len(fact.shape) if fact.shape else None
     count = _true_count(call, fact)
@@ -146,7 +146,7 @@ def nonzero(call: Call) -> Outputs:
 
 
 @define("Compress")
-def compress(call: Call) -> Outputs:
+def compress(call: Call) -> OutputShapes:
     count = _true_count(call, call.fact(1))
     call.lose("its condition is not as long as the axis")
     if "axis" not in call.node.attributes:
@@ -165,7 +165,7 @@ def _true_count(call: Call, fact: Fact) -> Extent:
 
 
 @define("Unique", types=(0, INT64))
-def unique(call: Call) -> Outputs:
+def unique(call: Call) -> OutputShapes:
     call.lose(_BY_VALUES, by_values=True)
     if "axis" not in call.node.attributes:
         return [(None,), (None,), (call.fact(0).size,), (None,)]
@@ -174,6 +174,6 @@ def unique(call: Call) -> Outputs:
 
 
 @define("NonMaxSuppression", types=INT64)
-def non_max_suppression(call: Call) -> Outputs:
+def non_max_suppression(call: Call) -> OutputShapes:
     call.lose(_BY_VALUES, by_values=True)
     return None, 3

@@ -14,7 +14,7 @@ from onnxtools.operators.axes import (
     times,
     with_extent,
 )
-from onnxtools.operators.call import Call, Mismatch, Output, Outputs, Unknown
+from onnxtools.operators.call import Call, Mismatch, Output, OutputShapes, Unknown
 from onnxtools.operators.facts import Extent, Fact, Shape, product, shape_text, total
 from onnxtools.operators.folding import expanded, joined, moved, taken, tiled
 from onnxtools.operators.registry import MICROSOFT, ONNX, define
@@ -35,7 +35,7 @@ def _same_span(source: Fact, result: Fact) -> Fact:
 
 
 @define("Reshape")
-def reshape(call: Call) -> Outputs:
+def reshape(call: Call) -> OutputShapes:
     fact, target = call.fact(0), call.sizes(1, "shape")
     if target is None or len(target) > limits.RANK:
         raise Unknown("its target shape is missing or too long")
@@ -80,7 +80,7 @@ def _unclamped(call: Call, shape: list[Extent], size: Size) -> list[Extent]:
 
 
 @define("Flatten")
-def flatten(call: Call) -> Outputs:
+def flatten(call: Call) -> OutputShapes:
     fact, axis = call.fact(0), call.integer("axis", 1)
     if fact.shape is None:
         return None, None
@@ -90,7 +90,7 @@ def flatten(call: Call) -> Outputs:
 
 
 @define("Squeeze")
-def squeeze(call: Call) -> Outputs:
+def squeeze(call: Call) -> OutputShapes:
     shape, axes = call.shape(0), call.numbers(1, "axes")
     if axes:
         dropped = axis_indices(axes, len(shape))
@@ -106,7 +106,7 @@ def squeeze(call: Call) -> Outputs:
 
 @define("Unsqueeze")
 @define("ExpandDims", MICROSOFT)
-def unsqueeze(call: Call) -> Outputs:
+def unsqueeze(call: Call) -> OutputShapes:
     shape, axes = call.shape(0), call.numbers(1, "axes")
     if axes is None:
         raise Unknown("it has no axes")
@@ -118,7 +118,7 @@ def unsqueeze(call: Call) -> Outputs:
 
 
 @define("Transpose")
-def transpose(call: Call) -> Outputs:
+def transpose(call: Call) -> OutputShapes:
     order = call.integers("perm", ())
     shape = call.shape(0, rank=len(order) or None)
     order = order or tuple(reversed(range(len(shape))))
@@ -129,7 +129,7 @@ def transpose(call: Call) -> Outputs:
 
 
 @define("Concat")
-def concat(call: Call) -> Outputs:
+def concat(call: Call) -> OutputShapes:
     facts, axis = call.facts(), call.integer("axis", 1 if call.version < 4 else None)
     shape = concatenated([fact.shape for fact in facts], axis)
     dtype = next((fact.dtype for fact in facts if fact.dtype), None)
@@ -155,7 +155,7 @@ def concatenated(shapes: list[Shape | None], axis: int) -> Shape:
 
 
 @define("Split")
-def split(call: Call) -> Outputs:
+def split(call: Call) -> OutputShapes:
     shape, count = call.shape(0), len(call.node.outputs)
     axis = axis_index(call.integer("axis", 0), len(shape))
     length, parts = shape[axis], call.sizes(1, "split")
@@ -181,12 +181,12 @@ def pieces(fact: Fact, axis: int, parts: Shape) -> list[Output]:
 
 
 @define("Expand")
-def expand(call: Call) -> Outputs:
+def expand(call: Call) -> OutputShapes:
     return _same_span(call.fact(0), expanded(call.fact(0), broadcast(call.shape(0), call.lengths(1))))
 
 
 @define("Tile")
-def tile(call: Call) -> Outputs:
+def tile(call: Call) -> OutputShapes:
     if len(call.inputs) == 3:
         (axis,) = call.numbers(2) or ()
         return with_extent(call.shape(0), axis, times(call.shape(0)[axis], call.size(1)))
@@ -199,7 +199,7 @@ def tile(call: Call) -> Outputs:
 
 
 @define("Pad", ONNX, MICROSOFT)
-def pad(call: Call) -> Outputs:
+def pad(call: Call) -> OutputShapes:
     shape = list(call.shape(0))
     axes = axis_indices(call.numbers(3) or range(len(shape)), len(shape))
     try:
@@ -216,7 +216,7 @@ def pad(call: Call) -> Outputs:
 
 
 @define("CenterCropPad")
-def center_crop_pad(call: Call) -> Outputs:
+def center_crop_pad(call: Call) -> OutputShapes:
     shape = call.shape(0)
     for axis, extent in zip(call.integers("axes", range(len(shape))), call.lengths(1), strict=True):
         shape = with_extent(shape, axis, extent)
@@ -224,12 +224,12 @@ def center_crop_pad(call: Call) -> Outputs:
 
 
 @define("DepthToSpace")
-def depth_to_space(call: Call) -> Outputs:
+def depth_to_space(call: Call) -> OutputShapes:
     (batch, channels, height, width), block = call.shape(0, rank=4), call.integer("blocksize")
     return batch, split_evenly(channels, block * block, "a depth"), times(height, block), times(width, block)
 
 
 @define("SpaceToDepth")
-def space_to_depth(call: Call) -> Outputs:
+def space_to_depth(call: Call) -> OutputShapes:
     (batch, channels, *sides), block = call.shape(0, rank=4), call.integer("blocksize")
     return (batch, times(channels, block * block), *(split_evenly(side, block, "a side") for side in sides))

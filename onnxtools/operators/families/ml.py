@@ -2,7 +2,7 @@
 
 from onnxtools.dtypes import DType
 from onnxtools.model import Tensor
-from onnxtools.operators.call import Call, Outputs, Unknown
+from onnxtools.operators.call import Call, OutputShapes, Unknown
 from onnxtools.operators.facts import Extent, Fact
 from onnxtools.operators.registry import FLOAT, INT64, ML, STRING, define, keeps_shape
 from onnxtools.symbolic.formulas import Size
@@ -46,17 +46,17 @@ define("CategoryMapper LabelEncoder", ML, types=_encoded_type)(keeps_shape)
 
 
 @define("OneHotEncoder", ML, types=FLOAT)
-def one_hot_encoder(call: Call) -> Outputs:
+def one_hot_encoder(call: Call) -> OutputShapes:
     return (*call.shape(0), _count(call, "cats_int64s", "cats_strings"))
 
 
 @define("ArrayFeatureExtractor", ML)
-def array_feature_extractor(call: Call) -> Outputs:
+def array_feature_extractor(call: Call) -> OutputShapes:
     return (*(call.shape(0)[:-1] or (1,)), call.fact(1).size)
 
 
 @define("FeatureVectorizer", ML, types=FLOAT)
-def feature_vectorizer(call: Call) -> Outputs:
+def feature_vectorizer(call: Call) -> OutputShapes:
     return _rows(call), sum(call.integers("inputdimensions"))
 
 
@@ -66,14 +66,14 @@ def _map_value_type(call: Call) -> DType | None:
 
 
 @define("DictVectorizer", ML, types=_map_value_type)
-def dict_vectorizer(call: Call) -> Outputs:
+def dict_vectorizer(call: Call) -> OutputShapes:
     return 1, _count(call, "string_vocabulary", "int64_vocabulary")
 
 
 @define(
     "CastMap", ML, types=lambda call: {b"TO_STRING": STRING, b"TO_INT64": INT64}.get(call.node.get("cast_to"), FLOAT)
 )
-def cast_map(call: Call) -> Outputs:
+def cast_map(call: Call) -> OutputShapes:
     return 1, call.integer("max_map", 1) if call.text("map_form", "DENSE") == "SPARSE" else None
 
 
@@ -82,19 +82,19 @@ def _linear_macs(call: Call) -> Size:
 
 
 @define("LinearClassifier", ML, types=(_label_type, FLOAT), macs=_linear_macs)
-def linear_classifier(call: Call) -> Outputs:
+def linear_classifier(call: Call) -> OutputShapes:
     # One set of coefficients for two classes still gives a score for each.
     scores = _count(call, "intercepts")
     return [(_rows(call),), (_rows(call), 2 if scores == 1 and _classes(call) == 2 else scores or None)]
 
 
 @define("TreeEnsembleClassifier", ML, types=(_label_type, FLOAT))
-def tree_classifier(call: Call) -> Outputs:
+def tree_classifier(call: Call) -> OutputShapes:
     return [(_rows(call),), (_rows(call), _classes(call))]
 
 
 @define("SVMClassifier", ML, types=(_label_type, FLOAT), macs=_linear_macs)
-def svm_classifier(call: Call) -> Outputs:
+def svm_classifier(call: Call) -> OutputShapes:
     classes = _classes(call)
     # Without probabilities, support vectors give a score for each pair of classes.
     pairwise = classes > 2 and _count(call, "vectors_per_class") and not _count(call, "prob_a")
@@ -104,18 +104,18 @@ def svm_classifier(call: Call) -> Outputs:
 @define("LinearRegressor SVMRegressor", ML, types=FLOAT, macs=_linear_macs)
 @define("TreeEnsembleRegressor", ML, types=FLOAT)
 @define("TreeEnsemble", ML)
-def regressor(call: Call) -> Outputs:
+def regressor(call: Call) -> OutputShapes:
     return _rows(call), call.integer("targets" if call.node.op_type == "LinearRegressor" else "n_targets", 1)
 
 
 @define("ZipMap", ML)
-def zip_map(call: Call) -> Outputs:
+def zip_map(call: Call) -> OutputShapes:
     call.lose("its output is a list of maps, which has no shape")
     return Fact(kind="sequence", element=Fact(_label_type(call), kind="map", element=Fact(FLOAT)))
 
 
 @define("TfIdfVectorizer", types=FLOAT)
-def tf_idf(call: Call) -> Outputs:
+def tf_idf(call: Call) -> OutputShapes:
     indexes = call.integers("ngram_indexes")
     if not indexes:
         raise Unknown("it has no n-grams")
@@ -123,7 +123,7 @@ def tf_idf(call: Call) -> Outputs:
 
 
 @define("StringNormalizer")
-def string_normalizer(call: Call) -> Outputs:
+def string_normalizer(call: Call) -> OutputShapes:
     call.lose("its output's size depends on which words it drops")
     shape = call.shape(0)
     return (*shape[:-1], None if _count(call, "stopwords") else shape[-1])

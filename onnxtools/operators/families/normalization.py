@@ -1,7 +1,7 @@
 """Normalizations, also those that ONNX Runtime fuses with their neighbours."""
 
 from onnxtools.operators.axes import axis_index, same_extent
-from onnxtools.operators.call import Call, Outputs
+from onnxtools.operators.call import Call, OutputShapes
 from onnxtools.operators.registry import FLOAT, INT32, MICROSOFT, NHWC, attribute_type, define
 
 _STASH = attribute_type("stash_type", FLOAT)
@@ -11,12 +11,12 @@ _STASH = attribute_type("stash_type", FLOAT)
 @define("RMSNormalization", types=1)
 @define("GroupNorm SkipGroupNorm", MICROSOFT)
 @define("BatchNormalization InstanceNormalization LRN", NHWC)
-def normalization(call: Call) -> Outputs:
+def normalization(call: Call) -> OutputShapes:
     return [call.shape(0)] * 2
 
 
 @define("BatchNormalization", types=(0, 3))
-def batch_normalization(call: Call) -> Outputs:
+def batch_normalization(call: Call) -> OutputShapes:
     data, mean = call.fact(0).shape, call.fact(3).shape
     if data and len(data) > 1 and mean and len(mean) == 1 and call.flag("spatial", default=True):
         same_extent(data[1], mean[0], "the input's channels and the statistics'")
@@ -25,7 +25,7 @@ def batch_normalization(call: Call) -> Outputs:
 
 @define("LayerNormalization", types=(0, _STASH))
 @define("SimplifiedLayerNormalization", types=(1, _STASH))
-def layer_normalization(call: Call) -> Outputs:
+def layer_normalization(call: Call) -> OutputShapes:
     shape = call.shape(0)
     axis = axis_index(call.integer("axis", -1), len(shape))
     for length, scale in zip(reversed(shape[axis:]), reversed(call.fact(1).shape or ()), strict=False):
@@ -36,7 +36,7 @@ def layer_normalization(call: Call) -> Outputs:
 
 
 @define("SkipLayerNormalization SkipSimplifiedLayerNormalization", MICROSOFT, types=(0, FLOAT, FLOAT, 0))
-def skip_layer_normalization(call: Call) -> Outputs:
+def skip_layer_normalization(call: Call) -> OutputShapes:
     shape = call.shape(0)
     statistics = (*shape[:-1], 1)
     return [shape, statistics, statistics, shape]
@@ -44,7 +44,7 @@ def skip_layer_normalization(call: Call) -> Outputs:
 
 @define("EmbedLayerNormalization", MICROSOFT, types=(2, INT32, 2))
 @define("QEmbedLayerNormalization", MICROSOFT, types=(8, INT32))
-def embed_layer_normalization(call: Call) -> Outputs:
+def embed_layer_normalization(call: Call) -> OutputShapes:
     batch, length = call.shape(0, rank=2)
     shape = (batch, length, call.shape(2, rank=2)[1])
     return [shape, (batch,), shape]

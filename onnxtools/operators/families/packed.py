@@ -17,7 +17,7 @@ from onnxtools.model import Node, Tensor
 from onnxtools.operators.registry import INT64, MICROSOFT, UINT8, Codes, attribute_type, define, integer_or, keeps_shape
 
 if TYPE_CHECKING:
-    from onnxtools.operators.call import Call, Outputs
+    from onnxtools.operators.call import Call, OutputShapes
     from onnxtools.operators.facts import Shape
     from onnxtools.symbolic.formulas import Size
 
@@ -54,7 +54,7 @@ def _matrix(node: Node) -> Iterator[Codes]:
     "MatMulNBits", MICROSOFT, macs=_matmul_macs, plain="MatMul", operands=(0, 1, 5), quantized=_matrix, transposed=True
 )
 @define("MatMulBnb4", MICROSOFT, macs=_matmul_macs, plain="MatMul", operands=(0, 1), quantized=_matrix, transposed=True)
-def packed_matmul(call: Call) -> Outputs:
+def packed_matmul(call: Call) -> OutputShapes:
     from onnxtools.operators.axes import matrix_product
 
     weight = call.integer("K"), call.integer("N")
@@ -84,7 +84,7 @@ define("MatMulPacked", MICROSOFT, macs=_matmul_macs, quantized=lambda node: _und
     macs=lambda call: 2 * _product_macs(call),
     quantized=lambda node: _undecoded(node, {3: "N", 6: "N"}),
 )
-def gated_projection(call: Call) -> Outputs:
+def gated_projection(call: Call) -> OutputShapes:
     return [_projected(call), call.shape(0)]
 
 
@@ -95,7 +95,7 @@ def _qkv_macs(call: Call) -> Size:
 @define(
     "MatMulNBitsQkv", MICROSOFT, macs=_qkv_macs, quantized=lambda node: _undecoded(node, {3: "Nq", 6: "Nkv", 9: "Nkv"})
 )
-def qkv_projection(call: Call) -> Outputs:
+def qkv_projection(call: Call) -> OutputShapes:
     return [_projected(call, "Nq"), _projected(call, "Nkv"), _projected(call, "Nkv"), call.shape(0)]
 
 
@@ -132,7 +132,7 @@ def _blob(node: Node, stored: Mapping[int, Tensor]) -> Iterator[tuple[int, int]]
 
 
 @define("MatMulFpQ4", MICROSOFT, macs=_blob_macs, encodes=_blob)
-def blob_matmul(call: Call) -> Outputs:
+def blob_matmul(call: Call) -> OutputShapes:
     from onnxtools.operators.axes import matrix_product
 
     return matrix_product(call.shape(0), call.lengths(2))
@@ -144,7 +144,7 @@ def blob_matmul(call: Call) -> Outputs:
     macs=lambda call: call[0].size * call[1][0],
     quantized=lambda _: [Codes(1, None, packing="fp4", bits=4)],
 )
-def fp4_matmul(call: Call) -> Outputs:
+def fp4_matmul(call: Call) -> OutputShapes:
     return (*call.shape(0)[:-1], call.shape(1, rank=2)[0])
 
 
@@ -156,7 +156,7 @@ def _table(node: Node) -> Iterator[Codes]:
 
 
 @define("GatherBlockQuantized", MICROSOFT, types=2, plain="Gather", operands=(0, 1), quantized=_table)
-def gather_block_quantized(call: Call) -> Outputs:
+def gather_block_quantized(call: Call) -> OutputShapes:
     from onnxtools.operators.axes import gathered, times, with_extent
     from onnxtools.operators.call import Unknown
 
@@ -174,7 +174,7 @@ def _rows_of_k(node: Node, stored: Mapping[int, Tensor]) -> Iterator[tuple[int, 
 
 
 @define("GatherPacked", MICROSOFT, types=attribute_type("output_dtype", BY_NAME["bfloat16"]), encodes=_rows_of_k)
-def gather_packed(call: Call) -> Outputs:
+def gather_packed(call: Call) -> OutputShapes:
     return (*call.shape(1), call.integer("K"))
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 from onnxtools.dtypes import DType
 from onnxtools.model import Node
 from onnxtools.operators.axes import matrix_product, plus, same_extent, split_evenly
-from onnxtools.operators.call import Call, Operand, Outputs, Unknown
+from onnxtools.operators.call import Call, Operand, OutputShapes, Unknown
 from onnxtools.operators.facts import Shape
 from onnxtools.operators.registry import FLOAT, INT32, MICROSOFT, Codes, attribute_type, define, keeps_shape
 from onnxtools.symbolic.formulas import Size
@@ -53,7 +53,7 @@ _define_matmul = partial(define, macs=_matmul_macs, plain="MatMul")
 @_define_matmul("MatMulIntegerToFloat", MICROSOFT, types=2, operands=(0, 1, 6), quantized=_by_column(1, 3, 5))
 @define("MatMulInteger16", MICROSOFT, types=_int16_type, macs=_matmul_macs)
 @define("GemmFastGelu", MICROSOFT, macs=_matmul_macs)
-def matmul(call: Call) -> Outputs:
+def matmul(call: Call) -> OutputShapes:
     return matrix_product(call.shape(0), call.shape(call.slot(1)))
 
 
@@ -73,7 +73,7 @@ def _fused_macs(call: Call) -> Size:
 @define("FusedMatMul", MICROSOFT, macs=_fused_macs, plain="MatMul")
 @define("FusedMatMulActivation TransposeMatMul", MICROSOFT, macs=_fused_macs)
 @define("SparseToDenseMatMul", MICROSOFT, types=1, macs=_fused_macs)
-def fused_matmul(call: Call) -> Outputs:
+def fused_matmul(call: Call) -> OutputShapes:
     def operand(index: int, letter: str) -> Shape:
         shape = call.shape(index)
         if len(shape) > 2 and call.flag(f"transBatch{letter}"):
@@ -104,7 +104,7 @@ def _qgemm_codes(node: Node) -> list[Codes]:
 @_define_matmul("FusedGemm", MICROSOFT, macs=_gemm_macs)
 @_define_matmul("QGemm", MICROSOFT, types=_qgemm_type, macs=_gemm_macs, operands=(0, 3, 6), quantized=_qgemm_codes)
 @define("GemmFloat8", MICROSOFT, types=attribute_type("dtype", FLOAT), macs=_gemm_macs)
-def gemm(call: Call) -> Outputs:
+def gemm(call: Call) -> OutputShapes:
     # ONNX Runtime takes a vector as one row.
     a = (1, *call.shape(0)) if len(call.fact(0).shape or ()) == 1 else call.shape(0, rank=2)
     b = call.shape(call.slot(1), rank=2)
@@ -121,7 +121,7 @@ def _macs_with_rows(call: Call) -> Size:
 
 
 @define("CDist", MICROSOFT, macs=_macs_with_rows)
-def distances(call: Call) -> Outputs:
+def distances(call: Call) -> OutputShapes:
     return matrix_product(call.shape(0, rank=2), call.shape(1, rank=2)[::-1])
 
 
@@ -134,30 +134,30 @@ define("MoE", MICROSOFT, macs=_experts_macs)(keeps_shape)
 
 
 @define("GroupedMatMul", macs=lambda call: call[2].size * call[1][1:])
-def grouped_matmul(call: Call) -> Outputs:
+def grouped_matmul(call: Call) -> OutputShapes:
     return (*call.shape(2, rank=2), call.shape(1, rank=3)[1 if call.integer("transB", 0) else 2])
 
 
 @define("GatedRelativePositionBias", MICROSOFT, macs=lambda call: call[0].size * call[3][1])
-def gated_position_bias(call: Call) -> Outputs:
+def gated_position_bias(call: Call) -> OutputShapes:
     # Input 6 gives the batch and the length where the padding was removed.
     batch, length = call.shape(6, rank=2) if call.has(6) else call.shape(0, rank=3)[:2]
     return batch, call.integer("num_heads"), length, length
 
 
 @define("MatMulBlockQuantizedFp8Weight", MICROSOFT, macs=_macs_with_rows)
-def fp8_matmul(call: Call) -> Outputs:
+def fp8_matmul(call: Call) -> OutputShapes:
     return matrix_product(call.shape(0), call.shape(1, rank=2)[::-1])
 
 
 @define("QOrderedMatMul", MICROSOFT, macs=lambda call: call[0].rows * call[2][-2:])
-def ordered_matmul(call: Call) -> Outputs:
+def ordered_matmul(call: Call) -> OutputShapes:
     """The orders only say how the elements are laid out."""
     return matrix_product(call.shape(0), call.shape(2))
 
 
 @define("RouterGateUpProj", MICROSOFT, macs=lambda call: call[0].rows * call[1].size)
-def router_gate_up(call: Call) -> Outputs:
+def router_gate_up(call: Call) -> OutputShapes:
     *rows, columns = matrix_product(call.shape(0), call.shape(1, rank=2))
     router = call.integer("router_size")
     return [(*rows, router), (*rows, split_evenly(plus(columns, -router), 2, "the rest of a weight"))]

@@ -6,7 +6,7 @@ import math
 from onnxtools.dtypes import DType
 from onnxtools.model import Node
 from onnxtools.operators.axes import broadcast
-from onnxtools.operators.call import Call, Output, Outputs
+from onnxtools.operators.call import Call, Output, OutputShapes
 from onnxtools.operators.elements import fit
 from onnxtools.operators.facts import Fact, Shape
 from onnxtools.operators.families.layout import concatenated
@@ -31,7 +31,7 @@ def _quantized_type(call: Call) -> DType | None:
 
 
 @define("QuantizeLinear", ONNX, MICROSOFT, types=_quantized_type, adapter=True)
-def quantize(call: Call) -> Outputs:
+def quantize(call: Call) -> OutputShapes:
     fact = call.fact(0)
     exact = fact.dtype == FLOAT and "precision" not in call.node.attributes
     return _quantized(call, call.shape(0), _numbers(fact) if exact else None, 1, _quantized_type(call), doubt=0)
@@ -43,7 +43,7 @@ def _dequantized_codes(node: Node) -> list[Codes]:
 
 @define("DequantizeLinear", types=attribute_type("output_dtype", 1), quantized=_dequantized_codes, adapter=True)
 @define("DequantizeLinear", MICROSOFT, types=1, quantized=_dequantized_codes, adapter=True)
-def dequantize(call: Call) -> Outputs:
+def dequantize(call: Call) -> OutputShapes:
     values = _dequantized(call, 0) if (call.element_type("output_dtype") or FLOAT) == FLOAT else None
     return call.shape(0) if values is None else Fact(FLOAT, call.shape(0), tuple(fit(each, FLOAT) for each in values))
 
@@ -54,13 +54,13 @@ define("QLinearSoftmax", MICROSOFT, plain="Softmax", operands=(0,))(keeps_shape)
 
 
 @define("DynamicQuantizeLinear", types=(UINT8, FLOAT, UINT8))
-def dynamic_quantize(call: Call) -> Outputs:
+def dynamic_quantize(call: Call) -> OutputShapes:
     return [call.fact(0).shape, (), ()]
 
 
 @define("QLinearAdd", MICROSOFT, plain="Add", operands=(0, 3), quantized=lambda _: _BOTH_OPERANDS)
 @define("QLinearMul", MICROSOFT, plain="Mul", operands=(0, 3), quantized=lambda _: _BOTH_OPERANDS)
-def qlinear_binary(call: Call) -> Outputs:
+def qlinear_binary(call: Call) -> OutputShapes:
     shape, a, b = broadcast(call.shape(0), call.shape(3)), _dequantized(call, 0), _dequantized(call, 3)
     if not a or not b or not (1 in (len(a), len(b)) or call.shape(0) == call.shape(3)):
         return shape
@@ -70,12 +70,12 @@ def qlinear_binary(call: Call) -> Outputs:
 
 
 @define("QLinearWhere", MICROSOFT, types=1)
-def qlinear_where(call: Call) -> Outputs:
+def qlinear_where(call: Call) -> OutputShapes:
     return broadcast(broadcast(call.shape(0), call.shape(1)), call.shape(4))
 
 
 @define("QLinearConcat", MICROSOFT, types=1)
-def qlinear_concat(call: Call) -> Outputs:
+def qlinear_concat(call: Call) -> OutputShapes:
     indices = range(2, len(call.inputs), 3)
     shape = concatenated([call.fact(index).shape for index in indices], call.integer("axis"))
     values = [value for index in indices for value in _dequantized(call, index) or ()]

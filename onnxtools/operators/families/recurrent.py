@@ -1,7 +1,7 @@
 """Recurrent layers. Their MACs are those of the full length of every sequence."""
 
 from onnxtools.operators.axes import plus, same_extent, split_evenly, times
-from onnxtools.operators.call import Call, Outputs, Unknown
+from onnxtools.operators.call import Call, OutputShapes, Unknown
 from onnxtools.operators.facts import total
 from onnxtools.operators.families.attention import cache_type
 from onnxtools.operators.registry import FLOAT, MICROSOFT, ONNX, define
@@ -15,7 +15,7 @@ def _recurrent_macs(call: Call) -> Size:
 
 @define("GRU LSTM RNN", macs=_recurrent_macs)
 @define("DynamicQuantizeLSTM", MICROSOFT, macs=_recurrent_macs, plain="LSTM", operands=(0, 1, 2, 3))
-def recurrent(call: Call) -> Outputs:
+def recurrent(call: Call) -> OutputShapes:
     first, second, features = call.shape(0, rank=3)
     # The quantized form stores its weights transposed.
     inner = 1 if call.node.domain else 2
@@ -40,7 +40,7 @@ def _attention_lstm_macs(call: Call) -> Size:
 
 
 @define("AttnLSTM", MICROSOFT, macs=_attention_lstm_macs)
-def attention_lstm(call: Call) -> Outputs:
+def attention_lstm(call: Call) -> OutputShapes:
     steps, batch, _ = call.shape(0, rank=3)
     directions, _, hidden = call.shape(2, rank=3)
     state = (directions, batch, hidden)
@@ -60,7 +60,7 @@ def _linear_attention_macs(call: Call) -> Size:
 
 
 @define("LinearAttention", ONNX, MICROSOFT, types=(0, cache_type), macs=_linear_attention_macs)
-def linear_attention(call: Call) -> Outputs:
+def linear_attention(call: Call) -> OutputShapes:
     batch, length, hidden = call.shape(0, rank=3)
     heads, kv_heads = call.integer("q_num_heads"), call.integer("kv_num_heads")
     value_heads = call.integer("v_num_heads", 0) or kv_heads
@@ -80,7 +80,7 @@ def _delta_net_macs(call: Call) -> Size:
 
 
 @define("GatedDeltaNet", MICROSOFT, types=(0, FLOAT), macs=_delta_net_macs)
-def gated_delta_net(call: Call) -> Outputs:
+def gated_delta_net(call: Call) -> OutputShapes:
     query = call.shape(0)
     if call.has(2):
         tokens = query[:-2]
@@ -107,13 +107,13 @@ def _causal_macs(call: Call) -> Size:
 
 
 @define("VarlenCausalConvWithState", MICROSOFT, macs=_causal_macs)
-def packed_causal_convolution(call: Call) -> Outputs:
+def packed_causal_convolution(call: Call) -> OutputShapes:
     state = call.shape(4, rank=3)
     return [call.shape(0, rank=2), state, (state[0], call.integer("state_update_capacity", 0), state[1])]
 
 
 @define("CausalConvWithState", ONNX, MICROSOFT, macs=_causal_macs)
-def causal_convolution(call: Call) -> Outputs:
+def causal_convolution(call: Call) -> OutputShapes:
     layouts = ("channels_last", "input_channels", "state_channels_last", "state_length")
     if call.integer("ndim", 1) != 1 or any(call.integer(name, 0) > 0 for name in layouts):
         raise Unknown("only its layout of batch, channels and length is known")

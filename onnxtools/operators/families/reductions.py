@@ -2,7 +2,7 @@
 
 from onnxtools.operators import elements as el
 from onnxtools.operators.axes import axis_indices
-from onnxtools.operators.call import Call, Outputs, Unknown
+from onnxtools.operators.call import Call, OutputShapes, Unknown
 from onnxtools.operators.facts import Element, Fact, Shape, product
 from onnxtools.operators.registry import INT32, INT64, MICROSOFT, define
 from onnxtools.symbolic.formulas import Size
@@ -15,7 +15,7 @@ _FOLDS = {"ReduceMax": el.larger, "ReduceMin": el.smaller, "ReduceProd": el.mult
 )
 @define("QLinearReduceMean", MICROSOFT)
 @define("ReduceSumInteger", MICROSOFT, types=lambda call: INT32 if str(call.dtype(0)) == "int8" else None)
-def reduce(call: Call) -> Outputs:
+def reduce(call: Call) -> OutputShapes:
     fact, keep = call.fact(0), call.flag("keepdims", default=True)
     try:
         axes = call.numbers(1, "axes")
@@ -46,17 +46,17 @@ def _sum_of_equals(fact: Fact, shape: Shape) -> tuple[Size, Size] | None:
 
 
 @define("ArgMax ArgMin", types=INT64)
-def arg_extreme(call: Call) -> Outputs:
+def arg_extreme(call: Call) -> OutputShapes:
     return _reduced(call.shape(0), (call.integer("axis", 0),), call.flag("keepdims", default=True))
 
 
 @define("Det")
-def determinant(call: Call) -> Outputs:
+def determinant(call: Call) -> OutputShapes:
     return call.shape(0)[:-2]
 
 
 @define("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
-def loss(call: Call) -> Outputs:
+def loss(call: Call) -> OutputShapes:
     return [call.fact(1).shape if call.text("reduction", "mean") == "none" else (), call.fact(0).shape]
 
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from onnxtools.operators import elements as el
 from onnxtools.operators.axes import axis_index, axis_indices, times, with_extent
-from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
+from onnxtools.operators.call import Call, Mismatch, OutputShapes, Unknown
 from onnxtools.operators.facts import Element, Extent, Shape
 from onnxtools.operators.registry import FLOAT, MICROSOFT, NCHWC, NHWC, ONNX, define
 from onnxtools.symbolic.formulas import Formula
@@ -13,7 +13,7 @@ from onnxtools.symbolic.formulas import Formula
 
 @define("Resize Upsample")
 @define("Resize", NHWC)
-def resize(call: Call) -> Outputs:
+def resize(call: Call) -> OutputShapes:
     shape = list(call.shape(0))
     axes = axis_indices(call.integers("axes", ()) or range(len(shape)), len(shape))
     old = tuple(shape[axis] for axis in axes)
@@ -78,30 +78,30 @@ def _to_sizes(call: Call, old: Shape) -> Shape:
 
 
 @define("Upsample", NCHWC)
-def blocked_upsample(call: Call) -> Outputs:
+def blocked_upsample(call: Call) -> OutputShapes:
     scales = call.integers("scales")
     return tuple(map(times, call.shape(0, rank=len(scales)), scales))
 
 
 @define("GridSample", ONNX, MICROSOFT)
-def grid_sample(call: Call) -> Outputs:
+def grid_sample(call: Call) -> OutputShapes:
     grid = call.shape(1)
     return (*call.shape(0, rank=len(grid))[:2], *grid[1:-1])
 
 
 @define("AffineGrid")
-def affine_grid(call: Call) -> Outputs:
+def affine_grid(call: Call) -> OutputShapes:
     batch, _, *sides = call.sizes(1) or ()
     return (batch, *sides, len(sides))
 
 
 @define("CropAndResize", MICROSOFT)
-def crop_and_resize(call: Call) -> Outputs:
+def crop_and_resize(call: Call) -> OutputShapes:
     return (call.shape(1, rank=2)[0], call.shape(0, rank=4)[1], *(call.sizes(3) or ()))
 
 
 @define("STFT")
-def short_time_fourier(call: Call) -> Outputs:
+def short_time_fourier(call: Call) -> OutputShapes:
     batch, samples = call.shape(0)[:2]
     step, length = call.size(1), call.size(3) if call.has(3) else call.shape(2, rank=1)[0]
     frames = None if samples is None or step is None or length is None else (samples - length) // step + 1
@@ -109,7 +109,7 @@ def short_time_fourier(call: Call) -> Outputs:
 
 
 @define("DFT")
-def fourier(call: Call) -> Outputs:
+def fourier(call: Call) -> OutputShapes:
     shape = call.shape(0)
     (axis,) = call.numbers(2) or (call.integer("axis", 1 if call.version < 20 else -2),)
     given = shape[axis_index(axis, len(shape))]

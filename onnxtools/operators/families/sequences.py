@@ -3,7 +3,7 @@
 from onnxtools.model import ValueType
 from onnxtools.operators import folding, limits
 from onnxtools.operators.axes import axis_index, plus, same_extent, times, with_extent
-from onnxtools.operators.call import Call, Mismatch, Outputs, Unknown
+from onnxtools.operators.call import Call, Mismatch, OutputShapes, Unknown
 from onnxtools.operators.facts import UNKNOWN, Fact, Shape, join, stored_fact, total
 from onnxtools.operators.families.layout import concatenated, pieces
 from onnxtools.operators.registry import BOOL, FLOAT, INT64, define
@@ -24,17 +24,17 @@ def _position(call: Call, index: int, count: int, *, past_end: bool = False) -> 
 
 
 @define("SequenceEmpty")
-def empty(call: Call) -> Outputs:
+def empty(call: Call) -> OutputShapes:
     return sequence_of((), Fact(call.element_type("dtype") or FLOAT))
 
 
 @define("SequenceConstruct")
-def construct(call: Call) -> Outputs:
+def construct(call: Call) -> OutputShapes:
     return sequence_of(call.facts())
 
 
 @define("SequenceInsert")
-def insert(call: Call) -> Outputs:
+def insert(call: Call) -> OutputShapes:
     items, item = call.fact(0).items, as_item(call.fact(1))
     element = item if items == () else join(call.fact(0).element or Fact(item.dtype), item)
     if items is not None and len(items) < limits.SEQUENCE_ITEMS:
@@ -45,7 +45,7 @@ def insert(call: Call) -> Outputs:
 
 
 @define("SequenceErase")
-def erase(call: Call) -> Outputs:
+def erase(call: Call) -> OutputShapes:
     items, element = call.fact(0).items, _item_type(call)
     if not items:
         return Fact(kind="sequence", element=element, length=plus(call.fact(0).length, -1))
@@ -55,20 +55,20 @@ def erase(call: Call) -> Outputs:
 
 
 @define("SequenceAt", types=lambda call: _item_type(call).dtype if call.has(0) else None)
-def item_at(call: Call) -> Outputs:
+def item_at(call: Call) -> OutputShapes:
     items = call.fact(0).items
     position = None if items is None else _position(call, 1, len(items))
     return _item_type(call) if items is None or position is None else items[position]
 
 
 @define("SequenceLength", types=INT64)
-def length(call: Call) -> Outputs:
+def length(call: Call) -> OutputShapes:
     fact = call.fact(0)
     return Fact(INT64, (), value_cause=fact.cause) if fact.count is None else Fact(INT64, (), (fact.count,))
 
 
 @define("SplitToSequence")
-def split_to_sequence(call: Call) -> Outputs:
+def split_to_sequence(call: Call) -> OutputShapes:
     fact = call.fact(0)
     if fact.shape is None:
         return Fact(kind="sequence", element=Fact(fact.dtype))
@@ -116,7 +116,7 @@ def _parts(call: Call, shape: Shape) -> Shape | None:
 
 
 @define("ConcatFromSequence", types=lambda call: _item_type(call).dtype if call.has(0) else None)
-def concat_from_sequence(call: Call) -> Outputs:
+def concat_from_sequence(call: Call) -> OutputShapes:
     items, axis = call.fact(0).items, call.integer("axis")
     shapes = [item.shape for item in items or (_item_type(call),)]
     if stacked := call.flag("new_axis"):
@@ -133,7 +133,7 @@ def concat_from_sequence(call: Call) -> Outputs:
 
 
 @define("Optional")
-def optional(call: Call) -> Outputs:
+def optional(call: Call) -> OutputShapes:
     if call.has(0):
         return Fact(kind="optional", element=call.fact(0), items=(call.fact(0),))
     declared = call.node.get("type")
@@ -142,7 +142,7 @@ def optional(call: Call) -> Outputs:
 
 
 @define("OptionalHasElement", types=BOOL)
-def has_element(call: Call) -> Outputs:
+def has_element(call: Call) -> OutputShapes:
     fact = call.fact(0) if call.has(0) else Fact(kind="optional", items=())
     if fact.kind not in ("optional", "unknown"):
         return Fact(BOOL, (), (True,))
@@ -150,5 +150,5 @@ def has_element(call: Call) -> Outputs:
 
 
 @define("OptionalGetElement")
-def get_element(call: Call) -> Outputs:
+def get_element(call: Call) -> OutputShapes:
     return _item_type(call) if call.fact(0).kind == "optional" else call.fact(0)

@@ -2,7 +2,7 @@
 
 from onnxtools.dtypes import BY_NAME, DType
 from onnxtools.operators.axes import plus, split_evenly, times, with_extent
-from onnxtools.operators.call import Call, Outputs, Unknown
+from onnxtools.operators.call import Call, OutputShapes, Unknown
 from onnxtools.operators.facts import Extent, Shape
 from onnxtools.operators.families.attention import (
     cache_type,
@@ -36,7 +36,7 @@ def _decoder_macs(call: Call) -> Size:
 
 
 @define("DecoderAttention", MICROSOFT, macs=_decoder_macs)
-def decoder_attention(call: Call) -> Outputs:
+def decoder_attention(call: Call) -> OutputShapes:
     query, heads = call.shape(0, rank=3), call.integer("num_heads")
     try:
         keys: Extent = sum(_decoder_keys(call))
@@ -58,7 +58,7 @@ def _scores_type(call: Call) -> DType | None:
     types=(0, 0, 0, _scores_type),
     macs=lambda call: multi_head_macs(call, past=5, used=7),
 )
-def masked_multi_head_attention(call: Call) -> Outputs:
+def masked_multi_head_attention(call: Call) -> OutputShapes:
     (batch, length, hidden), heads = call.shape(0, rank=3), call.integer("num_heads")
     if call.has(2) and len(call.shape(2)) == 4:
         _, _, seen, size = call.shape(2)
@@ -76,7 +76,7 @@ def _packed_macs(call: Call) -> Size:
 
 
 @define("PackedAttention", MICROSOFT, macs=_packed_macs)
-def packed_attention(call: Call) -> Outputs:
+def packed_attention(call: Call) -> OutputShapes:
     sizes = call.integers("qkv_hidden_sizes", ())
     return call.shape(0, rank=2)[0], sizes[2] if sizes else split_evenly(call.shape(1, rank=2)[1], 3, "a weight")
 
@@ -87,7 +87,7 @@ def _packed_multi_head_macs(call: Call) -> Size:
 
 
 @define("PackedMultiHeadAttention", MICROSOFT, macs=_packed_multi_head_macs)
-def packed_multi_head_attention(call: Call) -> Outputs:
+def packed_multi_head_attention(call: Call) -> OutputShapes:
     if call.has(2):
         return call.shape(0, rank=2)[0], call.shape(2, rank=2)[1]
     tokens, heads, _, size = call.shape(0, rank=4)
@@ -101,7 +101,7 @@ def _ordered_macs(call: Call) -> Size:
 
 
 @define("QOrderedAttention", MICROSOFT, macs=_ordered_macs)
-def ordered_attention(call: Call) -> Outputs:
+def ordered_attention(call: Call) -> OutputShapes:
     return with_extent(call.shape(0, rank=3), 2, call.shape(7, rank=2)[1])
 
 
@@ -118,7 +118,7 @@ def _sparse_macs(call: Call) -> Size:
 
 
 @define("SparseAttention", MICROSOFT, macs=_sparse_macs)
-def sparse_attention(call: Call) -> Outputs:
+def sparse_attention(call: Call) -> OutputShapes:
     return [_grouped_output(call, 3), _optional_shape(call, 3), _optional_shape(call, 4)]
 
 
@@ -130,7 +130,7 @@ define("LongformerAttention QOrderedLongformerAttention", MICROSOFT, macs=_chose
 
 
 @define("PagedAttention SparsePagedAttention", MICROSOFT, types=(0, 3, 4), macs=_chosen_keys_macs)
-def paged_attention(call: Call) -> Outputs:
+def paged_attention(call: Call) -> OutputShapes:
     return [_grouped_output(call, 2), _optional_shape(call, 3), _optional_shape(call, 4)]
 
 
@@ -144,7 +144,7 @@ def _dynamic_output_type(call: Call) -> DType | None:
     types=(_dynamic_output_type, cache_type, cache_type, INT32),
     macs=_chosen_keys_macs,
 )
-def dynamic_sparse_attention(call: Call) -> Outputs:
+def dynamic_sparse_attention(call: Call) -> OutputShapes:
     batch, _, hidden = call.shape(0, rank=3)
     call.lose("its specification leaves the length of the cache and the shape of the status open")
     cache = (batch, call.integer("kv_num_heads"), None, grouped_head_size(call, hidden))

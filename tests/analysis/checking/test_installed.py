@@ -3,7 +3,7 @@
 import pytest
 
 from onnxtools.analysis.checking import installed
-from onnxtools.analysis.checking.verdict import check
+from onnxtools.analysis.checking.checker import check
 
 HEADER = '<ir_version: 11, opset_import: ["": 23]> g (float[2,4] x, float[4] s) => (float[2,4] y) '
 

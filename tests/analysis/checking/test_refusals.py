@@ -7,11 +7,11 @@ import onnxruntime
 import pytest
 
 from onnxtools import convert, describe
-from onnxtools.analysis.checking.fit import release_of
+from onnxtools.analysis.checking.checker import check
+from onnxtools.analysis.checking.compatibility import release_of
 from onnxtools.analysis.checking.late_rules import RULES
+from onnxtools.analysis.checking.operator_uses import list_bodies, list_uses
 from onnxtools.analysis.checking.refusal_rows import ROWS
-from onnxtools.analysis.checking.uses import list_bodies, list_uses
-from onnxtools.analysis.checking.verdict import check
 from onnxtools.formats.loader import load
 from onnxtools.shapes.inference import infer
 from onnxtools.versions import kernels

@@ -4,7 +4,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
-from onnxtools.analysis.checking.verdict import check
+from onnxtools.analysis.checking.checker import check
 
 HEAD = "g (float[2] x) => (float[2] y) "
 BRANCHES = "g (float[2] x, bool c) => (float[2] y) {{ t = Neg(x) y = If(c) <then_branch = {}, else_branch = {}> }}"

@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
-from onnxtools.analysis.comparing import decoding
+from onnxtools.analysis.comparing import dequantizing
 from onnxtools.analysis.comparing.comparison import diff
 
 RANDOM = np.random.default_rng(0)
@@ -23,8 +23,8 @@ EYE = np.eye(K, dtype="f")
 def small_pieces(request, monkeypatch):
     """So that small weights cross the borders of chunks and bands."""
     if "memory" not in request.node.name:
-        monkeypatch.setattr(decoding, "CHUNK", 28)
-        monkeypatch.setattr(decoding, "BAND", 170)
+        monkeypatch.setattr(dequantizing, "CHUNK", 28)
+        monkeypatch.setattr(dequantizing, "BAND", 170)
 
 
 def model(body, kind="float", **tensors):
@@ -234,7 +234,7 @@ def test_a_new_type_is_a_difference_even_if_the_bytes_are_missing(save):
 
 
 def test_memory_stays_far_below_the_size_of_a_weight(save, monkeypatch):
-    monkeypatch.setattr(decoding, "BAND", 1 << 18)
+    monkeypatch.setattr(dequantizing, "BAND", 1 << 18)
     weight = np.arange(4096 * 3072, dtype="f").reshape(4096, 3072)
     turned = weight.T.copy()
     turned[-1, 7] += 2

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 import onnxtools
+from onnxtools.analysis.profiling.advice import iter_notes
 from onnxtools.analysis.profiling.breakdown import Breakdown, OwnedKernel
 from onnxtools.analysis.profiling.comparison import compare
 from onnxtools.analysis.profiling.events import Trace
+from onnxtools.analysis.profiling.kernel_origins import find_owners
 from onnxtools.analysis.profiling.latency import Timing, iter_disturbances, spread
-from onnxtools.analysis.profiling.notes import iter_notes
-from onnxtools.analysis.profiling.owners import find_owners
 from onnxtools.analysis.profiling.profiler import profile
 from onnxtools.shapes.inference import infer
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from onnxtools.analysis.comparing.layers.pairing import Layer
 from onnxtools.analysis.comparing.layers.rounding import Rounding
-from onnxtools.analysis.comparing.layers.sweep import Reading
+from onnxtools.analysis.comparing.layers.sweep import LayerErrors
 from onnxtools.analysis.comparing.results import NodeComparison, WeightChange, WeightComparison
 
 _LARGEST_HALF, _SMALLEST_NORMAL_HALF = 65504, 6.1e-5
@@ -20,7 +20,7 @@ _WEIGHT_FIRST_DB = 3
 
 class Causes:
     def __init__(
-        self, readings: Mapping[Layer, Reading], nodes: NodeComparison, weights: WeightComparison | None
+        self, readings: Mapping[Layer, LayerErrors], nodes: NodeComparison, weights: WeightComparison | None
     ) -> None:
         self._readings = readings
         self._nodes = {change.a.name: change for change in nodes.changed if not change.a.graph}

@@ -9,16 +9,16 @@ from typing import Any
 
 from onnxtools import extras
 from onnxtools.analysis.comparing.headers import renamed_ports
-from onnxtools.analysis.comparing.layers import exclusions, keeping
+from onnxtools.analysis.comparing.layers import exclusions, float_fallback
 from onnxtools.analysis.comparing.layers.causes import Causes
 from onnxtools.analysis.comparing.layers.false_pairs import find_false_pairs
-from onnxtools.analysis.comparing.layers.mixing import Mixer, find_narrowed
+from onnxtools.analysis.comparing.layers.mixed_precision import MixedPrecision, find_narrowed
 from onnxtools.analysis.comparing.layers.noise import is_broken, sqnr_db
 from onnxtools.analysis.comparing.layers.pairing import Layer, build_layers, pair_values
-from onnxtools.analysis.comparing.layers.pieces import Staged
+from onnxtools.analysis.comparing.layers.partial_model import StagedModel
 from onnxtools.analysis.comparing.layers.repeats import Repeats
 from onnxtools.analysis.comparing.layers.sweep import Sweep
-from onnxtools.analysis.comparing.layers.values import Values
+from onnxtools.analysis.comparing.layers.value_forms import Values
 from onnxtools.analysis.comparing.matching import Matching
 from onnxtools.analysis.comparing.modules import Modules
 from onnxtools.analysis.comparing.results import Culprit, LayerComparison, NodeComparison, WeightComparison
@@ -27,15 +27,15 @@ from onnxtools.formats.saving import require_weights
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex
 from onnxtools.model import Model
-from onnxtools.runtime.differences import compare, iter_tensors
 from onnxtools.runtime.feeds import FeedError, Feeds, feed_shapes, for_model
-from onnxtools.runtime.renaming import rename, reverse
-from onnxtools.runtime.results import OutputDifference
 from onnxtools.runtime.session import RUN_SECONDS, Session
-from onnxtools.runtime.settings import Settings
-from onnxtools.runtime.trying import first_run
-from onnxtools.runtime.worker import Worker, WorkerError
 from onnxtools.shapes.inference import infer
+from onnxtools.verify.differences import compare, iter_tensors
+from onnxtools.verify.input_search import first_run
+from onnxtools.verify.renaming import rename, reverse
+from onnxtools.verify.results import OutputDifference
+from onnxtools.verify.settings import Settings
+from onnxtools.worker import Worker, WorkerError
 
 # float32 itself rounds at about 140 dB, and a long sum in another order at about 110.
 _NEGLIGIBLE_DB = 90
@@ -68,8 +68,8 @@ def compare_layers(findings: Findings, settings: Settings) -> LayerComparison:
     settings.progress("preparing the models", 0, None)
     try:
         with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder, Worker(RUN_SECONDS) as worker:
-            a = Staged(models[0], matching.a, "A", Path(folder))
-            b = Staged(models[1], matching.b, "B", Path(folder))
+            a = StagedModel(models[0], matching.a, "A", Path(folder))
+            b = StagedModel(models[1], matching.b, "B", Path(folder))
             return _Diagnosis(findings, settings, a, b, worker).report()
     except OSError as error:
         message = f"can't write a temporary copy of the models: {error.strerror}. Set TMPDIR to another folder."
@@ -77,7 +77,7 @@ def compare_layers(findings: Findings, settings: Settings) -> LayerComparison:
 
 
 class _Diagnosis:
-    def __init__(self, findings: Findings, settings: Settings, a: Staged, b: Staged, worker: Worker) -> None:
+    def __init__(self, findings: Findings, settings: Settings, a: StagedModel, b: StagedModel, worker: Worker) -> None:
         self._findings, self._settings, self._a, self._b, self._worker = findings, settings, a, b, worker
         self._renamed = renamed_ports(*findings.models)
         self._notes: list[str] = []
@@ -141,7 +141,7 @@ class _Diagnosis:
         shared = [name for name in self._expected if name in got]
         return tuple(compare(name, self._expected[name], got[name], tolerance) for name in shared)
 
-    def _read_values(self, model: Model, index: GraphIndex, staged: Staged, feeds: Feeds) -> Values:
+    def _read_values(self, model: Model, index: GraphIndex, staged: StagedModel, feeds: Feeds) -> Values:
         own = for_model(model, feeds)
         staged.inputs = {wire: own[wire.name] for wire in index.main.inputs}
         shapes = infer(model, input_shapes=feed_shapes(own))
@@ -195,11 +195,11 @@ class _Diagnosis:
     def _keep_in_float(self) -> tuple[Collection[Layer], tuple[OutputDifference, ...] | None]:
         """The layers, and the outputs with those in float if that could be tried."""
         narrowed = find_narrowed(self._layers, *self._values)
-        remedies = keeping.find_remedies(self._readings, narrowed, self._repeats)
+        remedies = float_fallback.find_remedies(self._readings, narrowed, self._repeats)
         if not remedies:
             return (), None
-        most = keeping.most_layers(self._layers, narrowed)
-        worst = keeping.choose_untried(remedies, most)
+        most = float_fallback.most_layers(self._layers, narrowed)
+        worst = float_fallback.choose_untried(remedies, most)
         if not self._noises(self._got):
             self._notes.append("The models share no output of numbers, by which to try nodes in float.")
             return worst, None
@@ -207,9 +207,11 @@ class _Diagnosis:
         if is_sound and self._noise(self._got) < _share(_GOOD_DB):
             self._notes.append("The outputs are close, so no node needs to be kept in float.")
             return (), None
-        mixer = Mixer(self._layers, narrowed, self._a, self._b, self._worker)
+        mixer = MixedPrecision(self._layers, narrowed, self._a, self._b, self._worker)
         try:
-            kept = keeping.choose(remedies, most, lambda some: self._noise(mixer.run(some)), self._settings.progress)
+            kept = float_fallback.choose(
+                remedies, most, lambda some: self._noise(mixer.run(some)), self._settings.progress
+            )
             if not kept:
                 self._notes.append("Trial runs found no short list of nodes that, in float, brings the outputs closer.")
                 return worst, None

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from onnxtools.analysis.comparing.layers.pairing import Layer
-from onnxtools.analysis.comparing.layers.values import Values
+from onnxtools.analysis.comparing.layers.value_forms import Values
 from onnxtools.graph.links import Vertex
 
 

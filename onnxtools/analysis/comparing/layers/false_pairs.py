@@ -9,13 +9,13 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 from onnxtools.analysis.comparing.layers.pairing import Layer
-from onnxtools.analysis.comparing.layers.sweep import Reading
+from onnxtools.analysis.comparing.layers.sweep import LayerErrors
 
 _MARGIN_DB = 10
 _CLOSE_DB = 60
 
 
-def find_false_pairs(layers: Sequence[Layer], readings: Mapping[Layer, Reading]) -> set[Layer]:
+def find_false_pairs(layers: Sequence[Layer], readings: Mapping[Layer, LayerErrors]) -> set[Layer]:
     false: set[Layer] = set()
     needed: dict[Layer, float] = {}
     """The total that a value must reach to be believed, given what comes after it."""
@@ -35,7 +35,7 @@ def find_false_pairs(layers: Sequence[Layer], readings: Mapping[Layer, Reading])
     return false
 
 
-def _is_idle_count(layer: Layer, readings: Mapping[Layer, Reading], false: Collection[Layer]) -> bool:
+def _is_idle_count(layer: Layer, readings: Mapping[Layer, LayerErrors], false: Collection[Layer]) -> bool:
     """Exporters work out sizes and indices in ways of their own. Two that differ to no effect are not a pair."""
     if layer.a.form.is_real or not layer.readers or readings[layer].total == math.inf:
         return False
@@ -43,7 +43,7 @@ def _is_idle_count(layer: Layer, readings: Mapping[Layer, Reading], false: Colle
     return all(total is not None and total > _CLOSE_DB for total in totals)
 
 
-def _bar(reading: Reading) -> float:
+def _bar(reading: LayerErrors) -> float:
     """What its sources must reach. Minus infinity unless exact inputs made it worse."""
     if reading.total is None:
         return -math.inf

@@ -12,10 +12,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from onnxtools.analysis.comparing.contents import is_setting
-from onnxtools.analysis.comparing.forms import same_form
 from onnxtools.analysis.comparing.joining import side_by_side
-from onnxtools.analysis.comparing.layers.values import Form, Tap, Values
+from onnxtools.analysis.comparing.layers.value_forms import Form, Tap, Values
 from onnxtools.analysis.comparing.matching import Matching
+from onnxtools.analysis.comparing.operator_forms import same_form
 from onnxtools.graph.links import Vertex, Wire
 
 # What ONNX Runtime's quantizers add to the name of a value.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxtools.analysis.comparing.layers.noise import Array, mask_of, sqnr_db
-from onnxtools.analysis.comparing.layers.values import Grid, Tap
+from onnxtools.analysis.comparing.layers.value_forms import QuantParams, Tap
 
 _SAMPLE = 1 << 14
 
@@ -13,7 +13,7 @@ _SAMPLE = 1 << 14
 @dataclass(frozen=True, slots=True)
 class Rounding:
     sqnr_db: float
-    grid: Grid | None
+    grid: QuantParams | None
     """None for float16."""
     peak: float
     """The largest finite magnitude, apart from a mask."""
@@ -36,12 +36,12 @@ def rounding_at_run_time(exact: Array) -> Rounding | None:
         return None
     low, high = min(float(exact.min()), 0), max(float(exact.max()), 0)
     scale = (high - low) / 255
-    grid = Grid(scale, round(-low / scale), 0, 255)
+    grid = QuantParams(scale, round(-low / scale), 0, 255)
     return _describe(exact, grid.decode(grid.encode(exact)), grid)
 
 
 @np.errstate(all="ignore")
-def _describe(exact: Array, rounded: Array, grid: Grid | None) -> Rounding | None:
+def _describe(exact: Array, rounded: Array, grid: QuantParams | None) -> Rounding | None:
     ratio = np.inf if rounded is exact else sqnr_db(exact, rounded)
     if ratio is None or ratio == np.inf:
         return None

@@ -15,11 +15,11 @@ from dataclasses import dataclass
 
 from onnxtools.analysis.comparing.layers.noise import Array, breaks, is_broken, sqnr_db
 from onnxtools.analysis.comparing.layers.pairing import Layer, Region
-from onnxtools.analysis.comparing.layers.pieces import PartialModel, Staged, own_name
+from onnxtools.analysis.comparing.layers.partial_model import PartialModel, StagedModel, own_name
 from onnxtools.analysis.comparing.layers.rounding import Rounding, rounding_at, rounding_at_run_time
-from onnxtools.analysis.comparing.layers.values import Tap, Values
+from onnxtools.analysis.comparing.layers.value_forms import Tap, Values
 from onnxtools.progress import Progress
-from onnxtools.runtime.worker import Worker, WorkerError
+from onnxtools.worker import Worker, WorkerError
 
 SLICE_BYTES = 8 << 20
 """Of a slice's exact values. A larger value is a slice of its own."""
@@ -33,7 +33,7 @@ _Arrays = dict[Tap, Array]
 
 
 @dataclass(slots=True)
-class Reading:
+class LayerErrors:
     """The ratios are in decibels, and None where there is nothing to compare."""
 
     total: float | None = None
@@ -55,11 +55,11 @@ class Reading:
 
 
 class Sweep:
-    def __init__(self, layers: Sequence[Layer], values: Values, a: Staged, b: Staged, worker: Worker) -> None:
+    def __init__(self, layers: Sequence[Layer], values: Values, a: StagedModel, b: StagedModel, worker: Worker) -> None:
         self._layers, self._values, self._a, self._b, self._worker = layers, values, a, b, worker
         self._held: _Arrays = {}
         self._largest = 0
-        self.readings = {layer: Reading() for layer in layers}
+        self.readings = {layer: LayerErrors() for layer in layers}
         self.failure: str | None = None
         """The runtime's message for the first layer that it could not run."""
 
@@ -154,7 +154,12 @@ class Sweep:
         return None if exact is None else tap.write(source.b.form.coarsest.round(exact))
 
     def _run(
-        self, staged: Staged, regions: Sequence[Region], given: Callable[[Tap, Layer], Array | None], *, alone: bool
+        self,
+        staged: StagedModel,
+        regions: Sequence[Region],
+        given: Callable[[Tap, Layer], Array | None],
+        *,
+        alone: bool,
     ) -> _Arrays:
         """The taps of those regions that run. Unless they run `alone`, they read each other's results."""
         if not regions:
@@ -172,7 +177,12 @@ class Sweep:
         return first | self._run(staged, regions[half:], given, alone=alone)
 
     def _run_together(
-        self, staged: Staged, regions: Sequence[Region], given: Callable[[Tap, Layer], Array | None], *, alone: bool
+        self,
+        staged: StagedModel,
+        regions: Sequence[Region],
+        given: Callable[[Tap, Layer], Array | None],
+        *,
+        alone: bool,
     ) -> _Arrays:
         fed: _Arrays = {}
         made: dict[Tap, None] = {}

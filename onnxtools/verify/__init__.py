@@ -1,0 +1,1 @@
+"""Comparing what two models give: the error measure, rows, and verdicts."""

@@ -1,0 +1,186 @@
+"""Comparing what two runs gave for one output.
+
+Rounding errors are in proportion to the numbers that went into an element, which may be far larger than the element.
+So the default `atol` is a share of the magnitudes around it. Elements of another order don't count for that, or they
+would excuse any error: neither a mask's -1e9 among logits, nor the boxes beside a detector's scores.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxtools.verify.results import OutputDifference
+
+# By bytes per element: rtol, and atol as a share of the magnitudes around the element.
+_DEFAULT_TOLERANCES = {2: (1e-2, 1e-2), 4: (1e-3, 1e-4), 8: (1e-3, 1e-4)}
+# An output that is nothing but rounding noise has no magnitude to be measured against.
+SMALLEST_MAGNITUDE = 1e-3
+MASK_MAGNITUDE = 1e30
+# Magnitudes are of another order if so many powers of 2 below them are empty.
+_GAP = 7
+# A slice has a scale of its own if it has so many elements, but at least this share of the whole tensor's.
+_SHORTEST_SLICE = 16
+_LEAST_SLICE_SHARE = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    """Elements match if `|got - expected| <= atol + rtol * |expected|`. None is the element type's default."""
+
+    atol: float | None = None
+    rtol: float | None = None
+    least_sqnr_db: float | None = None
+    """For an edit that rounds: an output also matches if its signal-to-noise ratio is at least this."""
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the user set it."""
+        return self.atol is not None or self.rtol is not None
+
+    def allowed(self, expected: NDArray[Any], types: Sequence[np.dtype[Any]]) -> NDArray[Any]:
+        """The error that each element may have."""
+        narrowest = min((dtype.itemsize for dtype in types if dtype.kind == "f"), default=0)
+        rtol, share = _DEFAULT_TOLERANCES.get(narrowest, (0.0, 0.0))
+        if self.rtol is not None:
+            rtol = self.rtol
+        magnitudes = _magnitudes(expected)
+        atol = share * _scales(magnitudes) if self.atol is None else self.atol
+        return np.asarray(atol + rtol * magnitudes)
+
+
+def _magnitudes(array: NDArray[Any]) -> NDArray[Any]:
+    """With 0 for NaN and infinity."""
+    return np.asarray(np.nan_to_num(np.abs(array.astype(np.float64)), nan=0, posinf=0))
+
+
+def is_ordinary(array: NDArray[Any]) -> NDArray[Any]:
+    """For each element, whether it is finite and no fill value, which is orders of magnitude above the others."""
+    magnitudes = _magnitudes(array)
+    return np.asarray(np.isfinite(array) & (magnitudes < _least_fill(magnitudes)))
+
+
+def _least_fill(magnitudes: NDArray[Any]) -> float:
+    _, exponents = np.frexp(np.maximum(magnitudes[magnitudes > 0], 1))
+    counts = np.bincount(exponents)
+    # One small element among many large ones is chance.
+    fewest = min(2, magnitudes.size / 10)
+    for lower, higher in pairwise(np.flatnonzero(counts)):
+        if higher - lower >= _GAP and counts[:higher].sum() >= fewest:
+            return float(2.0**lower)
+    return MASK_MAGNITUDE
+
+
+def _scales(magnitudes: NDArray[Any]) -> NDArray[Any]:
+    """For each element, the largest ordinary magnitude of its row, column or channel, whichever is least."""
+    ordinary = np.where(magnitudes < _least_fill(magnitudes), magnitudes, 0)
+    largest = ordinary.max(initial=SMALLEST_MAGNITUDE)
+    scales = np.asarray(largest)
+    for axis, length in enumerate(ordinary.shape):
+        if ordinary.size >= length * _SHORTEST_SLICE:
+            others = tuple(other for other in range(ordinary.ndim) if other != axis)
+            scales = np.minimum(scales, ordinary.max(others, keepdims=True))
+    least = max(min(largest, 1), largest * _LEAST_SLICE_SHARE)
+    return np.asarray(np.maximum(scales, least))
+
+
+def compare(name: str, expected: Any, got: Any, tolerance: Tolerance) -> OutputDifference:
+    """Compare tensors, or the sequences, maps and optionals that onnxruntime gives as lists, dicts and None."""
+    if isinstance(expected, dict) and isinstance(got, dict):
+        if expected.keys() != got.keys():
+            return OutputDifference(name, False, None, "the maps have different keys")
+        return compare(name, np.array([*expected.values()]), np.array([got[key] for key in expected]), tolerance)
+    if isinstance(expected, list) and isinstance(got, list):
+        if len(expected) != len(got):
+            return OutputDifference(name, False, None, f"{len(got)} items instead of {len(expected)}")
+        return worst(name, [compare(name, *pair, tolerance) for pair in zip(expected, got, strict=True)])
+    if isinstance(expected, np.ndarray) and isinstance(got, np.ndarray):
+        return _compare_tensors(name, expected, got, tolerance)
+    same = expected is None and got is None
+    return OutputDifference(name, same, None, None if same else "not the same kind of value")
+
+
+def _compare_tensors(name: str, expected: NDArray[Any], got: NDArray[Any], tolerance: Tolerance) -> OutputDifference:
+    if expected.shape != got.shape:
+        return OutputDifference(name, False, None, f"shape {list(got.shape)} instead of {list(expected.shape)}")
+    if expected.dtype.kind in "OUS" or got.dtype.kind in "OUS":
+        same = expected.tolist() == got.tolist()
+        return OutputDifference(name, same, None, None if same else "the strings differ")
+    types = (expected.dtype, got.dtype)
+    expected, got = np.atleast_1d(expected, got)
+    differs = (expected != got) & ~((expected != expected) & (got != got))
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors = np.abs(got[differs].astype(np.float64) - expected[differs].astype(np.float64))
+    if not np.isfinite(errors).all():
+        return OutputDifference(name, False, math.inf, "NaN or infinity in only one of the two")
+    cosine, sqnr_db = closeness(expected, got)
+    if not errors.size:
+        return OutputDifference(name, True, 0.0, None, cosine, sqnr_db)
+    if "f" not in (types[0].kind, types[1].kind):
+        # Neighbouring integers above 2**53 are the same float.
+        errors = np.maximum(errors, 1)
+    beyond = int(np.count_nonzero(errors > tolerance.allowed(expected, types)[differs]))
+    if tolerance.least_sqnr_db is not None and sqnr_db is not None and sqnr_db >= tolerance.least_sqnr_db:
+        beyond = 0
+    problem = f"{beyond:,} of {expected.size:,} elements are beyond the tolerance" if beyond else None
+    return OutputDifference(name, not beyond, float(errors.max()), problem, cosine, sqnr_db)
+
+
+def closeness(expected: NDArray[Any], got: NDArray[Any]) -> tuple[float | None, float | None]:
+    """The cosine and the signal-to-noise ratio in decibels, over the elements that are finite in both."""
+    signal, other = expected.astype(np.float64).ravel(), got.astype(np.float64).ravel()
+    # A mask's huge constant, where both have it, would swamp every other element.
+    is_shared_fill = (signal == other) & ~is_ordinary(signal)
+    counted = np.isfinite(signal) & np.isfinite(other) & ~is_shared_fill
+    signal, other = signal[counted], other[counted]
+    if not signal.size:
+        return None, None
+    scale = max(np.abs(signal).max(), np.abs(other).max()) or 1.0
+    signal, other = signal / scale, other / scale
+    error = other - signal
+    power = float(signal @ signal)
+    other_power = float(other @ other)
+    noise = float(error @ error)
+    cosine = None
+    if power and other_power:
+        cosine = float(np.clip(signal @ other / math.sqrt(power) / math.sqrt(other_power), -1, 1))
+    if not noise:
+        return cosine, math.inf
+    if not power:
+        return cosine, -math.inf
+    return cosine, 10 * (math.log10(power) - math.log10(noise))
+
+
+def worst(name: str, differences: Sequence[OutputDifference]) -> OutputDifference:
+    """One verdict for several parts or runs: the gravest problem, the largest error and the least closeness."""
+    if not differences:
+        return OutputDifference(name, True, None)
+    gravest = max(differences, key=_gravity)
+    if gravest.max_abs_error is None:
+        return gravest
+    return replace(
+        gravest,
+        max_abs_error=max(each.max_abs_error or 0.0 for each in differences),
+        cosine=min((each.cosine for each in differences if each.cosine is not None), default=None),
+        sqnr_db=min((each.sqnr_db for each in differences if each.sqnr_db is not None), default=None),
+    )
+
+
+def _gravity(difference: OutputDifference) -> tuple[int, bool]:
+    """A mismatch is graver than what can't be compared, and NaN or infinity is the gravest mismatch."""
+    return (True, None, False).index(difference.matches), difference.max_abs_error == math.inf
+
+
+def iter_tensors(value: Any) -> Iterator[NDArray[Any]]:
+    """The tensors in an output of any kind."""
+    if isinstance(value, list):
+        for item in value:
+            yield from iter_tensors(item)
+    elif isinstance(value, dict):
+        yield np.array(list(value.values()))
+    elif value is not None:
+        yield value
