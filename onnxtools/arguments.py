@@ -16,6 +16,9 @@ from onnxtools.errors import ArgumentError
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_OPTIONS = "options"
+"""The name of a function's `**options: Unpack[SomeTypedDict]`."""
+
 _WORDS = {
     "Model": "a Model",
     "Message": "an onnx.ModelProto",
@@ -40,7 +43,10 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
             given = signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise ArgumentError(f"{function.__name__}(): {error}.") from None
+        given.update(given.pop(_OPTIONS, {}))
         for name, value in given.items():
+            if name not in hints:
+                raise ArgumentError(f"{function.__name__}(): got an unexpected keyword argument {name!r}.")
             try:
                 given[name] = _conformed(value, hints[name])
             except TypeError:
@@ -53,7 +59,10 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
 
 @functools.cache
 def _declaration(function: Callable[..., Any]) -> tuple[inspect.Signature, dict[str, Any]]:
-    return inspect.signature(function), typing.get_type_hints(function)
+    hints = typing.get_type_hints(function)
+    for options in typing.get_args(hints.pop(_OPTIONS, None)):
+        hints |= typing.get_type_hints(options)
+    return inspect.signature(function), hints
 
 
 def _conformed(value: Any, hint: Any) -> Any:
