@@ -18,10 +18,10 @@ from onnxtools.formats.saving import LARGEST_FILE, stored_bytes, write_model
 from onnxtools.formats.skeleton import iter_graphs
 from onnxtools.model import Model, Node
 from onnxtools.runtime.child import Options
-from onnxtools.runtime.session import RUN_SECONDS, UPGRADE_RUNTIME, Session
+from onnxtools.runtime.session import UPGRADE_RUNTIME, Runtime, Session
 from onnxtools.versions import kernels
 from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET, RuntimeRelease, runtime_releases
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.worker import WorkerError
 
 _BINARY, _ORT = "binary ONNX", "ORT format"
 
@@ -158,13 +158,13 @@ def installed_release() -> RuntimeRelease | None:
 
 def write_ort(model: Model, path: Path, label: str) -> None:
     """Have onnxruntime save a model as `path`, which must end in .ort. `label` names the file in an error."""
-    runtime = extras.require("onnxruntime", f"{label}: writing ORT format")
+    onnxruntime = extras.require("onnxruntime", f"{label}: writing ORT format")
     try:
         # Optimizing would tie the file to this machine's processor, and to this release's own operators.
-        with Worker(RUN_SECONDS) as worker, Session(worker, model, Options(optimization="none", save_as=path)):
+        with Runtime() as runtime, Session(runtime, model, Options(optimization="none", save_as=path)):
             pass
     except WorkerError as error:
-        raise OnnxToolsError(f"{label}: onnxruntime {runtime.__version__} {_refusal(model, error)}") from error
+        raise OnnxToolsError(f"{label}: onnxruntime {onnxruntime.__version__} {_refusal(model, error)}") from error
 
 
 def _refusal(model: Model, error: WorkerError) -> str:

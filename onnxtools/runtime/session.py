@@ -1,4 +1,4 @@
-"""A model that is open in onnxruntime, in a `Worker`'s child process. Every run of a model goes through here."""
+"""A model that is open in onnxruntime, in a `Runtime`'s child process. Every run of a model goes through here."""
 
 import itertools
 import json
@@ -15,6 +15,7 @@ from onnxtools.formats.skeleton import Skeleton
 from onnxtools.model import Model
 from onnxtools.runtime import child
 from onnxtools.runtime.feeds import Feeds, for_model
+from onnxtools.runtime.target import INSTALLED, Target
 from onnxtools.versions.runtime_releases import runtime_releases
 from onnxtools.worker import Worker, WorkerError
 
@@ -30,19 +31,28 @@ _LACKING = re.compile(r"is not a registered function/op|No Op registered|Could n
 _keys = itertools.count()
 
 
+class Runtime(Worker):
+    """The onnxruntime of a target, in a child process. Nothing else starts one."""
+
+    def __init__(self, target: Target = INSTALLED, seconds: float = RUN_SECONDS) -> None:
+        """`seconds` limits each call."""
+        super().__init__(seconds)
+        self.target = target
+
+
 class Session:
     """Entering the block loads the model. Loading and running raise `WorkerError`, with the runtime's own message.
 
-    Sessions may share a worker. `extra_outputs` names inner values of the main graph that runs give too.
+    Sessions may share a runtime. `extra_outputs` names inner values of the main graph that runs give too.
     """
 
     def __init__(
-        self, worker: Worker, model: Model, options: child.Options | None = None, extra_outputs: Sequence[str] = ()
+        self, runtime: Runtime, model: Model, options: child.Options | None = None, extra_outputs: Sequence[str] = ()
     ) -> None:
         self.model = model
         self.load_seconds = 0.0
         """How long the runtime took to create the session."""
-        self._worker, self._key = worker, next(_keys)
+        self._runtime, self._key = runtime, next(_keys)
         self._options, self._extra_outputs = options or child.Options(), extra_outputs
         self._cleanup = ExitStack()
 
@@ -58,13 +68,13 @@ class Session:
     def __exit__(self, *exception: Any) -> None:
         # The child lets go first, since Windows removes no file that is open.
         with self._cleanup, suppress(WorkerError):
-            if self._worker.alive:
+            if self._runtime.alive:
                 self._call(child.close_session)
 
     @property
     def alive(self) -> bool:
         """False once the child has crashed."""
-        return self._worker.alive
+        return self._runtime.alive
 
     def run(self, feeds: Feeds) -> dict[str, Any]:
         """Every output, by name. Feeds are cast to the model's types, and those that it lacks are left out."""
@@ -95,7 +105,7 @@ class Session:
 
     def _call(self, function: Callable[..., R], *args: Any) -> R:
         try:
-            return self._worker.call(function, self._key, *args)
+            return self._runtime.call(function, self._key, *args)
         except WorkerError as error:
             message = _brief(str(error))
             if _TOO_NEW.search(message):
@@ -106,7 +116,7 @@ class Session:
 
     def _if_outdated(self) -> str:
         """Advice to append to a failure that a later release may not have."""
-        version, _ = self._worker.call(child.installed)
+        version, _ = self._runtime.call(child.installed)
         older = runtime_releases()[:-1]
         if any(version.startswith(f"{release.release}.") for release in older):
             return f". It may need a newer onnxruntime than {version}. {UPGRADE_RUNTIME}"

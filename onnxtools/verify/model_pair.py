@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from onnxtools.inputs.generated import FeedMaker
 from onnxtools.model import Model, node_label
 from onnxtools.runtime.feeds import Feeds, feed_shapes
-from onnxtools.runtime.session import Session
+from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.differences import Tolerance, compare, worst
 from onnxtools.verify.evidence import RANDOM_OPERATORS, Evidence, Outputs, live_conditions
 from onnxtools.verify.input_search import Run
 from onnxtools.verify.renaming import rename, reverse, with_first_names
 from onnxtools.verify.results import OutputDifference, Verification
 from onnxtools.verify.settings import Settings
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.worker import WorkerError
 
 Answer = Callable[[Feeds], Outputs]
 
@@ -39,7 +39,7 @@ class ModelPair:
     axes: Mapping[str, int]
     """The batch axis of each input that has one."""
     settings: Settings
-    worker: Worker
+    runtime: Runtime
     renamed: Mapping[str, str] | None
     suspect: bool
     """Whether a node seems to mix the rows."""
@@ -51,14 +51,14 @@ class ModelPair:
 
     def first(self) -> Session:
         self.settings.progress("running the original", 0, None)
-        return Session(self.worker, self.original)
+        return Session(self.runtime, self.original)
 
     @contextmanager
     def second(self) -> Iterator[Answer]:
         """Runs the second model, with the original's names for its inputs and outputs."""
         self.settings.progress("running the result", 0, None)
         try:
-            with Session(self.worker, self.result) as session:
+            with Session(self.runtime, self.result) as session:
                 yield lambda feeds: rename(session.run(rename(feeds, self.renamed)), reverse(self.renamed))
         except WorkerError as error:
             raise SecondFailsError(str(error)) from error
@@ -117,7 +117,7 @@ class ModelPair:
         if not conditions:
             return None
         try:
-            with Session(self.worker, self.original, extra_outputs=list(conditions)) as session:
+            with Session(self.runtime, self.original, extra_outputs=list(conditions)) as session:
                 taken: set[tuple[str, bool]] = set()
                 for feeds in tried:
                     outputs = session.run(feeds)

@@ -11,14 +11,14 @@ from onnxtools.inputs.generated import check_sizes
 from onnxtools.model import Dim, Model
 from onnxtools.progress import Progress
 from onnxtools.runtime.feeds import FeedError
-from onnxtools.runtime.session import RUN_SECONDS
+from onnxtools.runtime.session import Runtime
 from onnxtools.verify.input_search import search_whole, widen
 from onnxtools.verify.model_pair import ModelPair
 from onnxtools.verify.renaming import settings_by_first_names, with_first_names
 from onnxtools.verify.results import InputSource, Verification
 from onnxtools.verify.row_check import at_any_batch, by_rows
 from onnxtools.verify.settings import Settings, read_settings
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.worker import WorkerError
 
 _TRIAL_BATCH = 3
 
@@ -106,8 +106,8 @@ def verify_rows(
     except extras.MissingExtraError as error:
         return Verification("not_verified", str(error).rstrip("."))
     try:
-        with Worker(RUN_SECONDS) as worker:
-            return _hold(ModelPair(original, result, rows.axes, settings, worker, renamed, rows.suspect), rows)
+        with Runtime() as runtime:
+            return _hold(ModelPair(original, result, rows.axes, settings, runtime, renamed, rows.suspect), rows)
     except FeedError as error:
         return Verification("not_verified", f"the original can't be run: {error}")
     except WorkerError as error:

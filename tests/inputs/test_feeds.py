@@ -5,10 +5,9 @@ from onnxtools import load
 from onnxtools.inputs.batch_axes import find_batch
 from onnxtools.inputs.generated import FeedMaker, Recipe
 from onnxtools.inputs.sizing import PreferredSizes
-from onnxtools.runtime.session import Session
+from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.input_search import first_run
 from onnxtools.verify.settings import read_settings
-from onnxtools.worker import Worker
 
 
 @pytest.fixture
@@ -25,7 +24,7 @@ def generate(save):
 def run_first(save):
     def run_first(text):
         model = load(save(text))
-        with Worker(60) as worker, Session(worker, model) as session:
+        with Runtime() as runtime, Session(runtime, model) as session:
             return first_run(session, read_settings([model]))
 
     return run_first

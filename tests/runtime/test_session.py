@@ -2,8 +2,7 @@ import numpy as np
 
 from onnxtools import diff, load
 from onnxtools.runtime.child import Options
-from onnxtools.runtime.session import Session
-from onnxtools.worker import Worker
+from onnxtools.runtime.session import Runtime, Session
 
 CHAIN = "g (float[2] x) => (float[2] y) { same = Identity(x)  inner = Neg(same)  y = Relu(inner) }"
 
@@ -11,14 +10,14 @@ CHAIN = "g (float[2] x) => (float[2] y) { same = Identity(x)  inner = Neg(same) 
 def test_sessions_share_a_child_and_give_inner_values(save):
     feeds = {"x": np.float64([1, -2])}
     chain, other = load(save(CHAIN)), load(save("g (float[2] x) => (float[2] y) { y = Abs(x) }", "other.onnx"))
-    with Worker(60) as worker, Session(worker, chain, None, ["inner"]) as one, Session(worker, other) as two:
+    with Runtime() as runtime, Session(runtime, chain, None, ["inner"]) as one, Session(runtime, other) as two:
         assert {name: array.tolist() for name, array in one.run(feeds).items()} == {"y": [0, 2], "inner": [-1, 2]}
         assert two.run(feeds)["y"].tolist() == [1, 2]
 
 
 def test_the_profile_names_the_nodes_of_the_optimized_graph(save, tmp_path):
     options = Options(optimization="basic", save_as=tmp_path / "run.onnx", profile_in=tmp_path)
-    with Worker(60) as worker, Session(worker, load(save(CHAIN)), options) as session:
+    with Runtime() as runtime, Session(runtime, load(save(CHAIN)), options) as session:
         session.run({"x": np.float32([1, 2])})
         ran = [event["args"]["op_name"] for event in session.iter_profile() if event["cat"] == "Node"]
     assert ran == [node.op_type for node in load(options.save_as).graph.nodes] == ["Neg", "Relu"]

@@ -11,11 +11,11 @@ from onnxtools.graph.names import place
 from onnxtools.model import Model
 from onnxtools.runtime import child
 from onnxtools.runtime.feeds import FeedError
-from onnxtools.runtime.session import RUN_SECONDS, Session
+from onnxtools.runtime.session import Runtime, Session
 from onnxtools.shapes.inputs import Inputs
 from onnxtools.verify.input_search import first_run
 from onnxtools.verify.settings import Settings
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.worker import WorkerError
 
 # The ways in which the runtime's errors name a node, which may be nameless. The innermost node comes last.
 _NODE_PATTERNS = (
@@ -35,11 +35,11 @@ def try_session(model: Model, settings: Settings) -> tuple[SessionTrial, list[Fa
     extras.require("onnxruntime", "check --run")
     # Raises for a dim or a shape that the model doesn't have.
     Inputs(model, settings.dims, settings.input_shapes)
-    with Worker(RUN_SECONDS) as worker, ExitStack() as stack:
+    with Runtime() as runtime, ExitStack() as stack:
         settings.progress("creating a session", 0, None)
-        version, _ = worker.call(child.installed)
+        version, _ = runtime.call(child.installed)
         try:
-            session = stack.enter_context(Session(worker, model, child.Options(optimization="all")))
+            session = stack.enter_context(Session(runtime, model, child.Options(optimization="all")))
         except WorkerError as error:
             message = f"onnxruntime {version} can't create a session: {error}"
             found = fault("session-error", message, _location(model, str(error)), "Mend what the runtime names.")

@@ -18,8 +18,8 @@ from onnxtools.model import Model
 from onnxtools.progress import Progress
 from onnxtools.runtime import child
 from onnxtools.runtime.feeds import FeedError, Feeds
-from onnxtools.runtime.session import RUN_SECONDS, Session
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.runtime.session import Runtime, Session
+from onnxtools.worker import WorkerError
 
 DEFAULT_SECONDS = 3.0
 _FEWEST_RUNS, _MOST_RUNS = 3, 1000
@@ -97,21 +97,21 @@ def time_models(
     models: Sequence[Model], feeds: Sequence[Feeds], options: child.Options, budget: Budget, progress: Progress
 ) -> list[Timing]:
     with ExitStack() as cleanup:
-        workers = [cleanup.enter_context(Worker(RUN_SECONDS)) for _ in models]
+        runtimes = [cleanup.enter_context(Runtime()) for _ in models]
         sessions, timings, waited_before = [], [], []
-        for model, arrays, worker in zip(models, feeds, workers, strict=True):
+        for model, arrays, runtime in zip(models, feeds, runtimes, strict=True):
             progress(f"Warming up {model.path}", 0, None)
             with blaming(model):
-                session = cleanup.enter_context(Session(worker, model, options))
+                session = cleanup.enter_context(Session(runtime, model, options))
                 session.hold(arrays)
                 timings.append(Timing(session.load_seconds, session.time_runs(_WARM_UP_RUNS, budget.part(0.1))))
-                waited_before.append(worker.call(child.waited_seconds))
+                waited_before.append(runtime.call(child.waited_seconds))
             sessions.append(session)
         _take_turns(sessions, timings, budget, progress)
-        for model, timing, worker, before in zip(models, timings, workers, waited_before, strict=True):
+        for model, timing, runtime, before in zip(models, timings, runtimes, waited_before, strict=True):
             with blaming(model):
-                timing.peak_memory = worker.call(child.peak_memory)
-                timing.waited_seconds = worker.call(child.waited_seconds) - before
+                timing.peak_memory = runtime.call(child.peak_memory)
+                timing.waited_seconds = runtime.call(child.waited_seconds) - before
     return timings
 
 

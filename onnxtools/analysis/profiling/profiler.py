@@ -25,10 +25,10 @@ from onnxtools.operators.facts import Extent
 from onnxtools.progress import Progress
 from onnxtools.runtime.child import CPU, Options, installed
 from onnxtools.runtime.feeds import Feeds, feed_shapes
-from onnxtools.runtime.session import RUN_SECONDS
+from onnxtools.runtime.session import Runtime
 from onnxtools.verify.results import InputSource
 from onnxtools.verify.settings import Settings, read_settings
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.worker import WorkerError
 
 _MOST_RUNS, _MOST_THREADS = 10_000_000, 1024
 _ENOUGH_ATTRIBUTED = 0.95
@@ -108,8 +108,8 @@ def _check_limits(runs: int | None, seconds: float | None, threads: int | None) 
 def _find_provider(name: str) -> tuple[str, str]:
     """The runtime's version, and the full name of a provider, for which "cuda" will do."""
     try:
-        with Worker(RUN_SECONDS) as worker:
-            version, providers = worker.call(installed)
+        with Runtime() as runtime:
+            version, providers = runtime.call(installed)
     except WorkerError as error:
         raise OnnxToolsError(str(error)) from error
     for provider in providers:

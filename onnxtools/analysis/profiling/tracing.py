@@ -17,8 +17,8 @@ from onnxtools.formats.loader import load
 from onnxtools.model import Model
 from onnxtools.runtime.child import Options
 from onnxtools.runtime.feeds import Feeds
-from onnxtools.runtime.session import RUN_SECONDS, Session
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.runtime.session import RUN_SECONDS, Runtime, Session
+from onnxtools.worker import WorkerError
 
 _MOST_RUNS = 15
 _IDLE_NODES = 20
@@ -47,16 +47,16 @@ class Tracer:
 def open_tracer(model: Model, options: Options) -> Iterator[Tracer]:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="onnxtools-")))
-        worker = cleanup.enter_context(Worker(RUN_SECONDS))
+        runtime = cleanup.enter_context(Runtime())
         options = replace(options, profile_in=folder)
         saving = replace(options, save_as=folder / "graph.onnx", weights_as="graph.data")
         with blaming(model, "load"):
             try:
-                session = cleanup.enter_context(Session(worker, model, saving))
+                session = cleanup.enter_context(Session(runtime, model, saving))
                 tracer = Tracer(session, load(folder / "graph.onnx"), None)
             except WorkerError as error:
                 # Nodes that a provider has compiled can't be saved.
-                tracer = Tracer(cleanup.enter_context(Session(worker, model, options)), None, str(error))
+                tracer = Tracer(cleanup.enter_context(Session(runtime, model, options)), None, str(error))
         with blaming(model):
             yield tracer
 

@@ -20,11 +20,11 @@ from onnxtools.formats.to_proto import array_proto, attribute_proto
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Node
 from onnxtools.operators.facts import Element, Fact
-from onnxtools.runtime.session import Session
+from onnxtools.runtime.session import Runtime, Session
 from onnxtools.shapes.results import ModelShapes, NodeShapes
 from onnxtools.symbolic.formulas import Formula, names, substitute
 from onnxtools.verify.differences import MASK_MAGNITUDE
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.worker import WorkerError
 
 Array = NDArray[Any]
 
@@ -37,8 +37,8 @@ _ROUNDING = 1e-6
 class StaticValues:
     """Answers for the old batch, which is that of `baseline`."""
 
-    def __init__(self, baseline: ModelShapes, batch: int, worker: Worker) -> None:
-        self._baseline, self._batch, self._worker = baseline, batch, worker
+    def __init__(self, baseline: ModelShapes, batch: int, runtime: Runtime) -> None:
+        self._baseline, self._batch, self._runtime = baseline, batch, runtime
         self._values: dict[Wire, Array | None] = {}
 
     @cached_property
@@ -105,7 +105,7 @@ class StaticValues:
         if model is None:
             return None
         try:
-            with Session(self._worker, as_model(model)) as session:
+            with Session(self._runtime, as_model(model)) as session:
                 (value,) = session.run({}).values()
         except WorkerError:
             return None

@@ -18,14 +18,14 @@ from onnxtools.graph.links import Scope
 from onnxtools.model import Model
 from onnxtools.rewrite.draft import Draft
 from onnxtools.runtime.feeds import FeedError, feed_shapes
-from onnxtools.runtime.session import RUN_SECONDS, Session
+from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.differences import compare, iter_tensors
 from onnxtools.verify.evidence import RANDOM_OPERATORS
 from onnxtools.verify.input_search import first_run
 from onnxtools.verify.renaming import rename
 from onnxtools.verify.results import Verification
 from onnxtools.wording import listing
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.worker import WorkerError
 
 
 class NoRunError(Exception):
@@ -83,7 +83,7 @@ class PieceVerifier:
             places[value.name] = exposer.expose(self.scope, value.name, np.empty(0, dtype))
         job.settings.progress("running the whole model", 0, None)
         try:
-            with Worker(RUN_SECONDS) as worker, Session(worker, exposer.write(job.scratch / "whole.onnx")) as session:
+            with Runtime() as runtime, Session(runtime, exposer.write(job.scratch / "whole.onnx")) as session:
                 _, values = first_run(session, job.settings)
         except WorkerError as error:
             raise FailedRunError(f"the whole model can't run in onnxruntime: {error}") from error
@@ -110,7 +110,7 @@ class PieceVerifier:
 def judge(piece: Model, run: EndValues, job: Job) -> Verification:
     job.settings.progress("running the piece", 0, None)
     try:
-        with Worker(RUN_SECONDS) as worker, Session(worker, piece) as session:
+        with Runtime() as runtime, Session(runtime, piece) as session:
             answers = session.run(run.inputs)
     except WorkerError as error:
         return Verification("mismatch", f"the whole model runs, but the piece fails: {error}", (), run.shapes)

@@ -17,9 +17,8 @@ from onnxtools.edit.step import Job
 from onnxtools.graph.links import Scope, Wire
 from onnxtools.model import Model
 from onnxtools.runtime.feeds import Feeds
-from onnxtools.runtime.session import RUN_SECONDS, Session
+from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.input_search import first_run
-from onnxtools.worker import Worker
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,13 +35,13 @@ def measure(graph: FloatGraph, job: Job) -> MeasuredRun:
     exposer = Exposer(job.draft, graph.shapes.model)
     settings = replace(job.settings, given=_resized(job.settings.given, graph.shapes.model))
     job.settings.progress("measuring the activations", 0, None)
-    with Worker(RUN_SECONDS) as worker:
+    with Runtime() as runtime:
         # Inputs are chosen by what the outputs show, and the probes would count among those.
         plain = job.original if job.untouched else exposer.write(job.scratch / "plain.onnx")
-        with Session(worker, plain) as session:
+        with Session(runtime, plain) as session:
             feeds, _ = first_run(session, settings)
         outputs = {scope: _add_probes(exposer, scope, wires[scope]) for scope in wires if can_expose(scope)}
-        with Session(worker, exposer.write(job.scratch / "measured.onnx")) as session:
+        with Session(runtime, exposer.write(job.scratch / "measured.onnx")) as session:
             values = session.run(feeds)
 
     ranges, unreached = {}, set(wires) - set(outputs)

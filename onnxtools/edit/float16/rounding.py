@@ -24,10 +24,10 @@ from onnxtools.edit.step import Job
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.graph.reaching import reach
 from onnxtools.runtime.feeds import Feeds
-from onnxtools.runtime.session import RUN_SECONDS, Session
+from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.differences import Tolerance, compare
 from onnxtools.wording import counted
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.worker import WorkerError
 
 _JOINING = ("Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _MOST_RUNS = 32
@@ -49,7 +49,7 @@ def sensitive_nodes(
     switches = _add_switches(exposer, graph, planned, masked)
     for wire in _joined_parts(graph):
         exposer.expose(graph.index.main, wire.name, np.empty(0, np.float32))
-    with Worker(RUN_SECONDS) as worker, Session(worker, exposer.write(job.scratch / "rounded.onnx")) as session:
+    with Runtime() as runtime, Session(runtime, exposer.write(job.scratch / "rounded.onnx")) as session:
         trial = _RoundingTrial(session, run.feeds, switches)
         # A random model differs from itself.
         if not trial.change(list(planned), tolerance) or trial.change([], tolerance):

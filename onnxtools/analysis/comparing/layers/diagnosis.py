@@ -28,14 +28,14 @@ from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex
 from onnxtools.model import Model
 from onnxtools.runtime.feeds import FeedError, Feeds, feed_shapes, for_model
-from onnxtools.runtime.session import RUN_SECONDS, Session
+from onnxtools.runtime.session import Runtime, Session
 from onnxtools.shapes.inference import infer
 from onnxtools.verify.differences import compare, iter_tensors
 from onnxtools.verify.input_search import first_run
 from onnxtools.verify.renaming import rename, reverse
 from onnxtools.verify.results import OutputDifference
 from onnxtools.verify.settings import Settings
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.worker import WorkerError
 
 # float32 itself rounds at about 140 dB, and a long sum in another order at about 110.
 _NEGLIGIBLE_DB = 90
@@ -67,18 +67,20 @@ def compare_layers(findings: Findings, settings: Settings) -> LayerComparison:
         require_weights(model)
     settings.progress("preparing the models", 0, None)
     try:
-        with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder, Worker(RUN_SECONDS) as worker:
+        with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder, Runtime() as runtime:
             a = StagedModel(models[0], matching.a, "A", Path(folder))
             b = StagedModel(models[1], matching.b, "B", Path(folder))
-            return _Diagnosis(findings, settings, a, b, worker).report()
+            return _Diagnosis(findings, settings, a, b, runtime).report()
     except OSError as error:
         message = f"can't write a temporary copy of the models: {error.strerror}. Set TMPDIR to another folder."
         raise OnnxToolsError(message) from error
 
 
 class _Diagnosis:
-    def __init__(self, findings: Findings, settings: Settings, a: StagedModel, b: StagedModel, worker: Worker) -> None:
-        self._findings, self._settings, self._a, self._b, self._worker = findings, settings, a, b, worker
+    def __init__(
+        self, findings: Findings, settings: Settings, a: StagedModel, b: StagedModel, runtime: Runtime
+    ) -> None:
+        self._findings, self._settings, self._a, self._b, self._runtime = findings, settings, a, b, runtime
         self._renamed = renamed_ports(*findings.models)
         self._notes: list[str] = []
         self._feeds, self._expected = self._run_a()
@@ -113,10 +115,10 @@ class _Diagnosis:
     def _run_a(self) -> tuple[Feeds, dict[str, Any]]:
         self._settings.progress("running both models", 0, 2)
         try:
-            with Session(self._worker, self._a.whole) as session:
+            with Session(self._runtime, self._a.whole) as session:
                 feeds, outputs = first_run(session, self._settings, [self._b.whole], self._renamed)
             if self._a.is_random:  # Only a session's first run draws what the pieces draw.
-                with Session(self._worker, self._a.whole) as session:
+                with Session(self._runtime, self._a.whole) as session:
                     outputs = session.run(feeds)
         except (FeedError, WorkerError) as error:
             raise self._refusal(0, error) from error
@@ -125,7 +127,7 @@ class _Diagnosis:
     def _run_b(self) -> dict[str, Any]:
         self._settings.progress("running both models", 1, 2)
         try:
-            with Session(self._worker, self._b.whole) as session:
+            with Session(self._runtime, self._b.whole) as session:
                 return session.run(rename(self._feeds, self._renamed))
         except (FeedError, WorkerError) as error:
             raise self._refusal(1, error) from error
@@ -153,7 +155,7 @@ class _Diagnosis:
         pairs = pair_values(matching, *self._values)
         for _ in range(_MOST_SWEEPS):
             layers = build_layers(pairs, matching, *self._values)
-            sweep = Sweep(layers, self._values[0], self._a, self._b, self._worker)
+            sweep = Sweep(layers, self._values[0], self._a, self._b, self._runtime)
             sweep.run(self._settings.progress)
             false = find_false_pairs(layers, sweep.readings)
             if not false:
@@ -207,7 +209,7 @@ class _Diagnosis:
         if is_sound and self._noise(self._got) < _share(_GOOD_DB):
             self._notes.append("The outputs are close, so no node needs to be kept in float.")
             return (), None
-        mixer = MixedPrecision(self._layers, narrowed, self._a, self._b, self._worker)
+        mixer = MixedPrecision(self._layers, narrowed, self._a, self._b, self._runtime)
         try:
             kept = float_fallback.choose(
                 remedies, most, lambda some: self._noise(mixer.run(some)), self._settings.progress

@@ -14,7 +14,7 @@ from onnxtools.analysis.comparing.layers.noise import Array
 from onnxtools.analysis.comparing.layers.pairing import Layer, Region
 from onnxtools.analysis.comparing.layers.partial_model import PartialModel, StagedModel, own_name
 from onnxtools.analysis.comparing.layers.value_forms import QuantParams, Tap, Values
-from onnxtools.worker import Worker
+from onnxtools.runtime.session import Runtime
 
 _FLOAT = np.dtype(np.float32)
 
@@ -49,9 +49,9 @@ def _least_bits(region: Region, values: Values) -> int:
 
 class MixedPrecision:
     def __init__(
-        self, layers: Sequence[Layer], narrowed: Collection[Layer], a: StagedModel, b: StagedModel, worker: Worker
+        self, layers: Sequence[Layer], narrowed: Collection[Layer], a: StagedModel, b: StagedModel, runtime: Runtime
     ) -> None:
-        self._layers, self._narrowed, self._a, self._b, self._worker = layers, narrowed, a, b, worker
+        self._layers, self._narrowed, self._a, self._b, self._runtime = layers, narrowed, a, b, runtime
         self._outputs = [tap for layer in layers for tap in layer.b.form.taps if tap.wire.is_output]
 
     def run(self, kept: Collection[Layer]) -> dict[str, Array]:
@@ -70,7 +70,7 @@ class MixedPrecision:
                 if layer in bridged:
                     tap = layer.b.form.coarsest
                     _write(piece, _read(piece, self._b.name(tap.wire), tap), self._a, layer.a.form.taps)
-        results: Mapping[str, Array] = piece.run(self._worker, [self._b.name(tap.wire) for tap in self._outputs])
+        results: Mapping[str, Array] = piece.run(self._runtime, [self._b.name(tap.wire) for tap in self._outputs])
         return {tap.wire.name: results[self._b.name(tap.wire)] for tap in self._outputs}
 
     def _is_freed(self, layer: Layer, kept: Collection[Layer]) -> bool:

@@ -22,9 +22,8 @@ from onnxtools.formats.skeleton import Skeleton, iter_graphs
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Model
-from onnxtools.runtime.session import Session
+from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.evidence import RANDOM_OPERATORS
-from onnxtools.worker import Worker
 
 _FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
 _SEED = 1
@@ -130,12 +129,12 @@ class PartialModel:
         """
         self.compute("Identity", self.compute("Identity", value), name=name)
 
-    def run(self, worker: Worker, names: Sequence[str]) -> Mapping[str, Any]:
+    def run(self, runtime: Runtime, names: Sequence[str]) -> Mapping[str, Any]:
         """Raises `WorkerError`."""
         self._graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
         path = self._folder / "piece.onnx"
         path.write_bytes(self._proto.SerializeToString())
-        with Session(worker, load(path)) as session:
+        with Session(runtime, load(path)) as session:
             return session.run(self._feeds)
 
 

@@ -19,7 +19,8 @@ from onnxtools.analysis.comparing.layers.partial_model import PartialModel, Stag
 from onnxtools.analysis.comparing.layers.rounding import Rounding, rounding_at, rounding_at_run_time
 from onnxtools.analysis.comparing.layers.value_forms import Tap, Values
 from onnxtools.progress import Progress
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.runtime.session import Runtime
+from onnxtools.worker import WorkerError
 
 SLICE_BYTES = 8 << 20
 """Of a slice's exact values. A larger value is a slice of its own."""
@@ -55,8 +56,10 @@ class LayerErrors:
 
 
 class Sweep:
-    def __init__(self, layers: Sequence[Layer], values: Values, a: StagedModel, b: StagedModel, worker: Worker) -> None:
-        self._layers, self._values, self._a, self._b, self._worker = layers, values, a, b, worker
+    def __init__(
+        self, layers: Sequence[Layer], values: Values, a: StagedModel, b: StagedModel, runtime: Runtime
+    ) -> None:
+        self._layers, self._values, self._a, self._b, self._runtime = layers, values, a, b, runtime
         self._held: _Arrays = {}
         self._largest = 0
         self.readings = {layer: LayerErrors() for layer in layers}
@@ -203,7 +206,7 @@ class Sweep:
         for region in runnable:
             piece.add_region(staged, region, cut)
         names = {tap: own_name(staged.name(tap.wire)) if tap in fed else staged.name(tap.wire) for tap in made}
-        results = piece.run(self._worker, list(names.values()))
+        results = piece.run(self._runtime, list(names.values()))
         return {tap: results[name] for tap, name in names.items()}
 
 
