@@ -39,6 +39,16 @@ class Runtime(Worker):
         super().__init__(seconds)
         self.target = target
 
+    @property
+    def version(self) -> str:
+        """The release's full version, as in "1.16.3"."""
+        return self.call(child.installed)[0]
+
+    @property
+    def provider(self) -> str:
+        """The execution provider's full name."""
+        return child.CPU
+
 
 class Session:
     """Entering the block loads the model. Loading and running raise `WorkerError`, with the runtime's own message.
