@@ -113,6 +113,11 @@ class Scope:
     captures: dict[str, Wire] = field(default_factory=dict)
     """What it or a graph in it takes from outside. Without an owner, these are the undefined names."""
 
+    @property
+    def root(self) -> Scope:
+        """The main graph or the function's body that it is, or is nested in."""
+        return self.owner.scope.root if self.owner else self
+
     def find(self, name: str) -> Wire | None:
         """The value that a name stands for here, if any graph defines it."""
         if name in self.by_name or self.owner is None:

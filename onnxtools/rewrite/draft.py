@@ -87,3 +87,10 @@ def pair_graphs(proto: Body, graph: Graph) -> Iterator[tuple[Body | onnx.GraphPr
                 records = node.attributes[name].graphs if name in node.attributes else ()
                 for pair in zip(subgraph_protos(attribute), records, strict=False):
                     yield from pair_graphs(*pair)
+
+
+def pair_all_graphs(proto: onnx.ModelProto, model: Model) -> Iterator[tuple[Any, Graph]]:
+    """Those of the functions too. A graph comes ahead of those nested in it."""
+    yield from pair_graphs(proto.graph, model.graph)
+    for message, function in zip(proto.functions, model.functions, strict=True):
+        yield from pair_graphs(message, function.body)

@@ -21,6 +21,9 @@ class FreshNames:
         self._taken.add(name)
         return name
 
+    def reserve(self, names: Iterable[str]) -> None:
+        self._taken.update(names)
+
 
 def iter_names(model: Model) -> Iterator[str]:
     """Those of nodes and values, also of a value that only `value_info` still lists."""

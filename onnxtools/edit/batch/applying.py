@@ -14,51 +14,53 @@ from onnxtools.edit.batch.arithmetic import Arithmetic, Operand, integers
 from onnxtools.edit.batch.fixes import TO_THE_END, Fix, Move, Multiply, Overwrite, Renumber, Repeat, Rescale
 from onnxtools.edit.batch.layout import Place
 from onnxtools.edit.batch.plan import BatchPlan
-from onnxtools.edit.graph_editor import GraphEditor
 from onnxtools.edit.results import Repair
 from onnxtools.errors import OnnxToolsError
 from onnxtools.graph.names import node_name
 from onnxtools.model import Node, node_label
 from onnxtools.operators.facts import Fact
 from onnxtools.operators.registry import INT64
+from onnxtools.rewrite.editor import Editor
 
 _FIRST_OPSET = {"Range": 11, "Mod": 10}
 
 
-def apply_fixes(editor: GraphEditor, plan: BatchPlan, batch: int | str) -> tuple[Repair, ...]:
+def apply_fixes(editor: Editor, plan: BatchPlan, batch: int | str) -> tuple[Repair, ...]:
     rewriter = _Rewriter(editor, plan, batch)
     repairs = tuple(
         Repair(node_name(node), node.operator, rewriter.apply(node, slot, fixes))
         for (node, slot), fixes in plan.fixes.items()
     )
-    editor.finish()
+    editor.commit()
     return repairs
 
 
 class _Rewriter:
-    def __init__(self, editor: GraphEditor, plan: BatchPlan, batch: int | str) -> None:
+    def __init__(self, editor: Editor, plan: BatchPlan, batch: int | str) -> None:
         self._editor, self._plan, self._batch, self._old = editor, plan, batch, plan.baked
-        self._ahead = Arithmetic(editor, None, "batch")
+        self._ahead = Arithmetic(editor, editor.index.main, "batch")
         self._factors: dict[tuple[int, ...], Operand] = {}
 
     def apply(self, node: Node, slot: int, fixes: Sequence[Fix]) -> str:
         """Returns what changed, in words."""
         name, last = node.inputs[slot], fixes[-1]
+        vertex = self._editor.index.vertex(node)
         if isinstance(last, Overwrite):
-            self._editor.set_constant(node, slot, last.after, np.int64 if TO_THE_END in last.after else np.int32)
+            ends = np.array(last.after, np.int64 if TO_THE_END in last.after else np.int32)
+            self._editor.set_constant(vertex, slot, ends)
             return f"ends {list(last.before)} now take every row"
         if isinstance(last, Rescale):
             before = [entry for entry in last.target if isinstance(entry, int)]
             after = self._constant_target(node, last, before) if len(before) == len(last.target) else None
             if after is not None:
-                self._editor.set_constant(node, slot, after)
+                self._editor.set_constant(vertex, slot, np.array(after, np.int64))
                 return f"{before} -> {after}"
-        compute = Arithmetic(self._editor, node, name)
+        compute = Arithmetic(self._editor, vertex, name)
         value: Operand = name
         for fix in fixes:
             value = self._fixed(compute, node, value, fix)
         self._check_opset(node, compute)
-        self._editor.set_input(node, slot, compute.name(value))
+        self._editor.set_input(vertex, slot, compute.name(value))
         return _in_words(name, last)
 
     def _fixed(self, compute: Arithmetic, node: Node, value: Operand, fix: Fix) -> Operand:
@@ -71,7 +73,8 @@ class _Rewriter:
         if isinstance(fix, Repeat):
             return self._repeated(compute, value, fix)
         if isinstance(fix, Renumber):
-            return self._renumbered(compute, value, self._editor.input(node, 0), fix)
+            data = self._editor.node(self._editor.index.vertex(node)).input[0]
+            return self._renumbered(compute, value, data, fix)
         assert isinstance(fix, Move)
         viewed = value if fix.view is None else compute("Reshape", value, integers(fix.view))
         moved = compute("Transpose", viewed, perm=fix.order)

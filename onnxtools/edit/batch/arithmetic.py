@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxtools.edit.graph_editor import GraphEditor
-from onnxtools.model import Node
+from onnxtools.graph.links import Scope, Vertex
+from onnxtools.rewrite.editor import Before, Editor
 
 Operand = str | NDArray[Any]
 """The name of a value in the graph, or its elements."""
@@ -29,10 +29,10 @@ def integers(values: Any) -> NDArray[Any]:
 
 
 class Arithmetic:
-    """Adds its nodes ahead of `node`, or with None ahead of the whole model. `hint` starts their names."""
+    """Adds its nodes ahead of `anchor`, a node or a whole graph. `hint` starts their names."""
 
-    def __init__(self, editor: GraphEditor, node: Node | None, hint: str) -> None:
-        self._editor, self._node, self._hint = editor, node, hint
+    def __init__(self, editor: Editor, anchor: Vertex | Scope, hint: str) -> None:
+        self._editor, self._place, self._hint = editor, Before(anchor), hint
         self.operators: set[str] = set()
 
     def __call__(self, operator: str, *operands: Operand | int, **attributes: Any) -> Operand:
@@ -46,7 +46,8 @@ class Arithmetic:
             return np.asarray(_FOLDS[operator](*arrays))
         self.operators.add(operator)
         names = [self.name(operand) for operand in given]
-        return self._editor.add_node(self._node, operator, names, f"{self._hint}_{operator.lower()}", **attributes)
+        output = self._editor.names.fresh(f"{self._hint}_{operator.lower()}")
+        return self._editor.insert(self._place, operator, names, output, **attributes)
 
     def count_to(self, limit: Operand) -> Operand:
         if not isinstance(limit, str) and limit <= _LARGEST_CONSTANT:

@@ -11,15 +11,15 @@ from onnxtools.edit.batch.fixes import Renumber
 from onnxtools.edit.batch.layout import PROBE, holds_batch
 from onnxtools.edit.batch.obstacles import Obstacle
 from onnxtools.edit.batch.plan import UNNAMED, BatchPlan, plan_batch
-from onnxtools.edit.graph_editor import GraphEditor
 from onnxtools.edit.results import EditResult, Repair
 from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import forget_inner_shapes, iter_dims, set_dim, write_inner_shapes
 from onnxtools.errors import OnnxToolsError
 from onnxtools.inputs.batch_axes import BatchAxes, find_batch, is_nameless
-from onnxtools.model import Dim, Model, node_label
+from onnxtools.model import Dim, Model, Node, node_label
 from onnxtools.operators.facts import Extent, Fact, shape_text
 from onnxtools.rewrite.draft import Draft
+from onnxtools.rewrite.editor import Editor
 from onnxtools.runtime.feeds import feed_shapes
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
@@ -118,22 +118,19 @@ def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mappi
         raise _ambiguous(model, found, found.rival)
     plan = plan_batch(model, found, batch)
     warnings = []
-    editor = GraphEditor(draft, model.graph)
-    if model.functions and _needs_inlining(plan, editor):
+    if model.functions and _needs_inlining(plan, model):
         draft.inline_functions(model.path)
         warnings.append("the model's functions were inlined, since the batch had to be followed through them")
         model = draft.model()
         plan = plan_batch(model, found, batch)
-        editor = GraphEditor(draft, model.graph)
     if plan.failure:
         raise _unrepairable(model, found, plan.failure.reason)
-    for node, _ in plan.fixes:
-        if node not in editor:
-            raise _unrepairable(model, found, f"{node_label(node)}: it is in a function that can't be inlined")
+    if node := _fixed_in_function(plan, model):
+        raise _unrepairable(model, found, f"{node_label(node)}: it is in a function that can't be inlined")
     if isinstance(batch, str) and batch != found.dim:
         _require_unused(batch, model, plan.axes)
     _set_inputs(draft, found, plan, batch)
-    repairs = apply_fixes(editor, plan, batch)
+    repairs = apply_fixes(Editor(draft, model), plan, batch)
     shapes = _refresh_shapes(draft, model, found, plan, batch)
     warnings += _doubts(plan, shapes)
     old = None
@@ -144,10 +141,15 @@ def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mappi
     return BatchChange(dict(plan.axes), old, repairs, tuple(warnings), plan.mixing, found.guessed)
 
 
-def _needs_inlining(plan: BatchPlan, editor: GraphEditor) -> bool:
+def _needs_inlining(plan: BatchPlan, model: Model) -> bool:
     """A function's body serves calls of different shapes, and hides where its results come from."""
     renumbers = any(isinstance(fix, Renumber) for fixes in plan.fixes.values() for fix in fixes)
-    return bool(plan.failure) or renumbers or not all(node in editor for node, _ in plan.fixes)
+    return bool(plan.failure) or renumbers or _fixed_in_function(plan, model) is not None
+
+
+def _fixed_in_function(plan: BatchPlan, model: Model) -> Node | None:
+    outside = set(model.graph.iter_nodes())
+    return next((node for node, _ in plan.fixes if node not in outside), None)
 
 
 def _ambiguous(model: Model, found: BatchAxes, rival: Mapping[str, int]) -> OnnxToolsError:
