@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxtools.edit.exposing import Exposer, can_expose
 from onnxtools.edit.float16.float_graph import FloatGraph, Ranges
 from onnxtools.edit.step import Job
 from onnxtools.graph.links import Scope, Wire
 from onnxtools.model import Model
+from onnxtools.rewrite.editor import After
+from onnxtools.rewrite.exposing import Exposer, can_expose
 from onnxtools.runtime.feeds import Feeds
 from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.input_search import first_run
@@ -37,7 +38,7 @@ def measure(graph: FloatGraph, job: Job) -> MeasuredRun:
     job.settings.progress("measuring the activations", 0, None)
     with Runtime() as runtime:
         # Inputs are chosen by what the outputs show, and the probes would count among those.
-        plain = job.original if job.untouched else exposer.write(job.scratch / "plain.onnx")
+        plain = job.original if job.untouched else Exposer(job.draft).write(job.scratch / "plain.onnx")
         with Session(runtime, plain) as session:
             feeds, _ = first_run(session, settings)
         outputs = {scope: _add_probes(exposer, scope, wires[scope]) for scope in wires if can_expose(scope)}
@@ -68,15 +69,15 @@ def _activations(graph: FloatGraph) -> dict[Scope, list[Wire]]:
 
 def _add_probes(exposer: Exposer, scope: Scope, wires: list[Wire]) -> str:
     """One vector: a 1 that shows that the graph ran, then each tensor's greatest element and its negated least."""
-    one = exposer.constant(np.array([1], np.int64))
-    parts = [exposer.constant(np.ones(1, np.float32))]
+    one = exposer.constant("one", np.array([1], np.int64))
+    parts = [exposer.constant("one", np.ones(1, np.float32))]
     for wire in reversed(wires):
-        high = exposer.add_node(scope, "ReduceMax", [wire.name], keepdims=0)
-        low = exposer.add_node(scope, "ReduceMin", [wire.name], keepdims=0)
-        for extreme in (high, exposer.add_node(scope, "Neg", [low])):
-            parts.append(exposer.add_node(scope, "Reshape", [extreme, one]))
-    vector = exposer.add_node(scope, "Concat", parts, axis=0)
-    return exposer.expose(scope, vector, np.full(len(parts), -np.inf, np.float32), merge="Max")
+        high = exposer.insert(After(scope), "ReduceMax", [wire.name], keepdims=0)
+        low = exposer.insert(After(scope), "ReduceMin", [wire.name], keepdims=0)
+        for extreme in (high, exposer.insert(After(scope), "Neg", [low])):
+            parts.append(exposer.insert(After(scope), "Reshape", [extreme, one]))
+    vector = exposer.insert(After(scope), "Concat", parts, axis=0)
+    return exposer.expose_from(scope, vector, np.full(len(parts), -np.inf, np.float32), merge="Max")
 
 
 def _resized(given: Feeds, model: Model) -> Feeds:

@@ -6,7 +6,7 @@ inputs and outputs. If all switches together change an output, the first suspect
 Failing that, the list of nodes is cut in two, and so is each half that still changes an output.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,6 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from onnxtools.edit.exposing import Exposer
 from onnxtools.edit.float16.constants import SMALLEST
 from onnxtools.edit.float16.counts import large_angle
 from onnxtools.edit.float16.float_graph import FloatGraph
@@ -23,6 +22,8 @@ from onnxtools.edit.float16.ranges import MeasuredRun
 from onnxtools.edit.step import Job
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.graph.reaching import reach
+from onnxtools.rewrite.editor import After, Before
+from onnxtools.rewrite.exposing import Exposer
 from onnxtools.runtime.feeds import Feeds
 from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.differences import Tolerance, compare
@@ -48,7 +49,7 @@ def sensitive_nodes(
     exposer = Exposer(job.draft, graph.shapes.model)
     switches = _add_switches(exposer, graph, planned, masked)
     for wire in _joined_parts(graph):
-        exposer.expose(graph.index.main, wire.name, np.empty(0, np.float32))
+        exposer.expose(wire.name)
     with Runtime() as runtime, Session(runtime, exposer.write(job.scratch / "rounded.onnx")) as session:
         trial = _RoundingTrial(session, run.feeds, switches)
         # A random model differs from itself.
@@ -138,35 +139,21 @@ def _add_switches(
     exposer: Exposer, graph: FloatGraph, planned: Mapping[Vertex, Slots], masked: set[Wire]
 ) -> dict[Vertex, str]:
     """The new inputs. A mask is not rounded, since the conversion clamps it."""
-    switches = {vertex: exposer.fresh_name() for vertex in planned}
-    for name in switches.values():
-        exposer.main.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.BOOL, ()))
+    switches = {vertex: exposer.names.fresh("rounds") for vertex in planned}
 
-    def iter_rounding(switch: str, source: str, target: str) -> Iterator[onnx.NodeProto]:
-        half, rounded = exposer.fresh_name(), exposer.fresh_name()
-        yield helper.make_node("Cast", [source], [half], to=onnx.TensorProto.FLOAT16)
-        yield helper.make_node("Cast", [half], [rounded], to=onnx.TensorProto.FLOAT)
-        yield helper.make_node("Where", [switch, rounded, source], [target])
+    def rounded(place: Before | After, source: str, switch: str, target: str = "") -> str:
+        half = exposer.insert(place, "Cast", [source], to=onnx.TensorProto.FLOAT16)
+        single = exposer.insert(place, "Cast", [half], to=onnx.TensorProto.FLOAT)
+        return exposer.insert(place, "Where", [switch, single, source], target)
 
-    def iter_nodes(vertex: Vertex, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-        if vertex not in planned:
-            yield node
-            return
+    for vertex, switch in switches.items():
+        exposer.draft.proto.graph.input.append(helper.make_tensor_value_info(switch, onnx.TensorProto.BOOL, ()))
+        node = exposer.node(vertex)
         for slot in planned[vertex].inputs:
             if vertex.input(slot) not in masked:
-                source, node.input[slot] = node.input[slot], exposer.fresh_name()
-                yield from iter_rounding(switches[vertex], source, node.input[slot])
-        after: list[onnx.NodeProto] = []
+                node.input[slot] = rounded(Before(vertex), node.input[slot], switch)
         for slot in planned[vertex].outputs:
             if vertex.output(slot) not in masked:
-                target, node.output[slot] = node.output[slot], exposer.fresh_name()
-                after += iter_rounding(switches[vertex], node.output[slot], target)
-        yield from (node, *after)
-
-    # Rebuilding a list of nodes copies their subgraphs, which must be finished by then.
-    for record, proto in reversed(exposer.protos.items()):
-        vertices = map(graph.index.vertex, graph.index.order(record))
-        nodes = [node for vertex in vertices for node in iter_nodes(vertex, proto.node[vertex.position])]
-        del proto.node[:]
-        proto.node.extend(nodes)
+                target, node.output[slot] = node.output[slot], exposer.names.fresh("exact")
+                rounded(After(vertex), node.output[slot], switch, target)
     return switches
