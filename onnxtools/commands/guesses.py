@@ -1,5 +1,6 @@
 """What a user may have meant by a command or an option that doesn't exist."""
 
+import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 
@@ -32,12 +33,20 @@ _NOT_OURS = {
     "quantize": "onnxruntime.quantization quantizes, and `onnxtools diff A B --layers` finds what that broke.",
     "export": "A model's own framework exports it. `onnxtools convert MODEL` changes one that is already ONNX.",
 }
-_OTHER_SPELLINGS = {
-    "--fp16": "--float16",
-    "--half": "--float16",
-    "--batch-size": "--batch",
-    "--shapes": "--input-shape",
+_SYNONYMS = {
+    "--float16": "fp16 f16 half",
+    "--float32": "fp32 f32",
+    "--batch": "batch-size dynamic-batch",
+    "--input-shape": "shapes dynamic-axes",
+    "--simplify": "optimize optimise sim slim fold",
+    "--rename": "input-name output-name input-names output-names",
+    "--channels-last": "nhwc layout",
+    "--provider": "ep execution-provider device gpu cuda backend",
+    "--inputs": "data samples calibration calibrate calibration-data",
+    "--output": "out save-as",
 }
+"""Our options, and the words that other tools have for them."""
+_QUANTIZING = ("--int8", "--uint8", "--int4", "--quantize", "--quantise", "--qdq")
 _LIKELY, _POSSIBLE = 0.8, 0.65
 
 
@@ -58,15 +67,26 @@ def option_advice(flag: str, command: str, flags: Mapping[str, Collection[str]])
     """`flags` has the options of every command."""
     own = [name for name in flags[command] if name.startswith("--")]
     word = "--" + flag.lower().lstrip("-").replace("_", "-")
-    word = _OTHER_SPELLINGS.get(word, word)
+    if word in _QUANTIZING and command != "quantize":
+        return "Use `onnxtools quantize MODEL --inputs SAMPLES`."
+    if word not in own:
+        word = next((ours for ours, others in _SYNONYMS.items() if word[2:] in others.split()), word)
     owners = [f"`onnxtools {name}`" for name in flags if word in flags[name] or flag in flags[name]]
-    # One letter says too little about which word was meant.
-    meant = _nearest(word, own, _LIKELY if owners else _POSSIBLE) if len(word) > 3 else None
-    if meant:
+    if meant := _misspelt_option(word, own):
         return f"Did you mean {meant}?"
     if owners:
         return f"{flag if len(word) == 3 else word} is an option of {', '.join(owners)}."
     return f"`onnxtools {command} --help` lists the options."
+
+
+def _misspelt_option(word: str, options: Collection[str]) -> str | None:
+    """Only a slip of the hand counts: --float64 looks much like --float16, and means something else."""
+    if len(word) <= 3:  # One letter says too little about which word was meant.
+        return None
+    digits = re.findall("[0-9]+", word)
+    alike = [name[2:] for name in options if name[2] == word[2] and re.findall("[0-9]+", name) == digits]
+    meant = _nearest(word[2:], alike, _LIKELY)
+    return meant and f"--{meant}"
 
 
 def extra_advice(extra: str, arguments: Collection[str]) -> str:

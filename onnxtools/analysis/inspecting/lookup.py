@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
 import fnmatch
-import heapq
 import re
 from collections.abc import Iterable
 
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex, Wire
+from onnxtools.spelling import nearest_names
 
 Found = Vertex | Wire
-
-_SUGGESTIONS, _CANDIDATES, _COMPARED_LENGTH = 5, 200, 200
 
 
 class NameFinder:
@@ -42,18 +39,4 @@ class NameFinder:
         return [each for known, group in self._named.items() if glob.match(known) for each in group]
 
     def _nearest(self, name: str) -> tuple[str, ...]:
-        wanted = name.removeprefix("%").strip("*").casefold()[-_COMPARED_LENGTH:]
-        pieces = {wanted[start : start + 3] for start in range(max(len(wanted) - 2, 1))}
-
-        def overlap(known: str) -> tuple[int, int]:
-            return sum(map(known.casefold().__contains__, pieces)), -abs(len(known) - len(wanted))
-
-        def likeness(known: str) -> float:
-            folded = known.casefold()[-_COMPARED_LENGTH:]
-            return difflib.SequenceMatcher(None, wanted, folded).ratio() + (wanted in folded)
-
-        # difflib is too slow to try on every name of a large graph.
-        candidates = heapq.nlargest(_CANDIDATES, self._named, key=overlap)
-        scores = {known: likeness(known) for known in candidates}
-        best = heapq.nlargest(_SUGGESTIONS, scores, key=scores.__getitem__)
-        return tuple(known for known in best if scores[known] >= 0.5) or tuple(best)
+        return nearest_names(name.removeprefix("%").strip("*"), self._named)
