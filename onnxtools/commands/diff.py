@@ -1,12 +1,11 @@
 """`onnxtools diff`."""
 
 import argparse
-import re
-from decimal import Decimal
 
 from onnxtools.commands import shape_options
 from onnxtools.commands.console import print_lines, progress, report_error, warn
 from onnxtools.commands.edit_options import add_verification_arguments
+from onnxtools.commands.percentages import percentage
 from onnxtools.errors import OnnxToolsError
 from onnxtools.render import json_output
 
@@ -17,7 +16,6 @@ EXAMPLES = (
     "onnxtools diff model.onnx other.onnx --layers",
     "onnxtools diff model.onnx other.onnx --fail-on interface,graph --max-growth 5%",
 )
-_LIMIT = re.compile(r"(?:(\w+)\s*=\s*)?\+?([0-9]{1,9}\.?[0-9]*|\.[0-9]+)\s*(%?)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -89,10 +87,7 @@ def _limits(text: str) -> list[tuple[str, float]]:
 
     limits = []
     for item in text.split(","):
-        found = _LIMIT.fullmatch(item.strip())
-        # Without its sign, 5 could be 5% or 500%.
-        if not found or (not found[3] and Decimal(found[2])):
-            raise argparse.ArgumentTypeError(f"{item!r} is not a percentage, as in 5% or size=2.5%")
-        names = [found[1].lower()] if found[1] else MEASURES
-        limits += [(name, float(Decimal(found[2]) / 100)) for name in names]
+        name, _, share = item.rpartition("=")
+        names = [name.strip().lower()] if name else MEASURES
+        limits += [(name, percentage(share)) for name in names]
     return limits

@@ -6,23 +6,22 @@ would excuse any error: neither a mask's -1e9 among logits, nor the boxes beside
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxtools.verify.error import MASK_MAGNITUDE as MASK_MAGNITUDE
+from onnxtools.verify.error import iter_tensors as iter_tensors
+from onnxtools.verify.error import least_fill, measure
 from onnxtools.verify.results import OutputDifference
 
 # By bytes per element: rtol, and atol as a share of the magnitudes around the element.
 _DEFAULT_TOLERANCES = {2: (1e-2, 1e-2), 4: (1e-3, 1e-4), 8: (1e-3, 1e-4)}
 # An output that is nothing but rounding noise has no magnitude to be measured against.
 SMALLEST_MAGNITUDE = 1e-3
-MASK_MAGNITUDE = 1e30
-# Magnitudes are of another order if so many powers of 2 below them are empty.
-_GAP = 7
 # A slice has a scale of its own if it has so many elements, but at least this share of the whole tensor's.
 _SHORTEST_SLICE = 16
 _LEAST_SLICE_SHARE = 0.01
@@ -61,23 +60,12 @@ def _magnitudes(array: NDArray[Any]) -> NDArray[Any]:
 def is_ordinary(array: NDArray[Any]) -> NDArray[Any]:
     """For each element, whether it is finite and no fill value, which is orders of magnitude above the others."""
     magnitudes = _magnitudes(array)
-    return np.asarray(np.isfinite(array) & (magnitudes < _least_fill(magnitudes)))
-
-
-def _least_fill(magnitudes: NDArray[Any]) -> float:
-    _, exponents = np.frexp(np.maximum(magnitudes[magnitudes > 0], 1))
-    counts = np.bincount(exponents)
-    # One small element among many large ones is chance.
-    fewest = min(2, magnitudes.size / 10)
-    for lower, higher in pairwise(np.flatnonzero(counts)):
-        if higher - lower >= _GAP and counts[:higher].sum() >= fewest:
-            return float(2.0**lower)
-    return MASK_MAGNITUDE
+    return np.asarray(np.isfinite(array) & (magnitudes < least_fill(magnitudes)))
 
 
 def _scales(magnitudes: NDArray[Any]) -> NDArray[Any]:
     """For each element, the largest ordinary magnitude of its row, column or channel, whichever is least."""
-    ordinary = np.where(magnitudes < _least_fill(magnitudes), magnitudes, 0)
+    ordinary = np.where(magnitudes < least_fill(magnitudes), magnitudes, 0)
     largest = ordinary.max(initial=SMALLEST_MAGNITUDE)
     scales = np.asarray(largest)
     for axis, length in enumerate(ordinary.shape):
@@ -117,7 +105,9 @@ def _compare_tensors(name: str, expected: NDArray[Any], got: NDArray[Any], toler
         errors = np.abs(got[differs].astype(np.float64) - expected[differs].astype(np.float64))
     if not np.isfinite(errors).all():
         return OutputDifference(name, False, math.inf, "NaN or infinity in only one of the two")
-    cosine, sqnr_db = closeness(expected, got)
+    deviation = measure(expected, got)
+    cosine = deviation.cosine
+    sqnr_db = deviation.sqnr_db if expected.size else None
     if not errors.size:
         return OutputDifference(name, True, 0.0, None, cosine, sqnr_db)
     if "f" not in (types[0].kind, types[1].kind):
@@ -128,31 +118,6 @@ def _compare_tensors(name: str, expected: NDArray[Any], got: NDArray[Any], toler
         beyond = 0
     problem = f"{beyond:,} of {expected.size:,} elements are beyond the tolerance" if beyond else None
     return OutputDifference(name, not beyond, float(errors.max()), problem, cosine, sqnr_db)
-
-
-def closeness(expected: NDArray[Any], got: NDArray[Any]) -> tuple[float | None, float | None]:
-    """The cosine and the signal-to-noise ratio in decibels, over the elements that are finite in both."""
-    signal, other = expected.astype(np.float64).ravel(), got.astype(np.float64).ravel()
-    # A mask's huge constant, where both have it, would swamp every other element.
-    is_shared_fill = (signal == other) & ~is_ordinary(signal)
-    counted = np.isfinite(signal) & np.isfinite(other) & ~is_shared_fill
-    signal, other = signal[counted], other[counted]
-    if not signal.size:
-        return None, None
-    scale = max(np.abs(signal).max(), np.abs(other).max()) or 1.0
-    signal, other = signal / scale, other / scale
-    error = other - signal
-    power = float(signal @ signal)
-    other_power = float(other @ other)
-    noise = float(error @ error)
-    cosine = None
-    if power and other_power:
-        cosine = float(np.clip(signal @ other / math.sqrt(power) / math.sqrt(other_power), -1, 1))
-    if not noise:
-        return cosine, math.inf
-    if not power:
-        return cosine, -math.inf
-    return cosine, 10 * (math.log10(power) - math.log10(noise))
 
 
 def worst(name: str, differences: Sequence[OutputDifference]) -> OutputDifference:
@@ -173,14 +138,3 @@ def worst(name: str, differences: Sequence[OutputDifference]) -> OutputDifferenc
 def _gravity(difference: OutputDifference) -> tuple[int, bool]:
     """A mismatch is graver than what can't be compared, and NaN or infinity is the gravest mismatch."""
     return (True, None, False).index(difference.matches), difference.max_abs_error == math.inf
-
-
-def iter_tensors(value: Any) -> Iterator[NDArray[Any]]:
-    """The tensors in an output of any kind."""
-    if isinstance(value, list):
-        for item in value:
-            yield from iter_tensors(item)
-    elif isinstance(value, dict):
-        yield np.array(list(value.values()))
-    elif value is not None:
-        yield value

@@ -30,7 +30,8 @@ from onnxtools.model import Model
 from onnxtools.runtime.feeds import FeedError, Feeds, feed_shapes, for_model
 from onnxtools.runtime.session import Runtime, Session
 from onnxtools.shapes.inference import infer
-from onnxtools.verify.differences import compare, iter_tensors
+from onnxtools.verify.differences import compare
+from onnxtools.verify.error import iter_tensors
 from onnxtools.verify.input_search import first_run
 from onnxtools.verify.renaming import rename, reverse
 from onnxtools.verify.results import OutputDifference

@@ -1,18 +1,18 @@
 """Choosing the layers to keep in float.
 
-Own errors say who the suspects are, but not how much each matters to the outputs, so the choice is tried. Two faults
-can each ruin the outputs alone, and mending one then shows no gain. So all suspects are kept at first, and released one
-at a time, the least suspect first, wherever the outputs lose little by it.
+Nodes are ranked by their own error, which doesn't tell how much each matters to the outputs. So the worst are all put
+in float, and `find_precise` quantizes again those that cost the outputs little.
 """
 
 import functools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 
 from onnxtools.analysis.comparing.layers.pairing import Layer
 from onnxtools.analysis.comparing.layers.repeats import Repeats
 from onnxtools.analysis.comparing.layers.sweep import LayerErrors
 from onnxtools.progress import Progress
+from onnxtools.verify.precision_search import find_precise
 
 _MOST_REMEDIES = 16
 _MOST_LAYERS = 40
@@ -79,18 +79,18 @@ def choose(remedies: Collection[Remedy], most: int, noise_of: Callable[[Remedy],
     suspects = list(remedies)[:_MOST_REMEDIES]
     tried = functools.cache(noise_of)
     before = tried(frozenset())
-    chosen = suspects
-    losses: dict[Remedy, float] = {}
-    for done, remedy in enumerate(reversed(suspects)):
-        progress("trying nodes in float", done, len(suspects))
-        rest = [other for other in chosen if other is not remedy]
-        losses[remedy] = tried(_union(rest)) - tried(_union(chosen))
-        if losses[remedy] < _WORTHWHILE * before:
-            chosen = rest
+    needed = find_precise(
+        suspects[::-1],
+        lambda some: tried(_union(some)),
+        max_added_error=_WORTHWHILE * before,
+        ranked=True,
+        progress=progress,
+    )
+    chosen = list(reversed(needed))
     while len(_union(chosen)) > most and len(chosen) > 1:
-        chosen.remove(min(chosen, key=lambda remedy: losses[remedy] / len(remedy)))
+        chosen.remove(min(chosen, key=lambda remedy: needed[remedy].added_error / len(remedy)))
     return _union(chosen) if tried(_union(chosen)) <= (1 - _LEAST_GAIN) * before else frozenset()
 
 
-def _union(remedies: Sequence[Remedy]) -> Remedy:
+def _union(remedies: Collection[Remedy]) -> Remedy:
     return frozenset().union(*remedies)

@@ -10,11 +10,11 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from onnxtools.analysis.comparing.contents import is_setting
-from onnxtools.analysis.comparing.layers.noise import Array
 from onnxtools.analysis.comparing.layers.pairing import Layer, Region
 from onnxtools.analysis.comparing.layers.partial_model import PartialModel, StagedModel, own_name
 from onnxtools.analysis.comparing.layers.value_forms import QuantParams, Tap, Values
 from onnxtools.runtime.session import Runtime
+from onnxtools.verify.error import Array
 
 _FLOAT = np.dtype(np.float32)
 

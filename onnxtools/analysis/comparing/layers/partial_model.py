@@ -13,7 +13,6 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from onnxtools.analysis.comparing.layers.noise import Array
 from onnxtools.analysis.comparing.layers.pairing import Region
 from onnxtools.formats.encoding import text
 from onnxtools.formats.loader import load
@@ -23,6 +22,7 @@ from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Model
 from onnxtools.runtime.session import Runtime, Session
+from onnxtools.verify.error import Array
 from onnxtools.verify.evidence import RANDOM_OPERATORS
 
 _FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxtools.analysis.comparing.layers.noise import Array, mask_of, sqnr_db
+from onnxtools.analysis.comparing.layers.noise import sqnr_db
 from onnxtools.analysis.comparing.layers.value_forms import QuantParams, Tap
+from onnxtools.verify.error import Array, mask_of
 
 _SAMPLE = 1 << 14
 

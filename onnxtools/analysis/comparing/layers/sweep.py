@@ -13,13 +13,14 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from onnxtools.analysis.comparing.layers.noise import Array, breaks, is_broken, sqnr_db
+from onnxtools.analysis.comparing.layers.noise import breaks, is_broken, sqnr_db
 from onnxtools.analysis.comparing.layers.pairing import Layer, Region
 from onnxtools.analysis.comparing.layers.partial_model import PartialModel, StagedModel, own_name
 from onnxtools.analysis.comparing.layers.rounding import Rounding, rounding_at, rounding_at_run_time
 from onnxtools.analysis.comparing.layers.value_forms import Tap, Values
 from onnxtools.progress import Progress
 from onnxtools.runtime.session import Runtime
+from onnxtools.verify.error import Array
 from onnxtools.worker import WorkerError
 
 SLICE_BYTES = 8 << 20

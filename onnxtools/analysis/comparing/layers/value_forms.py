@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from onnxtools.analysis.comparing.layers.noise import Array
 from onnxtools.analysis.comparing.operator_forms import is_adapter
 from onnxtools.analysis.comparing.quantization import takes_codes
 from onnxtools.arrays import numpy_dtype
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.operators.facts import UNKNOWN, Fact
+from onnxtools.verify.error import Array
 
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _LONGEST_SEARCH = 32
