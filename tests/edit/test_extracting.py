@@ -153,14 +153,14 @@ def test_one_output_of_a_node_may_be_cut_while_another_is_computed(cut, outputs_
 
 
 def test_a_piece_that_is_cut_wrongly_is_not_saved(save, tmp_path, monkeypatch):
-    from onnxtools.edit.extract.cutting import Cutter
+    from onnxtools.rewrite.cutting import Cutter
 
-    def faulty(self, right=Cutter.draft):
-        draft = right(self)
+    def faulty(self, *nodes, right=Cutter.cut, **ends):
+        draft = right(self, *nodes, **ends)
         draft.proto.graph.node[-1].op_type = "Sub"
         return draft
 
-    monkeypatch.setattr(Cutter, "draft", faulty)
+    monkeypatch.setattr(Cutter, "cut", faulty)
     result = extract(save(stack()), tmp_path / "piece.onnx", modules=["layer.1"], test_data=tmp_path / "data")
     assert (result.verification.status, names(tmp_path.iterdir())) == ("mismatch", ["model.onnx"])
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 
 from onnxtools.analysis.inspecting.lookup import NameFinder
 from onnxtools.edit.extract.modules import module_nodes
-from onnxtools.edit.flow import constant_wires, iter_in_order
+from onnxtools.edit.flow import constant_wires
 from onnxtools.errors import OnnxToolsError
 from onnxtools.graph.links import Scope, Vertex, Wire
-from onnxtools.graph.reaching import reach
+from onnxtools.rewrite.cutting import Cutter, iter_in_order
 from onnxtools.shapes.results import ModelShapes
 from onnxtools.wording import counted, listing
 
@@ -42,8 +42,8 @@ class Piece:
     warnings: list[str] = field(default_factory=list)
 
 
-def find_piece(shapes: ModelShapes, request: CutRequest) -> Piece:
-    return _Finder(shapes).piece(request)
+def find_piece(cutter: Cutter, shapes: ModelShapes, request: CutRequest) -> Piece:
+    return _Finder(cutter, shapes).piece(request)
 
 
 def enclosing(scope: Scope) -> list[Scope]:
@@ -55,8 +55,8 @@ def enclosing(scope: Scope) -> list[Scope]:
 
 
 class _Finder:
-    def __init__(self, shapes: ModelShapes) -> None:
-        self._shapes, self._index = shapes, shapes.index
+    def __init__(self, cutter: Cutter, shapes: ModelShapes) -> None:
+        self._cutter, self._shapes, self._index = cutter, shapes, shapes.index
         self._constant = constant_wires(self._index)
         self._warnings: list[str] = []
 
@@ -70,10 +70,9 @@ class _Finder:
         scope = self._common_scope([*named, *outputs])
 
         stops = set(cuts)
-        needed = reach(outputs, lambda wire: wire.producer.needs if wire.producer and wire not in stops else ())
-        members = {wire.producer for wire in needed - stops if wire.producer}
-        self._refuse_idle(named, needed, members)
-        vertices = [vertex for vertex in iter_in_order(self._index, self._index.main) if vertex in members]
+        vertices = self._cutter.needed(outputs, stops)
+        needed = {*outputs, *(wire for vertex in vertices for wire in vertex.needs)}
+        self._refuse_idle(named, needed, vertices)
         sources = [wire for outer in enclosing(scope) for wire in outer.wires if wire in needed and not wire.producer]
         uncut = [wire for wire in sources if wire not in stops]
         fed = [wire for wire in uncut if not wire.constant]

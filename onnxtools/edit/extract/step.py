@@ -11,7 +11,7 @@ from onnxtools.edit.anonymize.naming import Namer
 from onnxtools.edit.anonymize.standard_names import require_known_names
 from onnxtools.edit.anonymize.summary import account
 from onnxtools.edit.extract.boundary import CutRequest, find_piece
-from onnxtools.edit.extract.cutting import Cutter, drop_unused_functions
+from onnxtools.edit.extract.end_types import EndTypes
 from onnxtools.edit.extract.test_data import SavedRun
 from onnxtools.edit.extract.verify import EndValues, FailedRunError, NoRunError, PieceVerifier, judge
 from onnxtools.edit.results import EditResult, StepSummary
@@ -21,6 +21,7 @@ from onnxtools.formats.saving import require_weights
 from onnxtools.graph.index import graph_index
 from onnxtools.model import Model, Value
 from onnxtools.operators.facts import shape_text
+from onnxtools.rewrite.cutting import Cutter, drop_unused_functions
 from onnxtools.rewrite.draft import Draft
 from onnxtools.shapes.inference import infer
 from onnxtools.verify.results import Verification
@@ -53,7 +54,7 @@ class Extract(Step):
         else:
             self._trial = PieceVerifier.of_all(job.draft)
             job.draft = job.draft.copy()
-            drop_unused_functions(job.draft)
+            drop_unused_functions(job.draft.proto)
         if self._anonymize:
             self._rename(job, entries)
         return self._summaries[0].summary
@@ -61,19 +62,22 @@ class Extract(Step):
     def _cut(self, job: Job, request: CutRequest) -> None:
         job.settings.progress("cutting", 0, None)
         shapes = infer(job.model())
-        piece = find_piece(shapes, request)
-        cutter = Cutter(job.draft, shapes, piece)
-        inputs, outputs = ([cutter.types[wire] for wire in side] for side in (cutter.inputs, piece.outputs))
+        cutter = Cutter(job.draft, shapes.model)
+        piece = find_piece(cutter, shapes, request)
+        ends = EndTypes(cutter, shapes, piece)
+        inputs, outputs = ([ends.types[wire] for wire in side] for side in (ends.inputs, piece.outputs))
         self._trial = PieceVerifier(job.draft, shapes.model, piece.scope, inputs, outputs)
-        job.draft = cutter.draft()
-        job.warnings += (*piece.warnings, *cutter.warnings())
+        job.draft = cutter.cut(
+            piece.vertices, piece.outputs, inputs=ends.inputs, constants=ends.folded, types=ends.types
+        )
+        job.warnings += (*piece.warnings, *ends.warnings())
 
         model = job.draft.model()
         require_weights(model)
         details = [f"input {_typed(value)}" for value in model.graph.inputs]
         details += (f"output {_typed(value)}" for value in model.graph.outputs)
-        if cutter.folded:
-            details.append(f"stored, since they never change: {listing(wire.name for wire in cutter.folded)}")
+        if ends.folded:
+            details.append(f"stored, since they never change: {listing(wire.name for wire in ends.folded)}")
         nodes = f"{_count_nodes(model):,} of {counted(_count_nodes(shapes.model), 'node')}"
         place = f" from {piece.scope.path}" if piece.scope.path else ""
         summary = f"Extracted {nodes}{place}, with {counted(len(piece.weights), 'initializer')}"
