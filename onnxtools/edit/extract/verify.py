@@ -10,13 +10,13 @@ import onnx
 from onnxtools import extras
 from onnxtools.arrays import numpy_dtype
 from onnxtools.dtypes import from_number
-from onnxtools.edit.exposing import Exposer, can_expose
 from onnxtools.edit.step import Job
 from onnxtools.errors import WeightsError
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Scope
 from onnxtools.model import Model
 from onnxtools.rewrite.draft import Draft
+from onnxtools.rewrite.exposing import Exposer, can_expose
 from onnxtools.runtime.feeds import FeedError, feed_shapes
 from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.differences import compare, iter_tensors
@@ -74,13 +74,13 @@ class PieceVerifier:
         """Raises `NoRunError`."""
         self._refuse_hopeless()
         exposer = Exposer(self.whole, self.model)
-        marker = exposer.constant(np.ones(1, np.float32))
+        marker = exposer.constant("marker", np.ones(1, np.float32))
         # It comes out empty if the piece's graph did not run.
-        ran = exposer.expose(self.scope, marker, np.empty(0, np.float32))
+        ran = exposer.expose_from(self.scope, marker, np.empty(0, np.float32))
         places = {}
         for value in (*self.inputs, *self.outputs):
             dtype = numpy_dtype(from_number(value.type.tensor_type.elem_type or onnx.TensorProto.FLOAT))
-            places[value.name] = exposer.expose(self.scope, value.name, np.empty(0, dtype))
+            places[value.name] = exposer.expose_from(self.scope, value.name, np.empty(0, dtype))
         job.settings.progress("running the whole model", 0, None)
         try:
             with Runtime() as runtime, Session(runtime, exposer.write(job.scratch / "whole.onnx")) as session:
