@@ -6,7 +6,7 @@ from functools import cache
 
 from onnxtools.model import Node
 from onnxtools.operators import families
-from onnxtools.operators.registry import OPERATORS, Operator
+from onnxtools.operators.registry import OPERATORS, Operator, Trait
 
 USUAL_OPERATORS = {
     "convolution": "AveragePool Conv ConvTranspose GlobalAveragePool MaxPool",
@@ -38,6 +38,38 @@ def find_operator(node: Node) -> Operator | None:
         importlib.import_module(f"{families.__name__}.{family}")
         return OPERATORS[key]
     return all_operators().get(key)
+
+
+def has_trait(node: Node, trait: Trait) -> bool:
+    """With `Trait.A | Trait.B`, whether it has either. An unknown operator has none."""
+    operator = find_operator(node)
+    return bool(operator and operator.traits & trait)
+
+
+def moves_data(node: Node, slot: int | None = None) -> bool:
+    """Whether it copies the elements of that input, or else of any, to its outputs without arithmetic."""
+    operator = find_operator(node)
+    # A scatter with a reduction adds or multiplies.
+    if operator is None or node.get("reduction", b"none") != b"none":
+        return False
+    return bool(operator.moves) if slot is None else slot in operator.moves
+
+
+def reads_elements(node: Node, slot: int) -> bool:
+    """False for an input of which only the shape or the type matters."""
+    return not has_trait(node, Trait.READS_SHAPE) and (node.operator, slot) != ("CastLike", 1)
+
+
+def float32_operands(node: Node) -> tuple[int, ...]:
+    operator = find_operator(node)
+    return operator.float32_operands if operator else ()
+
+
+@cache
+def operators_with(trait: Trait) -> frozenset[str]:
+    """Their names, as `Node.operator` gives them. This imports every family, which `has_trait` seldom does."""
+    found = (key for key, operator in all_operators().items() if operator.traits & trait)
+    return frozenset(f"{domain}.{name}" if domain else name for domain, name in found)
 
 
 @cache

@@ -6,8 +6,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Flag, auto
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 from onnxtools.dtypes import BY_NAME, DType
@@ -34,6 +36,29 @@ _ShapeRule = TypeVar("_ShapeRule", bound="Callable[[Call], OutputShapes]")
 
 Encodes = Callable[[Node, Mapping[int, Tensor]], Iterable[tuple[int, int]]]
 """Given a node's stored inputs by slot: each slot that is packed, with the number of weights that it encodes."""
+
+
+class Trait(Flag):
+    """What holds for every node of an operator. `catalog.has_trait` asks for one."""
+
+    NONE = 0
+    VIEW = auto()
+    """The output is input 0 under another shape: the same elements in the same order."""
+    ELEMENTWISE = auto()
+    """Each element of the output follows from the inputs' elements at that position, after broadcasting."""
+    BROADCASTS = auto()
+    """It is elementwise on several inputs that broadcast against each other."""
+    COMMUTATIVE = auto()
+    COMPARES = auto()
+    RANDOM = auto()
+    """Dropout is not among these: it is random only in training mode."""
+    REDUCES = auto()
+    """It folds the axes that `axes` names, as an attribute or as input 1."""
+    READS_SHAPE = auto()
+    """It reads its input's shape and none of its elements."""
+
+
+EVERY_INPUT = range(sys.maxsize)
 
 
 class Codes(NamedTuple):
@@ -84,6 +109,11 @@ class Operator:
     """Whether its weight is stored transposed, unless the attribute `transB` says otherwise."""
     adapter: bool
     """Whether it hands input 0 on with its meaning unchanged."""
+    traits: Trait
+    moves: Sequence[int]
+    """The inputs whose elements it copies to its outputs without arithmetic. A cast counts as a copy."""
+    float32_operands: tuple[int, ...]
+    """The float inputs that hold sizes, positions or angles, which float16 is too coarse for."""
     shapes: Callable[[Call], OutputShapes] | None = None
 
     def dtype(self, call: Call, output: int) -> DType | None:
@@ -108,13 +138,18 @@ def define(
     encodes: Encodes | None = None,
     transposed: bool = False,
     adapter: bool = False,
+    traits: Trait = Trait.NONE,
+    moves: Sequence[int] = (),
+    float32_operands: tuple[int, ...] = (),
 ) -> Callable[[_ShapeRule], _ShapeRule]:
     """Register operators, whose names are separated by spaces, in the given domains or else in ONNX's own.
 
     Used as a decorator, it also takes their shape rule.
     """
     types = types if isinstance(types, tuple) else (types,)
-    operator = Operator(types, macs, plain, operands, quantized, encodes, transposed, adapter)
+    operator = Operator(
+        types, macs, plain, operands, quantized, encodes, transposed, adapter, traits, moves, float32_operands
+    )
     for domain, name in itertools.product(domains or (ONNX,), names.split()):
         if OPERATORS.setdefault((domain, name), operator) is not operator:
             raise ValueError(f"the operator {name} of domain {domain!r} is defined twice")

@@ -11,11 +11,14 @@ from onnxtools.operators.call import Call, OutputShapes, Unknown
 from onnxtools.operators.conditions import combined_margin
 from onnxtools.operators.facts import Element, Extent, Fact, Shape, Span
 from onnxtools.operators.folding import expanded, foldable_count
-from onnxtools.operators.registry import BOOL, MICROSOFT, attribute_type, define
+from onnxtools.operators.registry import BOOL, MICROSOFT, Trait, attribute_type, define
 from onnxtools.operators.spans import INDEX_TYPES, combined_span
 from onnxtools.symbolic.formulas import Size
 
 Binary = Callable[[el.Order, Element, Element], Element]
+
+_BINARY = Trait.ELEMENTWISE | Trait.BROADCASTS
+_COMMUTING = _BINARY | Trait.COMMUTATIVE
 
 _UNARY: dict[str, Callable[[el.Order, Element], Element]] = {
     "Abs": lambda order, a: a if el.less(order, a, 0) is False else el.larger(order, a, el.multiply(order, a, -1)),
@@ -51,29 +54,35 @@ _LOGIC: dict[str, Binary] = {
 
 
 @define(
-    "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh CumProd CumSum Elu Erf Exp Expm1 Gelu HardSigmoid "
-    "HardSwish Hardmax LeakyRelu Log Log1p LogCumSumExp LogSoftmax Mish ReverseSequence Selu Shrink Sigmoid Sin "
-    "Sinh Softmax Softplus Softsign Swish Tan Tanh ThresholdedRelu Trilu "
-    "Affine ImageScaler ParametricSoftplus Scale ScaledTanh"
+    "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cosh Elu Erf Exp Expm1 Gelu HardSigmoid HardSwish LeakyRelu "
+    "Log Log1p Mish Selu Shrink Sigmoid Sinh Softplus Softsign Swish Tanh ThresholdedRelu "
+    "Affine ParametricSoftplus Scale ScaledTanh",
+    traits=Trait.ELEMENTWISE,
 )
-@define("IsInf IsNaN RegexFullMatch", types=BOOL)
-@define("Dropout", types=(0, lambda call: BOOL if call.version >= 10 else call.dtype(0)))
-@define("Bernoulli EyeLike RandomNormalLike RandomUniformLike", types=attribute_type("dtype", 0))
+@define("Cos Sin Tan", traits=Trait.ELEMENTWISE, float32_operands=(0,))
+@define("CumProd CumSum Hardmax ImageScaler LogCumSumExp LogSoftmax Softmax")
+@define("ReverseSequence Trilu", moves=(0,))
+@define("IsInf IsNaN RegexFullMatch", types=BOOL, traits=Trait.ELEMENTWISE)
+@define("Dropout", types=(0, lambda call: BOOL if call.version >= 10 else call.dtype(0)), traits=Trait.ELEMENTWISE)
+@define("Bernoulli RandomNormalLike RandomUniformLike", types=attribute_type("dtype", 0), traits=Trait.RANDOM)
+@define("EyeLike", types=attribute_type("dtype", 0))
 @define("BitCast", types=lambda call: call.element_type("to"))
-@define("BiasAdd BiasGelu BiasSoftmax FastGelu Gelu Inverse QuickGelu Trilu", MICROSOFT)
+@define("BiasGelu FastGelu Gelu QuickGelu", MICROSOFT, traits=Trait.ELEMENTWISE)
+@define("BiasAdd BiasSoftmax Inverse", MICROSOFT)
+@define("Trilu", MICROSOFT, moves=(0,))
 @define("BiasDropout", MICROSOFT, types=(0, BOOL))
 def same_shape(call: Call) -> OutputShapes:
     shape = call.fact(0).shape
     return [shape, shape]
 
 
-@define("Identity", adapter=True)
-@define("MemcpyFromHost MemcpyToHost")
+@define("Identity", adapter=True, traits=Trait.VIEW | Trait.ELEMENTWISE, moves=(0,))
+@define("MemcpyFromHost MemcpyToHost", moves=(0,))
 def identity(call: Call) -> OutputShapes:
     return call.fact(0)
 
 
-@define(" ".join(_UNARY))
+@define(" ".join(_UNARY), traits=Trait.ELEMENTWISE)
 def unary(call: Call) -> OutputShapes:
     fact, function = call.fact(0), _UNARY[call.node.op_type]
     if fact.margin is not None:
@@ -83,8 +92,8 @@ def unary(call: Call) -> OutputShapes:
     return _folded(fact.dtype, call.shape(0), [fact], lambda a: function(call.order, a))
 
 
-@define("Cast", types=lambda call: call.element_type("to"), adapter=True)
-@define("CastLike", types=1, adapter=True)
+@define("Cast", types=lambda call: call.element_type("to"), adapter=True, traits=Trait.ELEMENTWISE, moves=(0,))
+@define("CastLike", types=1, adapter=True, traits=Trait.ELEMENTWISE, moves=(0,))
 def cast(call: Call) -> OutputShapes:
     fact = call.fact(0)
     dtype = call.element_type("to") if call.node.op_type == "Cast" else call.dtype(1)
@@ -111,7 +120,8 @@ def _holds_ramp(dtype: DType, count: Extent, start: Size, step: Size) -> bool:
     return count is not None and all(not isinstance(x, int) or abs(x) <= 2**24 for x in (start, start + step * count))
 
 
-@define(" ".join(_ARITHMETIC))
+@define("Add Max Min Mul Sum", traits=_COMMUTING)
+@define("Pow Sub", traits=_BINARY)
 def arithmetic(call: Call) -> OutputShapes:
     result = _combine(call, _ARITHMETIC[call.node.op_type], call.dtype(0))
     if result.value is not None or call.node.op_type not in ("Add", "Sub", "Mul") or "axis" in call.node.attributes:
@@ -122,25 +132,28 @@ def arithmetic(call: Call) -> OutputShapes:
     return result if span is None else replace(result, span=span)
 
 
-@define(" ".join(_LOGIC), types=BOOL)
+@define("And Or Xor", types=BOOL, traits=_COMMUTING)
+@define("Equal", types=BOOL, traits=_COMMUTING | Trait.COMPARES)
+@define("Greater GreaterOrEqual Less LessOrEqual", types=BOOL, traits=_BINARY | Trait.COMPARES)
 def logic(call: Call) -> OutputShapes:
     result = _combine(call, _LOGIC[call.node.op_type], BOOL)
     margin = combined_margin(call.node.op_type, call.fact(0), call.fact(1)) if result.value is None else None
     return result if margin is None else replace(result, margin=margin)
 
 
-@define("Div")
+@define("Div", traits=_BINARY)
 def divide(call: Call) -> OutputShapes:
     dtype = call.dtype(0)
     return _combine(call, el.divide_floats if dtype and dtype.kind == "float" else el.divide_integers, dtype)
 
 
-@define("Mod")
+@define("Mod", traits=_BINARY)
 def modulo(call: Call) -> OutputShapes:
     return _combine(call, el.remainder if call.flag("fmod") else el.modulo, call.dtype(0))
 
 
-@define("BitShift BitwiseAnd BitwiseOr BitwiseXor Mean StringConcat")
+@define("BitwiseAnd BitwiseOr BitwiseXor Mean", traits=_COMMUTING)
+@define("BitShift StringConcat", traits=_BINARY)
 @define("ComplexMul ComplexMulConj", MICROSOFT)
 def broadcast_inputs(call: Call) -> Shape:
     shape = call.shape(0)
@@ -150,13 +163,13 @@ def broadcast_inputs(call: Call) -> Shape:
     return shape
 
 
-@define("PRelu")
+@define("PRelu", traits=_BINARY)
 def parametric_relu(call: Call) -> OutputShapes:
     # Before opset 7, a vector of slopes applied to the channels.
     return call.shape(0) if call.version < 7 else broadcast_inputs(call)
 
 
-@define("Where", types=lambda call: call.dtype(1) or call.dtype(2))
+@define("Where", types=lambda call: call.dtype(1) or call.dtype(2), traits=_BINARY, moves=(1, 2))
 def where(call: Call) -> OutputShapes:
     def choose(condition: Element, a: Element, b: Element) -> Element:
         if condition is None:
@@ -166,7 +179,7 @@ def where(call: Call) -> OutputShapes:
     return _folded(call.dtype(1) or call.dtype(2), broadcast_inputs(call), [call.fact(i) for i in range(3)], choose)
 
 
-@define("Clip")
+@define("Clip", traits=Trait.ELEMENTWISE)
 def clip(call: Call) -> OutputShapes:
     fact = call.fact(0)
     if fact.value is None or call.node.attributes:

@@ -17,6 +17,7 @@ from onnxtools.operators.registry import (
     INT64,
     MICROSOFT,
     ONNX,
+    Trait,
     attribute_type,
     define,
 )
@@ -44,7 +45,7 @@ def constant_of_shape(call: Call) -> OutputShapes:
     return Fact(_fill_type(call), shape, value, ramp=None if whole is None else (whole, 0))
 
 
-@define("Shape", types=INT64)
+@define("Shape", types=INT64, traits=Trait.READS_SHAPE)
 def shape_of(call: Call) -> OutputShapes:
     fact = call.fact(0)
     if fact.shape is None:
@@ -55,7 +56,7 @@ def shape_of(call: Call) -> OutputShapes:
     return Fact(INT64, (len(value),), value, value_cause=fact.cause if None in value else None)
 
 
-@define("Size", types=INT64)
+@define("Size", types=INT64, traits=Trait.READS_SHAPE)
 def size_of(call: Call) -> OutputShapes:
     fact = call.fact(0)
     size = fit(fact.size, INT64)
@@ -63,7 +64,7 @@ def size_of(call: Call) -> OutputShapes:
     return Fact(INT64, (), (size,), value_cause=fact.cause)
 
 
-@define("Range", ONNX, MICROSOFT)
+@define("Range", ONNX, MICROSOFT, float32_operands=(0, 1, 2))
 def arange(call: Call) -> OutputShapes:
     dtype = call.dtype(0)
     start, limit, delta = (call.elements(index)[0] if call.has(index) else 1 for index in range(3))
@@ -92,12 +93,12 @@ def _fractional_count(start: Element, limit: Element, delta: Element) -> Extent:
     return counts.pop() if len(counts) == 1 else None
 
 
-@define("RandomNormal RandomUniform", types=attribute_type("dtype", FLOAT))
+@define("RandomNormal RandomUniform", types=attribute_type("dtype", FLOAT), traits=Trait.RANDOM)
 def random(call: Call) -> OutputShapes:
     return call.integers("shape")
 
 
-@define("Multinomial", types=attribute_type("dtype", INT32))
+@define("Multinomial", types=attribute_type("dtype", INT32), traits=Trait.RANDOM)
 def multinomial(call: Call) -> OutputShapes:
     return call.shape(0, rank=2)[0], call.integer("sample_size", 1)
 
@@ -113,7 +114,7 @@ def mel_weights(call: Call) -> OutputShapes:
     return None if length is None else length // 2 + 1, call.size(0)
 
 
-@define("OneHot", types=2)
+@define("OneHot", types=2, float32_operands=(0, 1))
 def one_hot(call: Call) -> OutputShapes:
     shape = call.shape(0)
     axis = axis_index(call.integer("axis", -1), len(shape) + 1)

@@ -19,7 +19,7 @@ _ENDLESS = 10**9
 _BY_VALUES = "its output's size depends on the values of its input"
 
 
-@define("Gather")
+@define("Gather", moves=(0,))
 def gather(call: Call) -> OutputShapes:
     data, indices = call.fact(0), call.fact(1)
     axis = axis_index(call.integer("axis", 0), len(call.shape(0)))
@@ -42,7 +42,7 @@ def _check_table(data: Fact, indices: Fact, length: Extent) -> None:
         check_indices(indices, length)
 
 
-@define("GatherElements")
+@define("GatherElements", moves=(0,))
 def gather_elements(call: Call) -> OutputShapes:
     data, axis = call.fact(0), call.integer("axis", 0)
     if data.shape and -len(data.shape) <= axis < len(data.shape):
@@ -50,7 +50,7 @@ def gather_elements(call: Call) -> OutputShapes:
     return call.shape(1)
 
 
-@define("GatherND", ONNX, MICROSOFT)
+@define("GatherND", ONNX, MICROSOFT, moves=(0,))
 def gather_nd(call: Call) -> OutputShapes:
     data, indices, batch = call.shape(0), call.shape(1), call.integer("batch_dims", 0)
     depth = indices[-1]
@@ -63,10 +63,11 @@ def gather_nd(call: Call) -> OutputShapes:
     return (*indices[:-1], *data[batch + depth :])
 
 
-define("Scatter ScatterElements ScatterND TensorScatter")(keeps_shape)
+define("Scatter ScatterElements ScatterND", moves=(0, 2))(keeps_shape)
+define("TensorScatter", moves=(0, 1))(keeps_shape)
 
 
-@define("Slice DynamicSlice")
+@define("Slice DynamicSlice", moves=(0,))
 def slice_(call: Call) -> OutputShapes:
     shape = list(call.shape(0))
     try:
@@ -145,7 +146,7 @@ def nonzero(call: Call) -> OutputShapes:
     return Fact(INT64, (rank, count), ramp=(0, 1) if rank == 1 and count is not None and count == fact.size else None)
 
 
-@define("Compress")
+@define("Compress", moves=(0,))
 def compress(call: Call) -> OutputShapes:
     count = _true_count(call, call.fact(1))
     call.lose("its condition is not as long as the axis")

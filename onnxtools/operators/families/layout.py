@@ -17,7 +17,7 @@ from onnxtools.operators.axes import (
 from onnxtools.operators.call import Call, Mismatch, Output, OutputShapes, Unknown
 from onnxtools.operators.facts import Extent, Fact, Shape, product, shape_text, total
 from onnxtools.operators.folding import expanded, joined, moved, taken, tiled
-from onnxtools.operators.registry import MICROSOFT, ONNX, define
+from onnxtools.operators.registry import EVERY_INPUT, MICROSOFT, ONNX, Trait, define
 from onnxtools.operators.spans import span_of
 from onnxtools.symbolic.formulas import Size, at_least, has_extreme
 
@@ -34,7 +34,7 @@ def _same_span(source: Fact, result: Fact) -> Fact:
     return result if span is None else replace(result, span=span)
 
 
-@define("Reshape")
+@define("Reshape", traits=Trait.VIEW, moves=(0,))
 def reshape(call: Call) -> OutputShapes:
     fact, target = call.fact(0), call.sizes(1, "shape")
     if target is None or len(target) > limits.RANK:
@@ -79,7 +79,7 @@ def _unclamped(call: Call, shape: list[Extent], size: Size) -> list[Extent]:
     return [size // others if axis in clamped else extent for axis, extent in enumerate(shape)]
 
 
-@define("Flatten")
+@define("Flatten", traits=Trait.VIEW, moves=(0,))
 def flatten(call: Call) -> OutputShapes:
     fact, axis = call.fact(0), call.integer("axis", 1)
     if fact.shape is None:
@@ -89,7 +89,7 @@ def flatten(call: Call) -> OutputShapes:
     return _regrouped(fact, (product(fact.shape[:axis]), product(fact.shape[axis:])))
 
 
-@define("Squeeze")
+@define("Squeeze", traits=Trait.VIEW, moves=(0,))
 def squeeze(call: Call) -> OutputShapes:
     shape, axes = call.shape(0), call.numbers(1, "axes")
     if axes:
@@ -104,8 +104,8 @@ def squeeze(call: Call) -> OutputShapes:
     return _regrouped(call.fact(0), tuple(extent for axis, extent in enumerate(shape) if axis not in dropped))
 
 
-@define("Unsqueeze")
-@define("ExpandDims", MICROSOFT)
+@define("Unsqueeze", traits=Trait.VIEW, moves=(0,))
+@define("ExpandDims", MICROSOFT, traits=Trait.VIEW, moves=(0,))
 def unsqueeze(call: Call) -> OutputShapes:
     shape, axes = call.shape(0), call.numbers(1, "axes")
     if axes is None:
@@ -117,7 +117,7 @@ def unsqueeze(call: Call) -> OutputShapes:
     return _regrouped(call.fact(0), tuple(1 if axis in added else next(rest) for axis in range(rank)))
 
 
-@define("Transpose")
+@define("Transpose", moves=(0,))
 def transpose(call: Call) -> OutputShapes:
     order = call.integers("perm", ())
     shape = call.shape(0, rank=len(order) or None)
@@ -128,7 +128,7 @@ def transpose(call: Call) -> OutputShapes:
     return _same_span(call.fact(0), result)
 
 
-@define("Concat")
+@define("Concat", moves=EVERY_INPUT)
 def concat(call: Call) -> OutputShapes:
     facts, axis = call.facts(), call.integer("axis", 1 if call.version < 4 else None)
     shape = concatenated([fact.shape for fact in facts], axis)
@@ -154,7 +154,7 @@ def concatenated(shapes: list[Shape | None], axis: int) -> Shape:
     return with_extent(result, axis, total(lengths))
 
 
-@define("Split")
+@define("Split", moves=(0,))
 def split(call: Call) -> OutputShapes:
     shape, count = call.shape(0), len(call.node.outputs)
     axis = axis_index(call.integer("axis", 0), len(shape))
@@ -180,12 +180,12 @@ def pieces(fact: Fact, axis: int, parts: Shape) -> list[Output]:
     return [taken(fact, shape, range(*span), axis) for shape, span in zip(shapes, spans, strict=True)]
 
 
-@define("Expand")
+@define("Expand", moves=(0,))
 def expand(call: Call) -> OutputShapes:
     return _same_span(call.fact(0), expanded(call.fact(0), broadcast(call.shape(0), call.lengths(1))))
 
 
-@define("Tile")
+@define("Tile", moves=(0,))
 def tile(call: Call) -> OutputShapes:
     if len(call.inputs) == 3:
         (axis,) = call.numbers(2) or ()
@@ -198,7 +198,7 @@ def tile(call: Call) -> OutputShapes:
     return _same_span(call.fact(0), tiled(call.fact(0), shape, numbers))
 
 
-@define("Pad", ONNX, MICROSOFT)
+@define("Pad", ONNX, MICROSOFT, moves=(0, 2))
 def pad(call: Call) -> OutputShapes:
     shape = list(call.shape(0))
     axes = axis_indices(call.numbers(3) or range(len(shape)), len(shape))
@@ -215,7 +215,7 @@ def pad(call: Call) -> OutputShapes:
     return tuple(shape)
 
 
-@define("CenterCropPad")
+@define("CenterCropPad", moves=(0,))
 def center_crop_pad(call: Call) -> OutputShapes:
     shape = call.shape(0)
     for axis, extent in zip(call.integers("axes", range(len(shape))), call.lengths(1), strict=True):
@@ -223,13 +223,13 @@ def center_crop_pad(call: Call) -> OutputShapes:
     return shape
 
 
-@define("DepthToSpace")
+@define("DepthToSpace", moves=(0,))
 def depth_to_space(call: Call) -> OutputShapes:
     (batch, channels, height, width), block = call.shape(0, rank=4), call.integer("blocksize")
     return batch, split_evenly(channels, block * block, "a depth"), times(height, block), times(width, block)
 
 
-@define("SpaceToDepth")
+@define("SpaceToDepth", moves=(0,))
 def space_to_depth(call: Call) -> OutputShapes:
     (batch, channels, *sides), block = call.shape(0, rank=4), call.integer("blocksize")
     return (batch, times(channels, block * block), *(split_evenly(side, block, "a side") for side in sides))

@@ -4,14 +4,16 @@ from onnxtools.operators import elements as el
 from onnxtools.operators.axes import axis_indices
 from onnxtools.operators.call import Call, OutputShapes, Unknown
 from onnxtools.operators.facts import Element, Fact, Shape, product
-from onnxtools.operators.registry import INT32, INT64, MICROSOFT, define
+from onnxtools.operators.registry import INT32, INT64, MICROSOFT, Trait, define
 from onnxtools.symbolic.formulas import Size
 
 _FOLDS = {"ReduceMax": el.larger, "ReduceMin": el.smaller, "ReduceProd": el.multiply, "ReduceSum": el.add}
 
 
 @define(
-    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
+    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
+    "ReduceSumSquare",
+    traits=Trait.REDUCES,
 )
 @define("QLinearReduceMean", MICROSOFT)
 @define("ReduceSumInteger", MICROSOFT, types=lambda call: INT32 if str(call.dtype(0)) == "int8" else None)

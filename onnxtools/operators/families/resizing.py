@@ -11,7 +11,7 @@ from onnxtools.operators.registry import FLOAT, MICROSOFT, NCHWC, NHWC, ONNX, de
 from onnxtools.symbolic.formulas import Formula
 
 
-@define("Resize Upsample")
+@define("Resize Upsample", float32_operands=(1, 2))
 @define("Resize", NHWC)
 def resize(call: Call) -> OutputShapes:
     shape = list(call.shape(0))
