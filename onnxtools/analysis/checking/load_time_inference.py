@@ -19,12 +19,14 @@ from onnxtools.analysis.checking.node_rules import NodeRules, Operands
 from onnxtools.analysis.checking.structure import EXPORT_AGAIN
 from onnxtools.graph.names import place
 from onnxtools.model import Function, Node, ValueType
+from onnxtools.operators.catalog import has_trait
 from onnxtools.operators.facts import Fact, is_constant
+from onnxtools.operators.registry import Trait
 from onnxtools.shapes.results import GraphShapes, ModelShapes, NodeShapes
 
 _CONSTANT_INITIALIZERS = 4
 """From this IR version on, an initializer that is also an input is only its default."""
-_NEVER_FOLDED = frozenset({"DequantizeLinear", "RandomNormal", "RandomUniform", "If", "Loop", "Scan"})
+_NEVER_FOLDED = frozenset({"DequantizeLinear", "If", "Loop", "Scan"})
 # Large graphs may give each of these its own constant, which their rules don't read.
 _READ_NO_VALUES = frozenset(
     {"Add", "Sub", "Mul", "Div", "Pow", "Gather", "Concat", "QuantizeLinear", "DequantizeLinear"}
@@ -165,7 +167,7 @@ def _is_folded(node: Node, inputs: Operands) -> bool:
     for known in inputs:
         if known and not known.constant:
             return False
-    return node.op_type not in _NEVER_FOLDED
+    return node.op_type not in _NEVER_FOLDED and not has_trait(node, Trait.RANDOM)
 
 
 def _is_unread(known: LoadTimeType | None, fact: Fact | None) -> bool:

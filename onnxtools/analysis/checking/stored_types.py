@@ -11,7 +11,9 @@ from onnxtools.analysis.checking.operator_uses import Body, produced_type, type_
 from onnxtools.analysis.checking.structure import EXPORT_AGAIN
 from onnxtools.graph.names import place
 from onnxtools.model import Dim, Graph, ValueType
+from onnxtools.operators.catalog import has_trait
 from onnxtools.operators.facts import Extent, Fact, shape_text
+from onnxtools.operators.registry import Trait
 from onnxtools.shapes.results import ModelShapes, NodeShapes
 from onnxtools.symbolic import formulas
 from onnxtools.versions import kernels
@@ -19,9 +21,6 @@ from onnxtools.versions import kernels
 _REFRESH = "Store the inferred shapes, as `onnxtools analyze --shape` does, or remove the stored ones."
 # The runtime densifies sparse constants, and control flow may wrap or unwrap an optional.
 _COMPARED = {"tensor", "sequence", "map"}
-_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean"}
-_LOGIC = {"And", "Or", "Xor", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Where"}
-_BROADCASTING = _ARITHMETIC | _LOGIC
 _MOST_OPERANDS = 8
 
 
@@ -39,7 +38,7 @@ def iter_faults(shapes: ModelShapes, bodies: list[Body]) -> Iterator[Fault]:
             if node.op_type == "Reshape" and not node.domain and (message := _pinned(step)):
                 fix = "Take that size from the input's shape, or use 0 or -1. Otherwise declare the dim as fixed."
                 yield fault("pinned-dim", message, place(node, body.function), fix)
-            elif node.op_type in _BROADCASTING and not node.domain and (message := _pinned_by_broadcast(step)):
+            elif has_trait(node, Trait.BROADCASTS) and (message := _pinned_by_broadcast(step)):
                 fix = "Compute the fixed operand from the input's shape. Otherwise declare the dim as fixed."
                 yield fault("pinned-dim", message, place(node, body.function), fix, "broadcast")
 

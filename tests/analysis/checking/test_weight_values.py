@@ -63,6 +63,24 @@ def test_masks(findings, values, body, expected):
     assert set(findings(np.array(values, np.float32), body)) == {expected}
 
 
+@pytest.mark.parametrize(
+    "move",
+    [
+        "m = Slice(w, i, i)",
+        "m, rest = Split<num_outputs = 2>(w)",
+        "m = GatherND(w, i)",
+        "m = GatherElements(w, i)",
+        "m = Pad(w, i)",
+        "m = Compress(w, c)",
+        "m = Concat<axis = 0>(x, w)",
+    ],
+)
+def test_an_attention_bias_is_judged_by_its_reader_behind_any_node_that_moves_it(findings, move):
+    start, bias = f"i = Cast<to = 7>(x) {move}", BIASED.astype(np.float32)
+    assert set(findings(bias, f"{start} s = Add(x, m) y = Softmax(s)")) == {"inf-mask"}
+    assert set(findings(bias, f"{start} y = MatMul(x, m)")) == {"inf-weight"}
+
+
 def test_a_mask_is_not_judged_by_the_readers_of_its_namesake_in_the_other_branch(save):
     path = save("""g (bool c, float[2,2] x) => (float[2,2] y) { y = If(c) <
         then_branch = a () => (float[2,2] t) <float[2,2] k = {0, -inf, 0, 0}> { s = Add(x, k) t = Softmax(s) },
