@@ -1,8 +1,9 @@
 """What every edit goes through: apply the steps, write the result out of sight, verify it, and only then publish."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Literal
 
@@ -16,9 +17,11 @@ from onnxtools.model import Model, Value
 from onnxtools.rewrite.draft import Draft
 from onnxtools.sources.opening import copy_of
 from onnxtools.sources.source import FileSource
+from onnxtools.verify.interface import End, Interface
+from onnxtools.verify.reference import Reference
 from onnxtools.verify.results import Verification
 from onnxtools.verify.settings import Settings
-from onnxtools.verify.verification import find_rows, verify_rows
+from onnxtools.verify.verification import find_rows, verify_result
 
 
 def target_name(
@@ -55,7 +58,8 @@ def run_steps(
     if original.format == "ort":
         steps = [FromOrt(), *steps]
 
-    with OutputFiles([original, *settings.files]) as outputs:
+    others = [model for step in steps for model in step.reads]
+    with OutputFiles([original, *others, *settings.files]) as outputs:
         path = outputs.stage(target, "model")
         if saver.external:
             outputs.stage_weights(target)
@@ -80,7 +84,7 @@ def run_steps(
             path=None,
             data_path=None,
             batch=None,
-            changes=tuple(_iter_changes(original, saved)),
+            changes=tuple(_iter_changes(original, saved, _interface(steps))),
             repairs=(),
             simplification=None,
             shapes=None,
@@ -93,7 +97,8 @@ def run_steps(
         for step in steps:
             result = step.report(result, job, saved)
         result = replace(result, warnings=tuple(dict.fromkeys(job.warnings)))
-        if result.verification.status == "mismatch":
+        is_unproven = result.verification.inconclusive and any(step.needs_proof for step in steps)
+        if result.verification.status == "mismatch" or is_unproven:
             return result
 
         outputs.publish()
@@ -111,26 +116,34 @@ def _verify(job: Job, steps: Sequence[Step], saved: Model, verify: bool | None, 
     if not verify:
         return Verification("not_verified", "verification is turned off" if changed else "no node was changed")
 
-    rows = None
+    interface = _interface(steps)
+    as_original = interface.with_original_inputs(saved)
+    reference, rows = Reference(job.original), None
     for step in steps:
         job.settings = replace(job.settings, tolerance=step.tolerance(job.settings.tolerance))
-        rows = step.rows(job, saved) or rows
+        reference = step.reference(job, saved) or reference
+        rows = step.rows(job, as_original) or rows
     for step in steps:
         if verdict := step.verify(job, saved):
             return verdict
-    return verify_rows(job.original, saved, rows or find_rows(job.original, saved), job.settings)
+    return verify_result(reference, saved, rows or find_rows(reference.model, as_original), job.settings, interface)
 
 
-def _iter_changes(before: Model, after: Model) -> Iterator[ShapeChange]:
-    yield from _changed_shapes("input", before.graph.inputs, after.graph.inputs)
-    yield from _changed_shapes("output", before.graph.outputs, after.graph.outputs)
+def _interface(steps: Sequence[Step]) -> Interface:
+    return reduce(Interface.then, (step.interface() for step in steps), Interface())
+
+
+def _iter_changes(before: Model, after: Model, interface: Interface) -> Iterator[ShapeChange]:
+    yield from _changed_shapes("input", before.graph.inputs, after.graph.inputs, interface.inputs)
+    yield from _changed_shapes("output", before.graph.outputs, after.graph.outputs, interface.outputs)
 
 
 def _changed_shapes(
-    role: Literal["input", "output"], old: Sequence[Value], new: Sequence[Value]
+    role: Literal["input", "output"], old: Sequence[Value], new: Sequence[Value], ends: Mapping[str, End]
 ) -> Iterator[ShapeChange]:
     shapes = {value.name: value.type.shape if value.type else None for value in new}
     for value in old:
         shape = value.type.shape if value.type else None
-        if shapes.get(value.name, shape) != shape:
-            yield ShapeChange(value.name, role, shape, shapes[value.name])
+        name = ends.get(value.name, End(value.name)).name
+        if shapes.get(name, shape) != shape:
+            yield ShapeChange(name, role, shape, shapes[name])

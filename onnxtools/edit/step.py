@@ -1,15 +1,18 @@
 """One change to a draft. The pipeline applies steps in turn, then saves and verifies the result once."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnxtools.edit.results import EditResult
 from onnxtools.formats.outputs import OutputFiles
-from onnxtools.model import Model
+from onnxtools.model import Model, Node
 from onnxtools.rewrite.draft import Draft
 from onnxtools.verify.differences import Tolerance
-from onnxtools.verify.results import Verification
+from onnxtools.verify.interface import Interface
+from onnxtools.verify.reference import Reference
+from onnxtools.verify.results import TargetVerdict, Verification
 from onnxtools.verify.settings import Settings
 from onnxtools.verify.verification import Rows
 
@@ -35,6 +38,17 @@ class Job:
         return self.original if self.untouched else self.draft.model()
 
 
+@dataclass(frozen=True, slots=True)
+class TargetFailure:
+    """A result that fails or gives other values on a target."""
+
+    target: TargetVerdict
+    """Its `reason` has the runtime's message, or says which outputs differ."""
+    result: Model
+    node: Node | None
+    """The node of the result at which it goes wrong, if one was found."""
+
+
 class Step(ABC):
     """An object serves one edit, and may keep what `apply` found for the methods that are called after it."""
 
@@ -44,6 +58,10 @@ class Step(ABC):
     """If no step does, the edit is verified only on request."""
     needs_weights = True
     """If a step doesn't, the original may lack its weight files."""
+    needs_proof = False
+    """If a step does, the result is not saved after runs that were inconclusive."""
+    reads: Sequence[Model] = ()
+    """Other models that it reads, which no output may replace."""
 
     @property
     def tag(self) -> str:
@@ -61,9 +79,21 @@ class Step(ABC):
         """A step that rounds allows more. The user's own `atol` and `rtol` are in `given`."""
         return given
 
-    def rows(self, job: Job, saved: Model) -> Rows | None:
-        """How the rows of the original and the result relate, if this step changed that."""
+    def interface(self) -> Interface:
+        """What it did to the names, types and layouts of the inputs and outputs, by the names that it found."""
+        return Interface()
+
+    def reference(self, job: Job, saved: Model) -> Reference | None:
+        """What the result has to equal, if that is not the original."""
         return None
+
+    def rows(self, job: Job, saved: Model) -> Rows | None:
+        """How the rows of the two relate, if this step changed that. `saved` has the original's input names."""
+        return None
+
+    def mend(self, job: Job, failure: TargetFailure) -> bool:
+        """Return True if another `apply` would avoid this failure. All the steps then start again on a new draft."""
+        return False
 
     def verify(self, job: Job, saved: Model) -> Verification | None:
         """A verdict of its own, for a result that is not meant to give the original's outputs."""

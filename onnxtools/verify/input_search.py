@@ -17,9 +17,9 @@ from onnxtools.inputs.sizing import PreferredSizes
 from onnxtools.inputs.values import ValueStyle
 from onnxtools.model import Model
 from onnxtools.runtime.feeds import FeedError, Feeds, feed_shapes
-from onnxtools.runtime.session import Session
 from onnxtools.verify.evidence import Evidence, Outputs, is_coarse, live_conditions, live_outputs, weigh
-from onnxtools.verify.renaming import settings_by_first_names, with_first_names
+from onnxtools.verify.interface import Interface
+from onnxtools.verify.reference import Runner
 from onnxtools.verify.settings import Settings
 from onnxtools.worker import WorkerError
 
@@ -51,23 +51,25 @@ Attempt = Callable[[Recipe, Feeds], Found[T]]
 
 
 def first_run(
-    session: Session, settings: Settings, others: Sequence[Model] = (), renamed: Mapping[str, str] | None = None
+    session: Runner, settings: Settings, others: Sequence[Model] = (), renamed: Mapping[str, str] | None = None
 ) -> tuple[Feeds, dict[str, Any]]:
     """The user's inputs, completed with generated ones that suit `others` too, and the outputs for them.
 
-    `renamed` maps this model's names to those of `others`, which then run on `renaming.rename(feeds, renamed)`.
+    `renamed` maps this model's names to those of `others`, which then run on `Interface.result_feeds`.
     Raises the first `FeedError` or `WorkerError` if none run.
     """
-    settings = settings_by_first_names(settings, session.model, renamed)
-    models = [session.model, *(with_first_names(other, renamed) for other in others)]
-    check_sizes(session.model, settings.given, {})
+    interface = Interface.of_names(renamed)
+    given = interface.by_original_names(settings.given, session.model)
+    shapes = interface.by_original_names(settings.input_shapes, session.model)
+    models = [session.model, *map(interface.with_original_inputs, others)]
+    check_sizes(session.model, given, {})
     batch = find_batch(session.model)
-    maker = FeedMaker(models, batch.likeliest if batch else {}, settings.given, settings.dims, settings.input_shapes)
+    maker = FeedMaker(models, batch.likeliest if batch else {}, given, settings.dims, shapes)
     run = search_whole(session, maker).outcome[0]
     return run.feeds, run.outputs
 
 
-def search_whole(session: Session, maker: FeedMaker, rows: int | None = None) -> Found[list[Run]]:
+def search_whole(session: Runner, maker: FeedMaker, rows: int | None = None) -> Found[list[Run]]:
     """One run, and unless the user gave every input a second one on other values of the same shapes."""
 
     def attempt(recipe: Recipe, feeds: Feeds) -> Found[list[Run]]:
@@ -86,7 +88,7 @@ def search_whole(session: Session, maker: FeedMaker, rows: int | None = None) ->
     return search(session, maker, rows, attempt)
 
 
-def widen(session: Session, maker: FeedMaker, found: Found[list[Run]]) -> Found[list[Run]]:
+def widen(session: Runner, maker: FeedMaker, found: Found[list[Run]]) -> Found[list[Run]]:
     """Adds a run at other sizes of the free dims, and many on other values if the model makes few decisions in one."""
     runs, recipe = list(found.outcome), found.recipe
     inputs = list(runs[0].feeds)
@@ -111,7 +113,7 @@ def widen(session: Session, maker: FeedMaker, found: Found[list[Run]]) -> Found[
     return replace(found, outcome=runs)
 
 
-def search(session: Session, maker: FeedMaker, rows: int | None, attempt: Attempt[T]) -> Found[T]:
+def search(session: Runner, maker: FeedMaker, rows: int | None, attempt: Attempt[T]) -> Found[T]:
     """Raises the first `FeedError` or `WorkerError` if no inputs run."""
     failures: list[Exception] = []
     tried: set[bytes] = set()

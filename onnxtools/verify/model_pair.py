@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 from onnxtools.inputs.generated import FeedMaker
@@ -12,7 +12,8 @@ from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.differences import Tolerance, compare, worst
 from onnxtools.verify.evidence import RANDOM_OPERATORS, Evidence, Outputs, live_conditions
 from onnxtools.verify.input_search import Run
-from onnxtools.verify.renaming import rename, reverse, with_first_names
+from onnxtools.verify.interface import Interface
+from onnxtools.verify.reference import Reference, Runner
 from onnxtools.verify.results import OutputDifference, Verification
 from onnxtools.verify.settings import Settings
 from onnxtools.worker import WorkerError
@@ -34,24 +35,28 @@ class SecondFailsError(Exception):
 class ModelPair:
     """The two models are open one after the other, so that only one is in memory."""
 
-    original: Model
+    reference: Reference
     result: Model
     axes: Mapping[str, int]
     """The batch axis of each input that has one."""
     settings: Settings
     runtime: Runtime
-    renamed: Mapping[str, str] | None
+    interface: Interface
     suspect: bool
     """Whether a node seems to mix the rows."""
 
+    @property
+    def original(self) -> Model:
+        return self.reference.model
+
     def maker(self, settings: Settings | None = None) -> FeedMaker:
         settings = settings or self.settings
-        models = self.original, with_first_names(self.result, self.renamed)
+        models = self.original, self.interface.with_original_inputs(self.result)
         return FeedMaker(models, self.axes, settings.given, settings.dims, settings.input_shapes)
 
-    def first(self) -> Session:
+    def first(self) -> AbstractContextManager[Runner]:
         self.settings.progress("running the original", 0, None)
-        return Session(self.runtime, self.original)
+        return self.reference.open(self.runtime, self.interface)
 
     @contextmanager
     def second(self) -> Iterator[Answer]:
@@ -59,7 +64,7 @@ class ModelPair:
         self.settings.progress("running the result", 0, None)
         try:
             with Session(self.runtime, self.result) as session:
-                yield lambda feeds: rename(session.run(rename(feeds, self.renamed)), reverse(self.renamed))
+                yield lambda feeds: self.interface.original_outputs(session.run(self.interface.result_feeds(feeds)))
         except WorkerError as error:
             raise SecondFailsError(str(error)) from error
 

@@ -7,6 +7,8 @@ from typing import Any, Literal
 from onnxtools.reprs import short_repr
 from onnxtools.sources.opening import Openable
 
+Status = Literal["passed", "mismatch", "not_verified"]
+
 InputSource = Mapping[str, Any] | Openable
 """The user's inputs: arrays by name, or an .npz archive of them."""
 
@@ -26,8 +28,20 @@ class OutputDifference:
 
 
 @dataclass(frozen=True, slots=True)
+class TargetVerdict:
+    """How the result did in one release of onnxruntime, on one provider, with the optimizer on or off."""
+
+    onnxruntime: str | None
+    """The full version. For a release that could not be had, the one that was asked for."""
+    provider: str
+    optimized: bool
+    status: Status
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Verification:
-    status: Literal["passed", "mismatch", "not_verified"]
+    status: Status
     reason: str | None
     """Why it did not pass, or what weakens a pass."""
     outputs: tuple[OutputDifference, ...] = ()
@@ -35,5 +49,8 @@ class Verification:
     """The shape of each input, for each run of the second model."""
     warnings: tuple[str, ...] = ()
     """What the runs showed about the model, such as that it mixes its rows."""
+    targets: tuple[TargetVerdict, ...] = ()
+    inconclusive: bool = False
+    """Whether the status is "not_verified" because the runs took place, but could not have shown a fault."""
 
     __repr__ = short_repr

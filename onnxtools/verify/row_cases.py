@@ -16,11 +16,11 @@ import numpy as np
 from onnxtools.inputs.generated import FeedMaker, Recipe
 from onnxtools.inputs.values import ValueStyle
 from onnxtools.runtime.feeds import FeedError, Feeds
-from onnxtools.runtime.session import Session
 from onnxtools.verify.differences import Tolerance, is_ordinary
 from onnxtools.verify.evidence import Outputs, is_coarse, live_outputs, weigh
 from onnxtools.verify.input_search import MANY_SAMPLES, Found, search
 from onnxtools.verify.model_pair import Answer, unpaired
+from onnxtools.verify.reference import Runner
 from onnxtools.verify.rows import Array, Layout, RowMatch, match_rows
 from onnxtools.verify.settings import Settings
 from onnxtools.worker import WorkerError
@@ -118,7 +118,7 @@ def take_rows(feeds: Feeds, axes: Mapping[str, int], rows: Sequence[int]) -> Fee
 
 
 def search_rows(
-    session: Session, maker: FeedMaker, axes: Mapping[str, int], old: int, sizes: Sequence[int], settings: Settings
+    session: Runner, maker: FeedMaker, axes: Mapping[str, int], old: int, sizes: Sequence[int], settings: Settings
 ) -> Found[RowRuns]:
     """Run the original on rows that differ, `old` at a time, and make cases of them for batches of these `sizes`."""
     live = live_outputs(session.model, list(axes))

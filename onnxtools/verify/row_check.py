@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from onnxtools.runtime.feeds import FeedError, Feeds
-from onnxtools.runtime.session import Session
 from onnxtools.verify.differences import worst
 from onnxtools.verify.input_search import Run, search_whole
 from onnxtools.verify.model_pair import OTHER_INPUTS, ModelPair, SecondFailsError, outputs_text, run_shapes
+from onnxtools.verify.reference import Runner
 from onnxtools.verify.results import Verification
 from onnxtools.verify.row_cases import RowCase, alike_inputs, search_rows, take_rows
 from onnxtools.verify.rows import RowMatch
@@ -90,7 +90,7 @@ def at_any_batch(pair: ModelPair, sizes: Sequence[int]) -> Verification:
     return replace(verdict, reason=reason, warnings=(warning, *warnings))
 
 
-def _against_rows_alone(pair: ModelPair, session: Session, feeds: Feeds, size: int) -> list[dict[str, RowMatch]]:
+def _against_rows_alone(pair: ModelPair, session: Runner, feeds: Feeds, size: int) -> list[dict[str, RowMatch]]:
     """The original on so many rows together, compared with itself on each. Empty if it doesn't take a single row."""
     judged: list[dict[str, RowMatch]] = []
     if size == 1:

@@ -1,7 +1,7 @@
 """Running two models on the same inputs, and comparing their outputs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxtools import extras
 from onnxtools.formats.loader import ModelSource, as_model
@@ -13,8 +13,9 @@ from onnxtools.progress import Progress
 from onnxtools.runtime.feeds import FeedError
 from onnxtools.runtime.session import Runtime
 from onnxtools.verify.input_search import search_whole, widen
+from onnxtools.verify.interface import Interface
 from onnxtools.verify.model_pair import ModelPair
-from onnxtools.verify.renaming import settings_by_first_names, with_first_names
+from onnxtools.verify.reference import Reference
 from onnxtools.verify.results import InputSource, Verification
 from onnxtools.verify.row_check import at_any_batch, by_rows
 from onnxtools.verify.settings import Settings, read_settings
@@ -64,8 +65,13 @@ def verify(
     """
     models = as_model(original), as_model(result)
     settings = read_settings(models, inputs, atol, rtol, dims, input_shapes, progress)
-    settings = settings_by_first_names(settings, models[0], renamed)
-    return verify_rows(*models, find_rows(models[0], with_first_names(models[1], renamed)), settings, renamed)
+    interface = Interface.of_names(renamed)
+    given = interface.by_original_names(settings.given, models[0])
+    settings = replace(
+        settings, given=given, input_shapes=interface.by_original_names(settings.input_shapes, models[0])
+    )
+    rows = find_rows(models[0], interface.with_original_inputs(models[1]))
+    return verify_result(Reference(models[0]), models[1], rows, settings, interface)
 
 
 def find_rows(original: Model, result: Model) -> Rows:
@@ -75,7 +81,7 @@ def find_rows(original: Model, result: Model) -> Rows:
     old, new = before.dim, after.dim
     if isinstance(old, int) and old > 0 and new != old:
         axes = _changed_axes(original, result, old, new)
-        if isinstance(new, int) and new > 0:
+        if axes and isinstance(new, int) and new > 0:
             return Rows(axes, old, (new,))
         # A first axis that became free may as well be a sequence.
         if axes and not isinstance(new, int) and (old == 1 or not after.guessed):
@@ -95,9 +101,10 @@ def _changed_axes(original: Model, result: Model, old: Dim, new: Dim) -> dict[st
     return axes
 
 
-def verify_rows(
-    original: Model, result: Model, rows: Rows, settings: Settings, renamed: Mapping[str, str] | None = None
+def verify_result(
+    reference: Reference, result: Model, rows: Rows, settings: Settings, interface: Interface
 ) -> Verification:
+    original = reference.model
     require_weights(original)
     require_weights(result)
     check_sizes(original, settings.given, rows.axes if rows.new else {})
@@ -107,7 +114,7 @@ def verify_rows(
         return Verification("not_verified", str(error).rstrip("."))
     try:
         with Runtime() as runtime:
-            return _hold(ModelPair(original, result, rows.axes, settings, runtime, renamed, rows.suspect), rows)
+            return _hold(ModelPair(reference, result, rows.axes, settings, runtime, interface, rows.suspect), rows)
     except FeedError as error:
         return Verification("not_verified", f"the original can't be run: {error}")
     except WorkerError as error:
