@@ -4,9 +4,11 @@ import onnx
 from onnx import helper
 from onnx.inliner import inline_local_functions
 
-from onnxtools.edit.opset.node_rewrite import INT64, NodeRewrite, rename
-from onnxtools.formats.skeleton import iter_graphs
+from onnxtools.edit.opset.node_rewrite import INT64, NodeRewrite
 from onnxtools.formats.to_proto import type_proto
+from onnxtools.graph.links import Wire
+from onnxtools.rewrite.draft import Draft
+from onnxtools.rewrite.editor import Editor
 
 _DOMAIN = "onnxtools.body"
 
@@ -59,19 +61,20 @@ def _function(
     return function if function.node else None
 
 
-def splice(rewrite: NodeRewrite, body: onnx.GraphProto) -> None:
-    """Put the nodes of a `body_model` in the node's place, once they are in the site's opset."""
-    names = {f"input{slot}": name for slot, name in enumerate(rewrite.node.input)}
-    for graph in iter_graphs(body):
-        for node in graph.node:
-            names.update((name, rewrite.fresh(node.op_type)) for name in node.output if name)
-            if graph is not body:
-                node.name = rewrite.fresh(node.op_type)
-        if graph is not body:
-            names.update((value.name, rewrite.fresh("input")) for value in graph.input)
-    for node in body.node:
-        rename(node, names)
-        rewrite.adopt(node)
-    for slot, name in enumerate(rewrite.node.output):
-        if name:
-            rewrite.give(names[f"output{slot}"], slot)
+def splice(rewrite: NodeRewrite, body: Draft) -> None:
+    """Put the nodes of a `body_model` in the node's place, once they are in the node's opset."""
+    editor = Editor(body)
+    main = editor.index.main
+    names: dict[Wire, str] = {}
+    for scope in editor.index.scopes.values():
+        names.update((wire, rewrite.fresh("input")) for wire in scope.inputs if scope is not main)
+        for vertex in scope.vertices:
+            outputs = {wire: rewrite.fresh(vertex.node.op_type) for wire in vertex.outputs if wire}
+            editor.node(vertex).name = next(iter(outputs.values()))
+            names.update(outputs)
+    for slot, name in enumerate(rewrite.node.input):
+        if wire := main.find(f"input{slot}"):
+            names[wire] = name
+    names.update((main.by_name[f"output{slot}"], name) for slot, name in enumerate(rewrite.node.output) if name)
+    editor.rename(names)
+    rewrite.adopt(body.proto.graph.node)

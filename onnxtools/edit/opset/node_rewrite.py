@@ -1,6 +1,6 @@
 """One node on its way to another opset: what is known of it, and the nodes that take its place."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -168,10 +168,12 @@ class NodeRewrite:
             value = self.add("Identity", value)
         self._given[value] = self.output(slot)
 
-    def adopt(self, node: onnx.NodeProto) -> None:
-        """Add a node that is already fit for the opset, and whose outputs came from `fresh`."""
-        self._label(node, next(filter(None, node.output)))
-        self._added.append(node)
+    def adopt(self, nodes: Iterable[onnx.NodeProto]) -> None:
+        """Add nodes that are already fit for the opset, and that give all of the node's outputs."""
+        for node in nodes:
+            self._label(node, node.name)
+            self._added.append(node)
+        self._given = {name: name for name in self._original.output}
 
     def fresh(self, hint: str) -> str:
         """With an underscore, a node stays in the module that its name spells."""
@@ -184,7 +186,8 @@ class NodeRewrite:
         if self._kept or not self._given:
             self._fit()
         for node in self._added if self._given else ():
-            rename(node, self._given)
+            for names in (node.input, node.output):
+                names[:] = [self._given.get(name, name) for name in names]
         return self._added
 
     def _new_node(self, op_type: str, inputs: Sequence[str]) -> onnx.NodeProto:
@@ -247,17 +250,3 @@ def setting_text(name: str, value: Any) -> str:
     if isinstance(value, bytes):
         return f"{name}={value.decode(errors='replace')}"
     return f"{name}={value}" if isinstance(value, int | float | list) else f"the attribute {name!r}"
-
-
-def rename(node: onnx.NodeProto, names: dict[str, str]) -> None:
-    """Change the names that a node and its subgraphs read or define."""
-    node.input[:] = [names.get(name, name) for name in node.input]
-    node.output[:] = [names.get(name, name) for name in node.output]
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            graph = attribute.g
-            for entries in (graph.input, graph.output, graph.value_info, graph.initializer):
-                for entry in entries:
-                    entry.name = names.get(entry.name, entry.name)
-            for inner in graph.node:
-                rename(inner, names)

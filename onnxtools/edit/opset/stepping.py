@@ -23,13 +23,14 @@ from onnxtools.edit.opset import (
     operands,
     windows,
 )
+from onnxtools.edit.opset.node_facts import NodeFacts
 from onnxtools.edit.opset.node_rewrite import NodeRewrite, NoFormError
-from onnxtools.edit.opset.rewriting import GraphPair, Rewriter, prune
 from onnxtools.edit.opset.schemas import Signature, signature
-from onnxtools.graph.index import graph_index
+from onnxtools.graph.links import Vertex
 from onnxtools.model import Node, canonical_domain, opset_versions
 from onnxtools.rewrite.draft import Draft
-from onnxtools.rewrite.fresh_names import FreshNames, iter_names
+from onnxtools.rewrite.editor import Editor
+from onnxtools.rewrite.pruning import prune
 from onnxtools.versions import kernels
 
 _REGISTERING = layers, legacy_operators, normalizations, numerics, operands, windows
@@ -66,10 +67,15 @@ class Stepper:
     def __init__(self, draft: Draft, outcome: SteppingReport | None = None) -> None:
         self.outcome = outcome or SteppingReport()
         self._draft = draft
-        self._rewriter = Rewriter(draft)
-        self._names = FreshNames(iter_names(self._rewriter.model))
-        self._uncounted = {_key(node) for place in self._rewriter.places for node in place.graph.nodes}
+        self._open()
+        self._names = self._editor.names
+        self._uncounted = {_key(vertex.node) for vertex in self._editor.index.vertices}
         self._stuck: set[tuple[str, ...]] = set()
+
+    def _open(self) -> None:
+        self._editor = Editor(self._draft)
+        self._facts = NodeFacts(self._editor.model)
+        self._changed = False
 
     def move(self, target: int, domain: str = "") -> None:
         """A function may import another opset than the model does, and joins in when its own is reached."""
@@ -81,44 +87,41 @@ class Stepper:
 
     def expand(self, wanted: Collection[tuple[str, ...]]) -> bool:
         """Replace the nodes with these outputs by others of the same opset, where that can be done. True if any was."""
-        for place, opset in self._iter_places(""):
-            for node, proto in zip(place.graph.nodes, place.proto.node, strict=True):
-                source = signature("", node.op_type, opset) if node.outputs in wanted and not node.domain else None
-                if source:
-                    self._try(place, node, proto, source, opset, self._substitute)
+        for vertex, opset in self._iter_nodes(""):
+            if vertex.node.outputs in wanted and (source := signature("", vertex.node.op_type, opset)):
+                self._try(vertex, source, opset, self._substitute)
         return self._commit()
 
     def _imports(self, domain: str) -> list[onnx.OperatorSetIdProto]:
         entries = [entry for owner in importers(self._draft.proto) for entry in owner.opset_import]
         return [entry for entry in entries if canonical_domain(entry.domain) == domain]
 
-    def _iter_places(self, domain: str) -> Iterator[tuple[GraphPair, int]]:
-        """With the opset that each is in. The records don't see the steps that changed no node."""
-        proto, model = self._draft.proto, self._rewriter.model
-        functions = dict(zip(model.functions, proto.functions, strict=True))
-        for place in self._rewriter.places:
-            own = imported_opset(functions[place.function], domain) if place.function else None
+    def _iter_nodes(self, domain: str) -> Iterator[tuple[Vertex, int]]:
+        """Those of a domain, with the opset that each is in. The records don't see the steps that changed no node."""
+        proto = self._draft.proto
+        for scope in self._editor.index.scopes.values():
+            own = imported_opset(self._editor.graph(scope.root), domain) if scope.function else None
             if opset := own or imported_opset(proto, domain):
-                yield place, opset
+                yield from ((vertex, opset) for vertex in scope.vertices if vertex.node.domain == domain)
 
     def _step(self, domain: str, start: int, end: int) -> None:
-        callee = graph_index(self._rewriter.model).callee
-        for place, opset in self._iter_places(domain):
-            for node, proto in zip(place.graph.nodes, place.proto.node, strict=True) if opset == start else ():
-                if node.domain != domain or not _differs(domain, node.op_type, start, end):
-                    continue
-                if callee(node) or _key(node) in self._stuck:
-                    continue
-                if reason := self._cross(place, node, proto, start, end):
-                    self._stuck.add(_key(node))
-                    self.outcome.stuck.append(Unconvertible(node, reason, start, place.function is not None))
+        for vertex, opset in self._iter_nodes(domain):
+            node = vertex.node
+            if opset != start or not _differs(domain, node.op_type, start, end):
+                continue
+            if self._editor.index.callee(node) or _key(node) in self._stuck:
+                continue
+            if reason := self._cross(vertex, start, end):
+                self._stuck.add(_key(node))
+                self.outcome.stuck.append(Unconvertible(node, reason, start, vertex.scope.function is not None))
         for entry in self._imports(domain):
             if entry.version == start:
                 entry.version = end
         self._commit()
 
-    def _cross(self, place: GraphPair, node: Node, proto: onnx.NodeProto, start: int, end: int) -> str | None:
+    def _cross(self, vertex: Vertex, start: int, end: int) -> str | None:
         """Returns why it can't be done."""
+        node = vertex.node
         source, target = signature(node.domain, node.op_type, start), signature(node.domain, node.op_type, end)
         if source is None:
             # ONNX Runtime had it in every opset, with the meaning that ONNX then gave it.
@@ -129,28 +132,21 @@ class Stepper:
             reason = f"is deprecated in opset {end}"
         else:
             adapt = partial(changes.adapt, target=target)
-            failure = self._try(place, node, proto, source, end, adapt)
+            failure = self._try(vertex, source, end, adapt)
             if failure is None:
                 return None
             reason = failure
         if node.domain or reason == _UNSUITED:
             return reason
-        failure = self._try(place, node, proto, source, end, self._substitute)
+        failure = self._try(vertex, source, end, self._substitute)
         if failure is None:
             return None
         return f"{reason}, and {failure}" if failure and failure != reason else reason
 
-    def _try(
-        self,
-        place: GraphPair,
-        node: Node,
-        proto: onnx.NodeProto,
-        source: Signature,
-        opset: int,
-        adapter: Callable[[NodeRewrite], None],
-    ) -> str | None:
+    def _try(self, vertex: Vertex, source: Signature, opset: int, adapter: Callable[[NodeRewrite], None]) -> str | None:
         """Returns None if it worked, and else why not, which may be empty."""
-        rewrite = NodeRewrite(proto, self._rewriter.facts(place, node), source, opset, self._names)
+        node, proto = vertex.node, self._editor.node(vertex)
+        rewrite = NodeRewrite(proto, self._facts.of(vertex), source, opset, self._names)
         try:
             adapter(rewrite)
             nodes = rewrite.finish()
@@ -161,9 +157,12 @@ class Stepper:
         self.outcome.warnings += rewrite.warnings
         if nodes == [proto]:
             return None
-        if place.function and self._rewriter.may_lack_an_input(place, node):
+        if vertex.scope.function and self._facts.may_lack_an_input(vertex):
             return "has an input that a call of the function omits"
-        self._rewriter.replace(node, nodes, rewrite.spare)
+        added = {name for new in nodes for name in new.output}.difference(node.outputs)
+        self._editor.replace(vertex, nodes)
+        self._editor.release([*added, *rewrite.spare])
+        self._changed = True
         if _key(node) in self._uncounted:
             self._uncounted.remove(_key(node))
             self.outcome.rewritten[node.op_type] += 1
@@ -182,13 +181,13 @@ class Stepper:
         inner.move(rewrite.opset)
         for stuck in inner.outcome.stuck:
             raise NoFormError(f"expands to a {stuck.node.op_type} that {stuck.reason}")
-        function_bodies.splice(rewrite, body.graph)
+        function_bodies.splice(rewrite, draft)
 
     def _commit(self) -> bool:
-        if not self._rewriter.changed:
+        if not self._changed:
             return False
-        self.outcome.lost_inputs += self._rewriter.commit()
-        self._rewriter = Rewriter(self._draft)
+        self.outcome.lost_inputs += self._editor.commit()
+        self._open()
         return True
 
 
