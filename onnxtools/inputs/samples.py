@@ -7,7 +7,7 @@ sample, and longer ones pair up in order.
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, cast, overload
 
 from onnxtools.errors import OnnxToolsError
 from onnxtools.inputs.options import InputOptions, InputSource
@@ -127,7 +127,7 @@ def _as_list(inputs: InputSource | Sequence[InputSource] | None) -> list[InputSo
         return []
     if isinstance(inputs, str | bytes | bytearray | memoryview) or not isinstance(inputs, Sequence):
         return [inputs]
-    return list(inputs)
+    return list(cast(Sequence[InputSource], inputs))
 
 
 def _in_series(parts: Sequence[Part]) -> list[list[Part]]:
