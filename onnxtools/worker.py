@@ -2,7 +2,11 @@
 
 Their native code can abort on a damaged model, prints on its own, holds memory, and doesn't see Ctrl-C. In a child,
 each of those is an error that we can report and clean up after.
+
+The child may be another interpreter, from Python 3.8 on, so this module needs only that standard library.
 """
+
+from __future__ import annotations
 
 import os
 import pickle
@@ -10,15 +14,30 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
-from typing import ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING
 
-P = ParamSpec("P")
-R = TypeVar("R")
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from pathlib import Path
+    from typing import ParamSpec, Self, TypeVar
+
+    P = ParamSpec("P")
+    R = TypeVar("R")
 
 _PR_SET_PDEATHSIG = 1
+_PICKLE_PROTOCOL = 5
+
+# The child never imports from the current folder, which may be a stranger's download. It gets this package's modules
+# without its __init__, and without the packages that are installed beside it.
+_BOOTSTRAP = """
+import sys
+sys.path[:] = filter(None, sys.path)
+package = sys.modules["onnxtools"] = type(sys)("onnxtools")
+package.__path__ = [sys.argv[1]]
+from onnxtools.worker import serve
+serve(int(sys.argv[2]))
+"""
 
 
 class WorkerError(Exception):
@@ -28,10 +47,11 @@ class WorkerError(Exception):
 class Worker:
     """Calls module-level functions in one child, which starts on first use and again after a crash."""
 
-    def __init__(self, seconds: float, folder: Path | None = None) -> None:
-        """`seconds` limits each call. `folder` becomes the child's current one."""
+    def __init__(self, seconds: float, folder: Path | None = None, interpreter: Sequence[str] = ()) -> None:
+        """`seconds` limits each call. `folder` becomes the child's current one. `interpreter` starts another Python."""
         self._seconds, self._folder = seconds, folder
         self._child: subprocess.Popen[bytes] | None = None
+        self._interpreter = interpreter
 
     def __enter__(self) -> Self:
         return self
@@ -45,13 +65,13 @@ class Worker:
         return self._child is not None
 
     def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        child = self._child = self._child or _start(self._folder)
+        child = self._child = self._child or _start(self._interpreter, self._folder)
         assert child.stdin and child.stdout
         timer = threading.Timer(self._seconds, child.kill)
         timer.daemon = True
         timer.start()
         try:
-            pickle.dump((function, args, kwargs), child.stdin)
+            pickle.dump((function, args, kwargs), child.stdin, _PICKLE_PROTOCOL)
             child.stdin.flush()
             result: R
             failure, result = pickle.load(child.stdout)
@@ -80,16 +100,20 @@ class Worker:
                 pass
 
 
-def _start(folder: Path | None) -> subprocess.Popen[bytes]:
-    # The child imports from where we do, and never from the current folder (-P), which may be a stranger's download.
-    search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+def _start(interpreter: Sequence[str], folder: Path | None) -> subprocess.Popen[bytes]:
+    # onnxruntime's official builds send telemetry by default.
+    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
+    if not interpreter:
+        interpreter = [sys.executable]
+        environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+    package = os.path.dirname(os.path.abspath(__file__))
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({os.getpid()})"],
+        [*interpreter, "-c", _BOOTSTRAP, package, str(os.getpid())],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         cwd=folder,
-        env={**os.environ, "PYTHONPATH": search_path},
+        env=environment,
     )
 
 
@@ -124,5 +148,5 @@ def serve(parent: int) -> None:
             answer = (None, function(*args, **kwargs))
         except Exception as error:
             answer = (" ".join(str(error).split()) or type(error).__name__, None)
-        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+        pickle.dump(answer, answers, _PICKLE_PROTOCOL)
         answers.flush()

@@ -1,19 +1,32 @@
-"""The side of a `Session` that runs in the child process. It imports little, so that the child starts quickly."""
+"""The side of a `Session` that runs in the child process.
+
+That may be the target's own interpreter. So this module, and those of ours that it imports, need only Python 3.8, numpy
+and onnxruntime.
+"""
+
+from __future__ import annotations
 
 import re
 import sys
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from onnxtools import extras
+import numpy as np
 
-CPU = "CPUExecutionProvider"
+from onnxtools.runtime import ort_values, providers
+from onnxtools.runtime.providers import CPU as CPU
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+Level = Literal["none", "basic", "extended", "all"]
+LEVELS: tuple[Level, ...] = ("none", "basic", "extended", "all")
+"""The levels of the graph optimizer, from off to onnxruntime's default."""
 
 _FATAL_ONLY = 4
-_LEVELS = {
+_ORT_LEVELS = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
     "extended": "ORT_ENABLE_EXTENDED",
@@ -21,18 +34,21 @@ _LEVELS = {
 }
 
 _sessions: dict[int, Any] = {}
-_held_feeds: dict[int, dict[str, Any]] = {}
+_kept_feeds: dict[int, dict[str, Any]] = {}
+_held_runners: dict[int, ort_values.Runner] = {}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Options:
-    providers: tuple[str, ...] = (CPU,)
-    """Opening fails if one of them does not start."""
-    optimization: Literal["none", "basic", "extended", "all"] = "none"
+    """How a session is created."""
+
+    optimization: Level = "none"
     """By default the graph runs as written: fusions depend on the shapes, and would add differences of their own."""
-    save_as: Path | None = None
+    on_cpu: bool = False
+    """Leaves the target's provider out."""
+    save_as: Path | str | None = None
     """Where the runtime writes the graph that it runs. The extension picks ONNX or ORT format."""
-    profile_in: Path | None = None
+    profile_in: Path | str | None = None
     """A folder for the profiler's file, which turns the profiler on."""
     weights_as: str | None = None
     """The name of a file beside `save_as` for the weights, without which a graph over 2 GB can't be saved."""
@@ -42,24 +58,30 @@ class Options:
     """Stops the threads from spinning after a run, which would slow another session that runs next."""
 
 
+DEFAULT_OPTIONS = Options(optimization="all")
+"""What an application gets from `InferenceSession(path)`."""
+
+
 def installed() -> tuple[str, list[str]]:
-    """The runtime's version and execution providers."""
-    onnxruntime = extras.require("onnxruntime", "running a model")
+    """The runtime's version and built-in execution providers."""
+    import onnxruntime
+
     return onnxruntime.__version__, onnxruntime.get_available_providers()
 
 
-def open_session(key: int, path: str, file_format: str, options: Options) -> float:
+def open_session(key: int, path: str, file_format: str, options: Options, provider: providers.Provider) -> float:
     """Returns the seconds that the runtime took."""
-    onnxruntime = extras.require("onnxruntime", "running a model")
+    import onnxruntime
+
     settings = _settings(onnxruntime, key, file_format, options)
+    keywords = providers.select(provider, settings)
     start = time.perf_counter()
     # When a provider fails, the runtime goes on without it: in Python unless told not to, and in C++ regardless.
-    session = onnxruntime.InferenceSession(path, settings, providers=list(options.providers), enable_fallback=False)
+    session = onnxruntime.InferenceSession(path, settings, enable_fallback=False, **keywords)
     seconds = time.perf_counter() - start
     session.disable_fallback()
-    for provider in options.providers:
-        if provider not in session.get_providers():
-            raise RuntimeError(f"{provider} is installed, but did not start. Check its drivers and libraries")
+    if provider.name not in session.get_providers():
+        raise RuntimeError(f"{provider.name} {providers.DID_NOT_START}")
     _sessions[key] = session
     return seconds
 
@@ -67,17 +89,17 @@ def open_session(key: int, path: str, file_format: str, options: Options) -> flo
 def _settings(onnxruntime: Any, key: int, file_format: str, options: Options) -> Any:
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level = _FATAL_ONLY
-    settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[options.optimization])
+    settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _ORT_LEVELS[options.optimization])
     if options.optimization == "none":
         # Packing copies every weight, which pays off only over many runs.
         settings.add_session_config_entry("session.disable_prepacking", "1")
     # Without this, the format is taken from the extension.
     settings.add_session_config_entry("session.load_model_format", file_format.upper())
     if options.save_as:
-        settings.optimized_model_filepath = str(options.save_as)
+        settings.optimized_model_filepath = options.save_as
     if options.profile_in:
         settings.enable_profiling = True
-        settings.profile_file_prefix = str(options.profile_in / f"session{key}")
+        settings.profile_file_prefix = str(Path(options.profile_in, f"session{key}"))
     if options.weights_as:
         settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", options.weights_as)
     if options.threads:
@@ -88,22 +110,29 @@ def _settings(onnxruntime: Any, key: int, file_format: str, options: Options) ->
 
 
 def run(key: int, feeds: Mapping[str, Any]) -> dict[str, Any]:
-    session = _sessions[key]
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(names, dict(feeds)), strict=True))
+    """Feeds and outputs are packed."""
+    runner = ort_values.Runner(_sessions[key], feeds, _kept_feeds.get(key, {}))
+    return runner.packed(runner.run())
+
+
+def keep_feeds(key: int, files: Mapping[str, str]) -> None:
+    kept = _kept_feeds.setdefault(key, {})
+    for name, path in files.items():
+        kept.pop(name, None)
+        kept[name] = np.load(path)
 
 
 def hold_feeds(key: int, feeds: Mapping[str, Any]) -> None:
-    _held_feeds[key] = dict(feeds)
+    _held_runners[key] = ort_values.Runner(_sessions[key], feeds, _kept_feeds.get(key, {}))
 
 
 def time_runs(key: int, runs: int, seconds: float) -> list[float]:
-    session, feeds = _sessions[key], _held_feeds[key]
+    runner = _held_runners[key]
     times = []
     deadline = time.perf_counter() + seconds
     for _ in range(runs):
         start = time.perf_counter()
-        session.run(None, feeds)
+        runner.run()
         end = time.perf_counter()
         times.append(end - start)
         if end >= deadline:
@@ -132,6 +161,14 @@ def waited_seconds() -> float:
         return 0.0
 
 
+def partitions(key: int) -> list[tuple[str, list[tuple[str, str]]]]:
+    """Each with its provider, and the name and operator of its nodes."""
+    found = []
+    for partition in _sessions[key].get_provider_graph_assignment_info():
+        found.append((partition.ep_name, [(node.name, node.op_type) for node in partition.get_nodes()]))
+    return found
+
+
 def end_profiling(key: int) -> str:
     """The path of the profiler's file."""
     return str(_sessions[key].end_profiling())
@@ -139,4 +176,5 @@ def end_profiling(key: int) -> str:
 
 def close_session(key: int) -> None:
     _sessions.pop(key, None)
-    _held_feeds.pop(key, None)
+    _kept_feeds.pop(key, None)
+    _held_runners.pop(key, None)

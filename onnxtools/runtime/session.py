@@ -1,21 +1,32 @@
 """A model that is open in onnxruntime, in a `Runtime`'s child process. Every run of a model goes through here."""
 
+import importlib.util
 import itertools
 import json
 import math
 import re
+import shlex
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from onnxtools.formats.saving import binary_file, write_model
-from onnxtools.formats.skeleton import Skeleton
+import numpy as np
+
+from onnxtools import extras
+from onnxtools.formats.saving import binary_file
 from onnxtools.model import Model
-from onnxtools.runtime import child
+from onnxtools.rewrite.draft import Draft
+from onnxtools.rewrite.exposing import Exposer
+from onnxtools.runtime import child, providers
 from onnxtools.runtime.feeds import Feeds, for_model
-from onnxtools.runtime.target import INSTALLED, Target
+from onnxtools.runtime.interpreters import find_interpreter
+from onnxtools.runtime.packing import pack_feeds, unpack_outputs
+from onnxtools.runtime.providers import CPU
+from onnxtools.runtime.target import INSTALLED, MissingProviderError, Target
 from onnxtools.versions.runtime_releases import runtime_releases
 from onnxtools.worker import Worker, WorkerError
 
@@ -31,23 +42,68 @@ _LACKING = re.compile(r"is not a registered function/op|No Op registered|Could n
 _keys = itertools.count()
 
 
+def require_runtime(target: Target, purpose: str) -> None:
+    """Raise `MissingExtraError` if the target is the installed onnxruntime and there is none. It is not imported."""
+    if not (target.release or target.python or importlib.util.find_spec("onnxruntime")):
+        extras.require("onnxruntime", purpose)
+
+
 class Runtime(Worker):
-    """The onnxruntime of a target, in a child process. Nothing else starts one."""
+    """The onnxruntime of a target, in a child process. Nothing else starts one.
+
+    Entering the block fetches the release if need be. It raises `TargetUnavailableError`, `MissingProviderError`, or
+    `OnnxToolsError` for a wrong `--python`. For the default target it costs nothing until the first call.
+    """
 
     def __init__(self, target: Target = INSTALLED, seconds: float = RUN_SECONDS) -> None:
         """`seconds` limits each call."""
         super().__init__(seconds)
         self.target = target
+        self._provider = providers.ON_CPU
 
-    @property
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            cleanup.push(self)
+            self._interpreter = find_interpreter(self.target)
+            if self.target.provider:
+                self._provider = self._find_provider(self.target.provider)
+            cleanup.pop_all()
+        return self
+
+    @cached_property
     def version(self) -> str:
         """The release's full version, as in "1.16.3"."""
-        return self.call(child.installed)[0]
+        return self.call(providers.runtime_version)
 
     @property
     def provider(self) -> str:
         """The execution provider's full name."""
-        return child.CPU
+        return self._provider.name
+
+    @property
+    def emulated(self) -> bool:
+        """The provider has no device here. Its results hold, and its times mean nothing."""
+        return self._provider.emulated
+
+    @property
+    def label(self) -> str:
+        """For messages: "onnxruntime 1.16.3", or "onnxruntime 1.32.0 on QNNExecutionProvider (emulated)"."""
+        provider = "" if self.provider == CPU else f" on {self.provider}"
+        return f"onnxruntime {self.version}{provider}{' (emulated)' if self.emulated else ''}"
+
+    def _find_provider(self, name: str) -> providers.Provider:
+        require_runtime(self.target, "--provider")
+        try:
+            return self.call(providers.find, name, dict(self.target.provider_options), self._install_command)
+        except WorkerError as error:
+            raise MissingProviderError(f"{_brief(str(error))}.") from error
+
+    @property
+    def _install_command(self) -> str | None:
+        """None for a fetched release, into which nothing is installed."""
+        if self.target.python:
+            return f"{shlex.quote(self._interpreter[0])} -m pip install"
+        return None if self._interpreter else "pip install"
 
 
 class Session:
@@ -65,15 +121,29 @@ class Session:
         self._runtime, self._key = runtime, next(_keys)
         self._options, self._extra_outputs = options or child.Options(), extra_outputs
         self._cleanup = ExitStack()
+        self._kept: set[str] = set()
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
             file = _exposing(self.model, self._extra_outputs) if self._extra_outputs else binary_file(self.model)
             file_format = "onnx" if self._extra_outputs else self.model.format
             path = cleanup.enter_context(file)
-            self.load_seconds = self._call(child.open_session, str(path), file_format, self._options)
+            self.load_seconds = self._open(path, file_format)
             self._cleanup = cleanup.pop_all()
         return self
+
+    def _open(self, path: Path, file_format: str) -> float:
+        options = self._options
+        # The pickle of a Path differs between versions of Python.
+        paths = (path and str(path) for path in (options.save_as, options.profile_in))
+        options = replace(options, save_as=next(paths), profile_in=next(paths))
+        provider = providers.ON_CPU if options.on_cpu else self._runtime._provider
+        try:
+            return self._call(child.open_session, str(path), file_format, options, provider)
+        except WorkerError as error:
+            if providers.DID_NOT_START in str(error):
+                raise MissingProviderError(f"{error}.") from error
+            raise
 
     def __exit__(self, *exception: Any) -> None:
         # The child lets go first, since Windows removes no file that is open.
@@ -88,11 +158,16 @@ class Session:
 
     def run(self, feeds: Feeds) -> dict[str, Any]:
         """Every output, by name. Feeds are cast to the model's types, and those that it lacks are left out."""
-        return self._call(child.run, for_model(self.model, feeds))
+        return unpack_outputs(self._call(child.run, self._packed(feeds)))
+
+    def keep(self, files: Mapping[str, Path]) -> None:
+        """Later runs take these inputs from .npy files, which the child reads now. That spares sending large ones."""
+        self._call(child.keep_feeds, {name: str(path) for name, path in files.items()})
+        self._kept.update(files)
 
     def hold(self, feeds: Feeds) -> None:
         """Leave feeds in the child, for `time_runs`."""
-        self._call(child.hold_feeds, for_model(self.model, feeds))
+        self._call(child.hold_feeds, self._packed(feeds))
 
     def time_runs(self, runs: int, seconds: float = math.inf) -> list[float]:
         """The seconds of each of so many runs on the held feeds. No further run starts once `seconds` have passed."""
@@ -113,37 +188,43 @@ class Session:
                     cause = f"its profile is not valid JSON, as when the disk is full{self._if_outdated()}"
                     raise WorkerError(cause) from error
 
+    def _packed(self, feeds: Feeds) -> dict[str, Any]:
+        cast = for_model(self.model, feeds | dict.fromkeys(self._kept, np.empty(0)))
+        return pack_feeds({name: value for name, value in cast.items() if name not in self._kept})
+
     def _call(self, function: Callable[..., R], *args: Any) -> R:
         try:
             return self._runtime.call(function, self._key, *args)
         except WorkerError as error:
             message = _brief(str(error))
-            if _TOO_NEW.search(message):
+            if _TOO_NEW.search(message) and self._is_upgradable:
                 message += f". {UPGRADE_RUNTIME}"
             elif _LACKING.search(message):
                 message += self._if_outdated()
             raise WorkerError(message) from error
 
+    @property
+    def _is_upgradable(self) -> bool:
+        """A release that the user named is not the one to change."""
+        return not (self._runtime.target.release or self._runtime.target.python)
+
     def _if_outdated(self) -> str:
         """Advice to append to a failure that a later release may not have."""
-        version, _ = self._runtime.call(child.installed)
+        version = self._runtime.version
         older = runtime_releases()[:-1]
-        if any(version.startswith(f"{release.release}.") for release in older):
+        if self._is_upgradable and any(version.startswith(f"{release.release}.") for release in older):
             return f". It may need a newer onnxruntime than {version}. {UPGRADE_RUNTIME}"
         return ""
 
 
 @contextmanager
 def _exposing(model: Model, names: Sequence[str]) -> Iterator[Path]:
-    skeleton = Skeleton(model)
-    proto = skeleton.proto()
-    declared = {value.name for value in model.graph.outputs}
-    for name in dict.fromkeys(names):
-        if name not in declared:
-            proto.graph.output.add(name=name)
+    exposer = Exposer(Draft.of(model), model)
+    for name in names:
+        exposer.expose(name)
     with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder:
         path = Path(folder, "model.onnx")
-        write_model(proto, skeleton, path, external=bool(model.external_files))
+        exposer.write(path)
         yield path
 
 

@@ -15,7 +15,7 @@ class TargetUnavailableError(OnnxToolsError):
 
 
 class MissingProviderError(OnnxToolsError):
-    """The target's onnxruntime has no such execution provider."""
+    """The target's onnxruntime has no such execution provider, or it doesn't start."""
 
 
 class TargetOptions(TypedDict, total=False):
@@ -44,6 +44,9 @@ class Target:
         provider, provider_options = options.get("provider"), options.get("provider_options") or {}
         if provider_options and not provider:
             raise OnnxToolsError("--provider-option needs --provider.")
+        for flag, value in (("--python", options.get("python")), ("--provider", provider)):
+            if value is not None and not value.strip():
+                raise OnnxToolsError(f"{flag} is empty. Give it a value, or leave it out.")
         return cls(None if runtime is None else _release(runtime), options.get("python"), provider, provider_options)
 
     @property
@@ -54,6 +57,10 @@ class Target:
         for key, value in self.provider_options.items():
             words += ["--provider-option", f"{key}={value}"]
         return words
+
+    def fits(self, version: str) -> bool:
+        """Whether onnxruntime of this full version is the release that was asked for."""
+        return self.release is None or f"{version}.".startswith(f"{self.release}.")
 
 
 INSTALLED = Target()

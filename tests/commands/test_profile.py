@@ -17,7 +17,7 @@ import onnxruntime
 NAME, MODE, Real = "FakeExecutionProvider", os.environ["FAKE_MODE"], onnxruntime.InferenceSession
 
 class Session(Real):
-    def __init__(self, path, options, providers, enable_fallback=True):
+    def __init__(self, path, options, providers, provider_options, enable_fallback=True):
         self.fake = NAME in providers
         if self.fake and MODE == "raises":
             if not enable_fallback:

@@ -7,10 +7,9 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from onnxtools.model import Node
-from onnxtools.operators.catalog import find_operator
+from onnxtools.operators.catalog import find_operator, has_trait
+from onnxtools.operators.registry import Trait
 from onnxtools.shapes.results import GraphShapes, NodeShapes
-
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 @dataclass(slots=True, eq=False)
@@ -95,7 +94,8 @@ class InlinedGraph:
 
     def _add_site(self, shapes: NodeShapes, inputs: tuple[str, ...], outputs: tuple[str, ...], owner: Node) -> None:
         node, operator = shapes.node, find_operator(shapes.node)
-        constant = self._constants.issuperset(inputs) and not shapes.nested and not node.op_type.startswith(_RANDOM)
+        is_random = has_trait(node, Trait.RANDOM) or node.operator == "Dropout"
+        constant = self._constants.issuperset(inputs) and not shapes.nested and not is_random
         if constant:
             self._constants.update(outputs)
         multiplies, adapter = bool(operator and operator.macs), bool(operator and operator.adapter)

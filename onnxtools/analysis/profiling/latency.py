@@ -19,6 +19,7 @@ from onnxtools.progress import Progress
 from onnxtools.runtime import child
 from onnxtools.runtime.feeds import FeedError, Feeds
 from onnxtools.runtime.session import Runtime, Session
+from onnxtools.runtime.target import Target
 from onnxtools.worker import WorkerError
 
 DEFAULT_SECONDS = 3.0
@@ -94,10 +95,15 @@ def blaming(model: Model, action: str = "run") -> Iterator[None]:
 
 
 def time_models(
-    models: Sequence[Model], feeds: Sequence[Feeds], options: child.Options, budget: Budget, progress: Progress
+    models: Sequence[Model],
+    feeds: Sequence[Feeds],
+    target: Target,
+    options: child.Options,
+    budget: Budget,
+    progress: Progress,
 ) -> list[Timing]:
     with ExitStack() as cleanup:
-        runtimes = [cleanup.enter_context(Runtime()) for _ in models]
+        runtimes = [cleanup.enter_context(Runtime(target)) for _ in models]
         sessions, timings, waited_before = [], [], []
         for model, arrays, runtime in zip(models, feeds, runtimes, strict=True):
             progress(f"Warming up {model.path}", 0, None)

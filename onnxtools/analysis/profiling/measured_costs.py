@@ -23,6 +23,7 @@ from onnxtools.model import Graph, Model, Node
 from onnxtools.operators.facts import Fact
 from onnxtools.runtime.child import Options
 from onnxtools.runtime.feeds import Feeds, feed_shapes
+from onnxtools.runtime.target import Target
 from onnxtools.shapes.inference import infer_with_value_dims
 from onnxtools.shapes.results import GraphShapes, ModelShapes, NodeShapes
 
@@ -31,14 +32,14 @@ C = TypeVar("C", bound=Cost)
 _NO_GRAPH = Graph("", (), (), (), (), ())
 
 
-def real_costs(model: Model, feeds: Feeds, traced: Trace) -> tuple[ModelShapes, Analysis]:
+def real_costs(model: Model, feeds: Feeds, traced: Trace, target: Target) -> tuple[ModelShapes, Analysis]:
     shapes = _real_shapes(model, feeds, traced)
     analysis = Measurement(shapes).analysis()
     doubtful = {cost.node for cost in analysis.nodes if cost.macs is None}
     doubtful.update(_iter_undecided(shapes.graph))
     if not doubtful:
         return shapes, analysis
-    counted = _count_in_a_run(model, feeds, shapes.graph)
+    counted = _count_in_a_run(model, feeds, shapes.graph, target)
     macs = [cost.macs for cost in analysis.nodes]
     for position, cost in enumerate(analysis.nodes):
         if cost.node in doubtful:
@@ -73,10 +74,10 @@ def _is_undecided(shapes: NodeShapes) -> bool:
     return shapes.node.operator == "If" and shapes.nested is not None and shapes.nested.taken is None
 
 
-def _count_in_a_run(model: Model, feeds: Feeds, graph: GraphShapes) -> dict[Node, int | None] | None:
+def _count_in_a_run(model: Model, feeds: Feeds, graph: GraphShapes, target: Target) -> dict[Node, int | None] | None:
     """The MACs of each node that ran. None if some belong to no known node, or if it doesn't run so on the CPU."""
     try:
-        with open_tracer(model, Options(optimization="none")) as tracer:
+        with open_tracer(model, target, Options(optimization="none", on_cpu=True)) as tracer:
             tracer.session.hold(feeds)
             tracer.session.time_runs(1)
             trace, saved = tracer.finish(1), tracer.saved

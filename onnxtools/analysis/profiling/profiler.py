@@ -23,12 +23,12 @@ from onnxtools.formats.saving import require_weights
 from onnxtools.model import Model
 from onnxtools.operators.facts import Extent
 from onnxtools.progress import Progress
-from onnxtools.runtime.child import CPU, Options, installed
+from onnxtools.runtime.child import CPU, Options
 from onnxtools.runtime.feeds import Feeds, feed_shapes
-from onnxtools.runtime.session import Runtime
+from onnxtools.runtime.session import Runtime, require_runtime
+from onnxtools.runtime.target import Target
 from onnxtools.verify.results import InputSource
 from onnxtools.verify.settings import Settings, read_settings
-from onnxtools.worker import WorkerError
 
 _MOST_RUNS, _MOST_THREADS = 10_000_000, 1024
 _ENOUGH_ATTRIBUTED = 0.95
@@ -69,18 +69,20 @@ def profile(
     settings = read_settings(models, inputs, dims=dims, input_shapes=input_shapes, progress=progress)
     own = own_settings(models, settings)
     stated = [stated_shapes(*pair) for pair in zip(models, own, strict=True)]
-    version, provider = _find_provider(provider or CPU)
-    providers = tuple(dict.fromkeys((provider, CPU)))
-    options = Options(providers, "all", threads=threads, rests=len(models) > 1)
+    target = Target(provider=provider)
+    require_runtime(target, "running a model")
+    with Runtime(target) as runtime:
+        version, provider = runtime.version, runtime.provider
+    options = Options("all", threads=threads, rests=len(models) > 1)
     budget = Budget.of(runs, seconds)
 
     if other is None:
-        traced = [_trace(models[0], own[0], {}, {}, options, budget)]
+        traced = [_trace(models[0], own[0], {}, {}, target, options, budget)]
     else:
-        first = _trace(models[0], own[0], stated[1], {}, options, budget)
-        second = _trace(models[1], own[1], feed_shapes(first.feeds), first.feeds, options, budget)
+        first = _trace(models[0], own[0], stated[1], {}, target, options, budget)
+        second = _trace(models[1], own[1], feed_shapes(first.feeds), first.feeds, target, options, budget)
         traced = [first, second]
-    timings = time_models(models, [side.feeds for side in traced], options, budget, settings.progress)
+    timings = time_models(models, [side.feeds for side in traced], target, options, budget, settings.progress)
 
     profiles, warnings = [], []
     for side, timing in zip(traced, timings, strict=True):
@@ -105,32 +107,20 @@ def _check_limits(runs: int | None, seconds: float | None, threads: int | None) 
         raise OnnxToolsError(f"seconds is {seconds:g}. Give a finite number above 0.")
 
 
-def _find_provider(name: str) -> tuple[str, str]:
-    """The runtime's version, and the full name of a provider, for which "cuda" will do."""
-    try:
-        with Runtime() as runtime:
-            version, providers = runtime.call(installed)
-    except WorkerError as error:
-        raise OnnxToolsError(str(error)) from error
-    for provider in providers:
-        if provider.lower() in (name.lower(), f"{name.lower()}executionprovider"):
-            return version, provider
-    raise OnnxToolsError(f"onnxruntime {version} has no provider {name!r}. Installed are {', '.join(providers)}.")
-
-
 def _trace(
     model: Model,
     settings: Settings,
     other_shapes: Mapping[str, Sequence[Extent]],
     other_feeds: Feeds,
+    target: Target,
     options: Options,
     budget: Budget,
 ) -> _Traced:
     settings.progress(f"Tracing {model.path}", 0, None)
-    with open_tracer(model, options) as tracer:
+    with open_tracer(model, target, options) as tracer:
         choice = choose_feeds(tracer.session, settings, other_shapes, other_feeds)
         trace = tracer.trace(choice.feeds, budget.part(0.3))
-    shapes, analysis = real_costs(model, choice.feeds, trace)
+    shapes, analysis = real_costs(model, choice.feeds, trace, target)
 
     overhead = profiler_overhead(options.threads)
     # The profiler counts whole microseconds, and may give 0 for every kernel of a tiny model.

@@ -18,6 +18,7 @@ from onnxtools.model import Model
 from onnxtools.runtime.child import Options
 from onnxtools.runtime.feeds import Feeds
 from onnxtools.runtime.session import RUN_SECONDS, Runtime, Session
+from onnxtools.runtime.target import INSTALLED, Target
 from onnxtools.worker import WorkerError
 
 _MOST_RUNS = 15
@@ -44,10 +45,10 @@ class Tracer:
 
 
 @contextmanager
-def open_tracer(model: Model, options: Options) -> Iterator[Tracer]:
+def open_tracer(model: Model, target: Target, options: Options) -> Iterator[Tracer]:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="onnxtools-")))
-        runtime = cleanup.enter_context(Runtime())
+        runtime = cleanup.enter_context(Runtime(target))
         options = replace(options, profile_in=folder)
         saving = replace(options, save_as=folder / "graph.onnx", weights_as="graph.data")
         with blaming(model, "load"):
@@ -69,6 +70,6 @@ def profiler_overhead(threads: int | None) -> float:
     """
     nodes = " ".join(f"v{step + 1} = Sin(v{step})" for step in range(_IDLE_NODES))
     text = f'<ir_version: 7, opset_import: ["" : 13]> g (float v0) => (float v{_IDLE_NODES}) {{ {nodes} }}'
-    with open_tracer(load(onnx.parser.parse_model(text)), Options(threads=threads)) as tracer:
+    with open_tracer(load(onnx.parser.parse_model(text)), INSTALLED, Options(threads=threads)) as tracer:
         trace = tracer.trace({"v0": np.zeros((), np.float32)}, 1)
     return statistics.median(map(trace.micros, trace.kernels)) if trace.kernels else 0.0
