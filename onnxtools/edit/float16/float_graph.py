@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from onnxtools.edit.float16.operands import is_float32
-from onnxtools.edit.flow import iter_in_order
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.graph.reaching import reach
 from onnxtools.operators.facts import UNKNOWN, Fact
+from onnxtools.rewrite.cutting import iter_in_order
 from onnxtools.shapes.results import ModelShapes
 
 MOVERS = frozenset(

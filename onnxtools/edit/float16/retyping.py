@@ -4,7 +4,6 @@ A value keeps its name and changes its type, unless its graph returns it. Weight
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import onnx
@@ -15,8 +14,8 @@ from onnxtools.edit.float16.float_graph import FloatGraph, iter_reads
 from onnxtools.edit.float16.plan import Plan
 from onnxtools.formats.to_proto import tensor_proto
 from onnxtools.graph.links import Scope, Vertex, Wire
-from onnxtools.rewrite.draft import Draft, pair_graphs
-from onnxtools.rewrite.fresh_names import FreshNames, iter_names
+from onnxtools.rewrite.draft import Draft
+from onnxtools.rewrite.editor import After, Before, Editor
 
 _HALF, _SINGLE = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
 _SUFFIXES: dict[int, str] = {_HALF: "float16", _SINGLE: "float32"}
@@ -26,27 +25,34 @@ _TAKE_ANY_TYPE = {("Cast", 0), ("CastLike", 0), ("Shape", 0), ("Size", 0)}
 class Retyper:
     def __init__(self, draft: Draft, graph: FloatGraph, plan: Plan) -> None:
         self._draft, self._graph, self._plan = draft, graph, plan
-        self._names = FreshNames(iter_names(graph.shapes.model))
+        self._editor = Editor(draft, graph.shapes.model)
+        self._casts: dict[tuple[Scope, Wire], str] = {}
         self.stored = {wire for wire in graph.floats if wire.constant and self._is_wanted_as_half(wire)}
         """The constants that become float16."""
         self._halves = {wire: wire.name for wire in self.stored}
         """Each value that is made as float16, with its name as such."""
         for vertex, slots in plan.converted.items():
             for wire in filter(None, map(vertex.output, sorted(slots.outputs))):
-                self._halves[wire] = self._names.fresh(f"{wire.name}_float16") if wire.returned_by else wire.name
+                self._halves[wire] = self._fresh(wire, _HALF) if wire.returned_by else wire.name
 
     def apply(self) -> None:
-        # Rebuilding a list of nodes copies their subgraphs, which must be finished by then.
-        for proto, record in reversed(list(pair_graphs(self._draft.proto.graph, self._graph.shapes.model.graph))):
-            scope = self._graph.index.scopes[record]
-            self._convert_initializers(proto, scope)
-            nodes = list(self._iter_nodes(proto, scope))
-            del proto.node[:]
-            proto.node.extend(nodes)
+        for vertex in self._graph.vertices:
+            self._cast_inputs(vertex)
+            self._convert_attributes(vertex)
+            self._cast_outputs(vertex)
+        for wire in self._graph.floats:
+            if wire.producer is None and (tensor := self._editor.tensor(wire)):
+                self._convert(tensor, wire)
+        for scope in self._editor.index.scopes.values():
+            proto = self._editor.graph(scope)
             for value in (*proto.input, *proto.value_info):
-                wire = scope.find(value.name)
-                if wire in self._halves and not wire.returned_by and value.type.HasField("tensor_type"):
+                found = scope.find(value.name)
+                if found in self._halves and not found.returned_by and value.type.HasField("tensor_type"):
                     value.type.tensor_type.elem_type = _HALF
+        self._editor.commit(sort=True)
+
+    def _fresh(self, wire: Wire, dtype: int) -> str:
+        return self._editor.names.fresh(f"{wire.name}_{_SUFFIXES[dtype]}")
 
     def _wanted(self, vertex: Vertex, slot: int) -> int:
         slots = self._plan.converted.get(vertex)
@@ -57,10 +63,6 @@ class Retyper:
             return False
         uses = list(iter_reads(wire))
         return bool(uses) and all(self._wanted(vertex, slot) == _HALF for vertex, slot in uses)
-
-    def _convert_initializers(self, proto: onnx.GraphProto, scope: Scope) -> None:
-        for tensor in (*proto.initializer, *(sparse.values for sparse in proto.sparse_initializer)):
-            self._convert(tensor, scope.by_name[tensor.name])
 
     def _convert(self, proto: onnx.TensorProto, wire: Wire) -> None:
         is_half, is_mask = wire in self._halves, wire in self._plan.clamped
@@ -77,44 +79,34 @@ class Retyper:
         proto.data_type = _HALF if is_half else _SINGLE
         self._draft.skeleton.fill(proto, iter_pieces)
 
-    def _iter_nodes(self, proto: onnx.GraphProto, scope: Scope) -> Iterator[onnx.NodeProto]:
-        """In an order in which they can run, which onnx's checker wants."""
-        cast: dict[Wire, str] = {}
-        for record in self._graph.index.order(scope.graph):
-            vertex = self._graph.index.vertex(record)
-            node = proto.node[vertex.position]
-            for slot, wire in enumerate(vertex.inputs):
-                if wire not in self._graph.floats:
-                    continue
-                made = _HALF if wire in self._halves else _SINGLE
-                wanted = self._wanted(vertex, slot)
-                if made == wanted or (vertex.operator, slot) in _TAKE_ANY_TYPE:
-                    node.input[slot] = self._halves.get(wire, wire.name)
-                elif wanted == _HALF or not wire.returned_by:
-                    if wire not in cast:
-                        cast[wire] = self._names.fresh(f"{wire.name}_{_SUFFIXES[wanted]}")
-                        yield self._cast(wire.name, cast[wire], wanted, node)
-                    node.input[slot] = cast[wire]
-            self._convert_attributes(node, vertex)
-            returned = [wire for wire in vertex.outputs if wire in self._halves and wire.returned_by]
-            for wire in returned:
-                node.output[wire.slot] = self._halves[wire]
-            yield node
-            yield from (self._cast(self._halves[wire], wire.name, _SINGLE, node) for wire in returned)
+    def _cast_inputs(self, vertex: Vertex) -> None:
+        node = self._editor.node(vertex)
+        for slot, wire in enumerate(vertex.inputs):
+            if wire not in self._graph.floats:
+                continue
+            made = _HALF if wire in self._halves else _SINGLE
+            wanted = self._wanted(vertex, slot)
+            if made == wanted or (vertex.operator, slot) in _TAKE_ANY_TYPE:
+                node.input[slot] = self._halves.get(wire, wire.name)
+            elif wanted == _HALF or not wire.returned_by:
+                key = vertex.scope, wire
+                if key not in self._casts:
+                    name = self._fresh(wire, wanted)
+                    self._casts[key] = self._editor.insert(Before(vertex), "Cast", [wire.name], name, to=wanted)
+                node.input[slot] = self._casts[key]
 
-    def _cast(self, source: str, target: str, to: int, neighbour: onnx.NodeProto) -> onnx.NodeProto:
-        """Its name and metadata put it in its neighbour's module."""
-        name = self._names.fresh(f"{neighbour.name or target}_cast")
-        node = helper.make_node("Cast", [source], [target], name, to=to)
-        node.metadata_props.extend(neighbour.metadata_props)
-        return node
+    def _cast_outputs(self, vertex: Vertex) -> None:
+        for wire in vertex.outputs:
+            if wire in self._halves and wire.returned_by:
+                self._editor.node(vertex).output[wire.slot] = self._halves[wire]
+                self._editor.insert(After(vertex), "Cast", [self._halves[wire]], wire.name, to=_SINGLE)
 
-    def _convert_attributes(self, node: onnx.NodeProto, vertex: Vertex) -> None:
-        wire = vertex.output()
+    def _convert_attributes(self, vertex: Vertex) -> None:
+        node, wire = self._editor.node(vertex), vertex.output()
         if wire is None or (wire not in self._halves and wire not in self._plan.clamped):
             return
         if vertex.operator == "Cast":
-            _replace_attribute(node, "to", _HALF)
+            next(attribute for attribute in node.attribute if attribute.name == "to").i = _HALF
         elif vertex.operator in ("Constant", "ConstantOfShape"):
             self._convert(_value_tensor(node, wire), wire)
 
@@ -130,9 +122,3 @@ def _value_tensor(node: onnx.NodeProto, wire: Wire) -> onnx.TensorProto:
     del node.attribute[:]
     node.attribute.append(helper.make_attribute("value", value))
     return node.attribute[0].t
-
-
-def _replace_attribute(node: onnx.NodeProto, name: str, value: Any) -> None:
-    for attribute in node.attribute:
-        if attribute.name == name:
-            attribute.CopyFrom(helper.make_attribute(name, value))

@@ -27,11 +27,11 @@ from onnxtools.rewrite.exposing import Exposer
 from onnxtools.runtime.feeds import Feeds
 from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.differences import Tolerance, compare
+from onnxtools.verify.precision_search import find_precise
 from onnxtools.wording import counted
 from onnxtools.worker import WorkerError
 
 _JOINING = ("Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-_MOST_RUNS = 32
 _MARGIN_DB = 6
 """The search would otherwise end right at the limit, which other inputs then miss."""
 
@@ -102,25 +102,16 @@ def _ahead_of_phases(graph: FloatGraph, run: MeasuredRun) -> dict[Vertex, str]:
 
 
 def _search(trial: _RoundingTrial, vertices: list[Vertex], tolerance: Tolerance, job: Job) -> dict[Vertex, str]:
-    """Breadth first, so that a search that runs out has left only short stretches unexplained."""
-    harmless: list[Vertex] = []
-    kept: dict[Vertex, str] = {}
-    stretches = [vertices]
-    for done, stretch in enumerate(stretches):
-        if done == _MOST_RUNS:
-            break
-        job.settings.progress("finding the nodes that can't be rounded", done, _MOST_RUNS)
-        change = trial.change(harmless + stretch, tolerance)
-        if change is None:
-            harmless += stretch
-            continue
-        middle = len(stretch) // 2
-        others = f" with {counted(len(stretch) - 1, 'other node')}" if middle else ""
-        kept.update(dict.fromkeys(stretch, f"rounding it{others} was measured to {change}"))
-        if middle:
-            stretches += stretch[:middle], stretch[middle:]
-    for vertex in harmless:
-        kept.pop(vertex, None)
+    changes: dict[frozenset[Vertex], str | None] = {}
+
+    def error_of(precise: frozenset[Vertex]) -> float:
+        changes[precise] = trial.change([vertex for vertex in vertices if vertex not in precise], tolerance)
+        return float(changes[precise] is not None)
+
+    kept = {}
+    for vertex, failed in find_precise(vertices, error_of, max_error=0, progress=job.settings.progress).items():
+        others = f" with {counted(failed.group_size - 1, 'other node')}" if failed.group_size > 1 else ""
+        kept[vertex] = f"rounding it{others} was measured to {changes[failed.precise]}"
     return kept
 
 
