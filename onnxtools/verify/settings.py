@@ -1,29 +1,43 @@
-"""The options of a call that runs models, read and checked."""
+"""The options of a call that runs models, read and checked. Importing this module doesn't import numpy."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from onnxtools.errors import OnnxToolsError
-from onnxtools.inputs.generated import read_inputs
+from onnxtools.inputs.samples import NO_SAMPLES, InputOptions, InputSource, Samples, read_samples
 from onnxtools.model import Model
 from onnxtools.progress import Progress, no_progress
-from onnxtools.runtime.feeds import Feeds
-from onnxtools.sources.opening import open_source
+from onnxtools.runtime.target import INSTALLED, Target, TargetOptions
 from onnxtools.sources.source import Source
-from onnxtools.verify.differences import Tolerance
-from onnxtools.verify.results import InputSource
+
+if TYPE_CHECKING:
+    from onnxtools.runtime.feeds import Feeds
+    from onnxtools.verify.differences import Tolerance
+
+
+class RunOptions(InputOptions, TargetOptions, total=False):
+    """The keywords that say on what, and where, a public function runs a model."""
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
     given: Feeds
+    """The user's arrays for one run: at first, those of the first sample."""
     tolerance: Tolerance
     dims: Mapping[str, int]
     input_shapes: Mapping[str, Sequence[int]]
     progress: Progress
-    files: tuple[Source, ...] = ()
-    """The archive that `given` came from, which no output may replace."""
+    samples: Samples = NO_SAMPLES
+    target: Target = INSTALLED
+
+    @property
+    def files(self) -> tuple[Source, ...]:
+        """Those that the samples come from, which no output may replace."""
+        return self.samples.files
 
 
 def read_settings(
@@ -34,16 +48,23 @@ def read_settings(
     dims: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     progress: Progress | None = None,
+    *,
+    options: RunOptions | None = None,
+    runtime: str | None = None,
 ) -> Settings:
+    from onnxtools.verify.differences import Tolerance
+
     for name, value in (("atol", atol), ("rtol", rtol)):
         if value is not None and not 0 <= value < math.inf:
             raise OnnxToolsError(f"{name} is {value}. Give a finite number that is 0 or more.")
-    arrays = inputs if inputs is None or isinstance(inputs, Mapping) else open_source(inputs)
+    options = options or RunOptions(inputs=inputs)
+    samples = read_samples(models, options, dims, input_shapes)
     return Settings(
-        given=read_inputs(arrays, models),
+        given=samples.first,
         tolerance=Tolerance(atol, rtol),
         dims=dims or {},
         input_shapes=input_shapes or {},
         progress=progress or no_progress,
-        files=(arrays,) if isinstance(arrays, Source) else (),
+        samples=samples,
+        target=Target.of(runtime, options),
     )
