@@ -3,12 +3,8 @@
 from collections.abc import Sequence
 
 from onnxtools.graph.links import Vertex, Wire
-from onnxtools.operators.catalog import find_operator
-from onnxtools.operators.registry import MICROSOFT
-
-_COMMUTATIVE = frozenset(
-    {"Add", "Mul", "Sum", "Mean", "Max", "Min", "Equal", "And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
-)
+from onnxtools.operators.catalog import find_operator, has_trait
+from onnxtools.operators.registry import MICROSOFT, Trait
 
 
 def plain_form(vertex: Vertex) -> str:
@@ -30,7 +26,7 @@ def is_adapter(vertex: Vertex) -> bool:
 
 def commutes(vertex: Vertex) -> bool:
     """Before opset 7, only the second operand is broadcast, and only if an attribute says so."""
-    return vertex.operator in _COMMUTATIVE and not vertex.node.attributes
+    return has_trait(vertex.node, Trait.COMMUTATIVE) and not vertex.node.attributes
 
 
 def transposes_weight(vertex: Vertex) -> bool:
