@@ -114,6 +114,8 @@ class _Report:
 
     def _change(self, change: Change) -> str:
         texts = [_setting(change.a), _setting(change.b)]
+        if isinstance(change.a, Tensor) and isinstance(change.b, Tensor) and change.a.shape == change.b.shape:
+            texts = [tensor_text(change.a), tensor_text(change.b)]
         shared = next((at for at, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), min(map(len, texts)))
         if not self._verbose and shared > _VALUE_WIDTH // 2 and max(map(len, texts)) > _VALUE_WIDTH:
             texts = ["..." + text[shared - _VALUE_WIDTH // 4 :] for text in texts]  # Keep the difference in view.

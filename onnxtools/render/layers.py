@@ -137,7 +137,6 @@ def _keep_lines(layers: LayerComparison, verbose: bool) -> Iterator[str]:
     else:
         yield from _wrapped(f"{title}. A trial run with those in float gives:", "", "  ")
         yield from _output_lines(outputs, verbose)
-    names += layers.keep_aliases
     lines = _list_lines(layers.keep_argument, list(map(_quoted, names)))
     if len(lines) > _LIST_LINES and not verbose:
         lines = _list_lines(layers.keep_argument, list(_iter_loops(names)))

@@ -8,9 +8,9 @@ from typing import Any
 
 from onnxtools.analysis.comparing import gates, headers
 from onnxtools.analysis.comparing.contents import Contents
+from onnxtools.analysis.comparing.learned import Learned
 from onnxtools.analysis.comparing.matching import Matching, match
 from onnxtools.analysis.comparing.nodes import NodeComparer
-from onnxtools.analysis.comparing.quantization import find_grid_parts
 from onnxtools.analysis.comparing.results import Change, ModelDiff, NodeComparison, WeightComparison
 from onnxtools.analysis.comparing.totals import both_totals
 from onnxtools.analysis.comparing.weights import WeightComparer, count_retyped
@@ -133,7 +133,7 @@ def diff(
         result,
         call_changes=calls,
         graph_changes=opsets + inner,
-        grid_parts=find_grid_parts(matching.a),
+        learned=Learned(matching.a),
         unread=list(contents.problems),
     )
     return replace(result, gates=tuple(keeper.judge(kinds, limits)))

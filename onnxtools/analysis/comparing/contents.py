@@ -89,11 +89,12 @@ class Contents:
                 self._samples[tensor] = hash((tensor.dtype.number, tensor.shape, start))
         return self._samples[tensor]
 
-    def same_tensor(self, a: Tensor, b: Tensor) -> bool:
+    def same_tensor(self, a: Tensor, b: Tensor, *, always: bool = False) -> bool:
+        """`always` reads them even without `weights`."""
         if (a.dtype, a.shape) != (b.dtype, b.shape):
             return False
         try:
-            return not self._reads(a) or same_content(a, b)
+            return not (always or self._reads(a)) or same_content(a, b)
         except WeightsError as error:
             self.problems[str(error)] = None
             return True

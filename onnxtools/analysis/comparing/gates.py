@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 
+from onnxtools.analysis.comparing.learned import Learned, fitted_attributes
 from onnxtools.analysis.comparing.results import Change, Gate, ModelDiff
 from onnxtools.analysis.comparing.weights import count_retyped
 from onnxtools.errors import OnnxToolsError
-from onnxtools.model import Tensor
 from onnxtools.wording import counted
 
 KINDS = "interface", "graph", "weights", "outputs"
@@ -36,19 +37,17 @@ def read_limits(max_growth: float | Mapping[str, float] | None) -> dict[str, flo
     return {name: limits[name] for name in MEASURES if name in limits}
 
 
+@dataclass(frozen=True, slots=True)
 class Gates:
-    def __init__(
-        self,
-        result: ModelDiff,
-        *,
-        call_changes: Sequence[Change],
-        graph_changes: Sequence[Change],
-        grid_parts: Collection[Tensor],
-        unread: Sequence[str],
-    ) -> None:
-        """The changes are those of `result.properties`, by kind. `unread` says why constants were not compared."""
-        self._result, self._call_changes, self._graph_changes = result, call_changes, graph_changes
-        self._grid_parts, self._unread = grid_parts, unread
+    """Judges a finished comparison."""
+
+    result: ModelDiff
+    call_changes: Sequence[Change]
+    graph_changes: Sequence[Change]
+    """These two are the changes of `result.properties`, by kind."""
+    unread: Sequence[str]
+    """Why constants were not compared."""
+    learned: Learned
 
     def judge(self, kinds: Sequence[str], limits: Mapping[str, float]) -> Iterator[Gate]:
         judges = {
@@ -59,51 +58,46 @@ class Gates:
         }
         for kind in kinds:
             yield judges[kind]()
-        a, b = self._result.totals
-        amounts = {"size": self._result.file_bytes, "parameters": (a.parameters, b.parameters)}
+        a, b = self.result.totals
+        amounts = {"size": self.result.file_bytes, "parameters": (a.parameters, b.parameters)}
         for name, limit in limits.items():
             yield self._macs(limit) if name == "macs" else _growth(name, *amounts[name], limit)
 
     def _interface(self) -> Gate:
-        result = self._result
-        found = [change.what for change in self._call_changes]
+        result = self.result
+        found = [change.what for change in self.call_changes]
         for role, pairs in (("input", result.inputs), ("output", result.outputs)):
             names = [value.name for old, new in pairs if (value := old or new)]
             found += [f"{role} {name}" for name in names]
         return Gate("interface", "failed", _listed(found)) if found else Gate("interface", "passed", "unchanged")
 
     def _graph(self) -> Gate:
-        nodes = self._result.nodes
-        changed = [node for node in nodes.changed if not all(map(self._is_learned, node.changes))]
+        nodes = self.result.nodes
+        changed = [node for node in nodes.changed if self.learned.changes_graph(node)]
         counts = _counts("node", changed=len(changed), added=len(nodes.added), removed=len(nodes.removed))
-        found = counts + [change.what for change in self._graph_changes]
+        found = counts + [change.what for change in self.graph_changes]
         if found:
             return Gate("graph", "failed", _listed(found))
-        if self._unread:
-            return Gate("graph", "not_evaluated", self._unread[0])
+        if self.unread:
+            return Gate("graph", "not_evaluated", self.unread[0])
         return Gate("graph", "passed", "unchanged")
 
-    def _is_learned(self, change: Change) -> bool:
-        """A single number counts as part of its node, but training or calibration sets some, as a bias of shape [1]."""
-        a, b = change.a, change.b
-        if not isinstance(a, Tensor) or not isinstance(b, Tensor) or (a.dtype, a.shape) != (b.dtype, b.shape):
-            return False
-        return a in self._grid_parts or (a.dtype.kind == "float" and bool(a.shape))
-
     def _weights(self) -> Gate:
-        weights = self._result.weights
+        weights = self.result.weights
         assert weights is not None
         changed = len(weights.changed) + count_retyped(weights)
-        # The few that a Constant node holds are listed with the nodes.
-        changed = changed or sum(any(map(self._is_learned, node.changes)) for node in self._result.nodes.changed)
-        if found := _counts("weight", changed=changed, added=len(weights.added), removed=len(weights.removed)):
-            return Gate("weights", "failed", _listed(found))
-        if problems := [*(pair.note or "" for pair in weights.unread), *self._unread]:
+        found = _counts("weight", changed=changed, added=len(weights.added), removed=len(weights.removed))
+        nodes = self.result.nodes
+        holders = sum(map(self.learned.changes_weights, nodes.changed))
+        holders += sum(bool(fitted_attributes(node)) for node in (*nodes.added, *nodes.removed))
+        if found or holders:
+            return Gate("weights", "failed", _listed(found or [f"the numbers in {counted(holders, 'node')} changed"]))
+        if problems := [*(pair.note or "" for pair in weights.unread), *self.unread]:
             return Gate("weights", "not_evaluated", problems[0])
         return Gate("weights", "passed", "unchanged")
 
     def _outputs(self) -> Gate:
-        verification = self._result.verification
+        verification = self.result.verification
         assert verification is not None
         reason = verification.reason or "within the tolerance"
         if verification.status == "not_verified":
@@ -111,15 +105,24 @@ class Gates:
         return Gate("outputs", "failed" if verification.status == "mismatch" else "passed", reason)
 
     def _macs(self, limit: float) -> Gate:
-        a, b = self._result.totals
+        a, b = self.result.totals
         if a.macs is not None and b.macs is not None:
             return _growth("macs", a.macs, b.macs, limit)
         if a.macs_full_formula and a.macs_full_formula == b.macs_full_formula:
             return Gate("macs", "passed", "the same formula")
+        if self._has_same_shapes():
+            return Gate("macs", "passed", "the same graph")
         if not (a.macs_full_formula and b.macs_full_formula):
             reason = "some can't be counted. Give --input-shape, or limit only size and parameters"
             return Gate("macs", "not_evaluated", reason)
         return Gate("macs", "not_evaluated", "they depend on free dims. Give their sizes with --dim")
+
+    def _has_same_shapes(self) -> bool:
+        """Whether only learned numbers and names differ, so that every value has the same shape in both."""
+        result, weights = self.result, self.result.weights
+        if self._graph().status != "passed" or not all(a and b and a.type == b.type for a, b in result.inputs):
+            return False
+        return weights is None or all(change.a.type != "int64" for change in weights.changed)
 
 
 def _growth(name: str, old: int, new: int, limit: float) -> Gate:

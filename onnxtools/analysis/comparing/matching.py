@@ -19,7 +19,8 @@ from onnxtools.graph.links import Scope, Vertex, Wire
 
 _Key = Callable[[Vertex], Hashable]
 # What ONNX Runtime's quantizers add to the name of a node.
-_QUANTIZED = re.compile(r"(_MatMul)?_(quant|Q[248]|Bnb4)$")
+QUANTIZED_NODE_SUFFIX = re.compile(r"_(quant|Q[248]|Bnb4)$")
+_QUANTIZED = re.compile(f"(_MatMul)?{QUANTIZED_NODE_SUFFIX.pattern}")
 _SEARCH_DEPTH, _SEARCH_NODES = 4, 12
 _MOST_REORDERED = 16
 
@@ -41,6 +42,8 @@ def _operators(index: GraphIndex) -> Counter[str]:
 
 
 class Matching:
+    """The pairs of nodes, graphs and inputs of two models, found with or without the help of their names."""
+
     def __init__(self, a: GraphIndex, b: GraphIndex, contents: Contents, *, names: bool) -> None:
         self.a, self.b = a, b
         self.partner: dict[Vertex, Vertex] = {}

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import zip_longest
 
 from onnxtools.analysis.comparing.contents import Contents, is_setting
+from onnxtools.analysis.comparing.learned import find_size_constants
 from onnxtools.analysis.comparing.matching import Matching
 from onnxtools.analysis.comparing.results import Change, NodeChange, NodeComparison, NodeRef, Rename, Setting
 from onnxtools.errors import WeightsError
@@ -19,6 +20,7 @@ class NodeComparer:
     def __init__(self, models: tuple[Model, Model], matching: Matching, contents: Contents) -> None:
         self._matching, self._contents = matching, contents
         self._opsets = models[0].opsets, models[1].opsets
+        self._size_constants = find_size_constants(matching.a)
 
     def compare(self) -> NodeComparison:
         matching = self._matching
@@ -128,7 +130,10 @@ class NodeComparer:
     def _structure_differs(self, one: Tensor, other: Tensor) -> bool:
         if one.shape != other.shape:
             return True
-        return (is_setting(one) or is_setting(other)) and not self._contents.same_tensor(one, other)
+        sets_a_size = one in self._size_constants
+        if not (sets_a_size or is_setting(one) or is_setting(other)):
+            return False
+        return not self._contents.same_tensor(one, other, always=True)
 
     def _is_detour(self, one: Wire, other: Wire) -> bool:
         """Whether the same value still arrives, through nodes that are reported as added or removed."""

@@ -124,8 +124,9 @@ class LayerComparison:
     culprits: tuple[Culprit, ...]
     """Worst first."""
     keep_in_float: tuple[str, ...]
+    """The names to give the quantizer."""
     keep_aliases: tuple[str, ...]
-    """Other names, by which the quantizer knows some of those nodes."""
+    """Those of the names that no node of A has, since they were made on the way to B."""
     keep_argument: str
     """The argument of ONNX Runtime's quantizer or converter that takes the names."""
     outputs_if_kept: tuple[OutputDifference, ...] | None

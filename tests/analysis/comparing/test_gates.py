@@ -26,6 +26,7 @@ def statuses(one, other, **options):
 
 SCALED = "t = MatMul(x, w) y = Mul(t, k)"
 ROUNDED = "a = Abs(x) t = MatMul(a, w) q = QuantizeLinear(t, k) y = DequantizeLinear(q, k)"
+SCALAR = "c = Constant <value_float = {}.0> () y = Mul(x, c)"
 HELD = "c = Constant <value = float[1] {{{}}}> () y = Add(x, c)"
 
 
@@ -42,11 +43,47 @@ HELD = "c = Constant <value = float[1] {{{}}}> () y = Add(x, c)"
         (model(SCALED, k=2), model(SCALED, k=3), "graph weights outputs"),
         (model(ROUNDED, k=0.1), model(ROUNDED, k=0.3), "weights outputs"),
         (model(HELD.format(1)), model(HELD.format(2)), "weights outputs"),
+        (model(SCALAR.format(1)), model(SCALAR.format(2)), "graph weights outputs"),
     ],
 )
 def test_each_gate_fails_for_its_own_kind(one, other, failing):
     expected = {kind: "failed" if kind in failing else "passed" for kind in ALL.split(",")}
     assert statuses(one, other, fail_on=ALL) == expected
+
+
+@pytest.mark.parametrize(
+    ("operator", "old", "new", "failing"),
+    [
+        ("TreeEnsembleRegressor", "target_weights = [1.0]", "target_weights = [2.0]", "weights"),
+        ("TreeEnsembleClassifier", "nodes_featureids = [1]", "nodes_featureids = [2, 0, 0]", "weights"),
+        ("TreeEnsembleClassifier", "classlabels_int64s = [1]", "classlabels_int64s = [2]", "graph"),
+        ("TreeEnsembleRegressor", "n_targets = 1", "n_targets = 2", "graph"),
+        ("TreeEnsemble", "leaf_weights = float[1] {1}", "leaf_weights = float[2] {1, 2}", "weights"),
+        ("SVMClassifier", "rho = [1.0]", "rho = [2.0], prob_a = [1.0]", "weights"),
+        ("SVMRegressor", 'kernel_type = "RBF"', 'kernel_type = "POLY"', "graph"),
+        ("LinearRegressor", "intercepts = [1.0]", "intercepts = [2.0]", "weights"),
+        ("Scaler", "scale = [1.0]", "scale = [2.0]", "weights"),
+        ("LabelEncoder", 'keys_strings = ["a"]', 'keys_strings = ["b"]', "weights"),
+        ("Custom", "table = float[2] {1, 2}", "table = float[2] {1, 3}", "weights"),
+        ("Custom", "table = [1.0, 2.0]", "table = [1.0, 3.0]", "graph weights"),
+    ],
+)
+def test_learned_numbers_in_attributes_are_weights(operator, old, new, failing):
+    pair = (model(f"y = ai.onnx.ml.{operator} <{attributes}> (x)") for attributes in (old, new))
+    expected = {kind: "failed" if kind in failing else "passed" for kind in ("graph", "weights")}
+    assert statuses(*pair, fail_on=["graph", "weights"]) == expected
+
+
+def test_the_same_graph_has_the_same_macs_though_they_are_unknown():
+    body = "y = my.Unknown(x, w)"
+    assert statuses(model(body), model(body, seed=1), max_growth={"macs": 0}) == {"macs": "passed"}
+
+
+@pytest.mark.parametrize("weights", [True, False])
+def test_floats_that_set_a_size_are_part_of_the_graph(weights):
+    pair = [model('r = Resize(x, "", k) y = my.Unknown(r, w)', k=[rows, 1]) for rows in (1, 2)]
+    found = statuses(*pair, fail_on=["graph"], max_growth={"macs": 0}, weights=weights)
+    assert found == {"graph": "failed", "macs": "not_evaluated"}
 
 
 def test_only_a_gate_decides_the_exit_code(run, save):
@@ -78,7 +115,7 @@ def test_macs_that_depend_on_a_dim():
 @pytest.mark.parametrize("options", ["--max-growth=5%", "--fail-on=outputs"])
 def test_a_gate_that_cannot_be_evaluated_does_not_pass(run, save, options):
     path = save(model("y = my.Unknown(x, w)"))
-    outcome = run("diff", path, path, options)
+    outcome = run("diff", path, save(model("y = my.Other(x, w)"), "other.onnx"), options)
     assert outcome.status == 2 and "not evaluated" in outcome.out and "could not be evaluated" in outcome.err
 
 

@@ -55,9 +55,9 @@ def output_of(path, feeds):
     return onnxruntime.InferenceSession(path, options).run(None, feeds)[0]
 
 
-def quantize(source, form, feeds, excluded=()):
+def quantize(source, form, feeds, excluded=(), **options):
     target = source.with_name("quantized.onnx")
-    options = {"nodes_to_exclude": list(excluded), "weight_type": quantization.QuantType.QUInt8}
+    options |= {"nodes_to_exclude": list(excluded), "weight_type": quantization.QuantType.QUInt8}
     if form == "dynamic":
         quantization.quantize_dynamic(source, target, **options)
         return target
@@ -185,9 +185,41 @@ def test_a_gemm_is_excluded_by_the_name_that_the_quantizer_gives_it(save):
     model.graph.node[2].op_type = "Gemm"
     source = save(model)
     found = layers(source, quantize(source, "dynamic", feeds), **feeds)
-    assert found.keep_in_float == ("v2_node",)
-    mended = output_of(quantize(source, "dynamic", feeds, found.keep_in_float + found.keep_aliases), feeds)
+    assert (found.keep_in_float, found.keep_aliases) == (("v2_node", "v2_node_MatMul"), ("v2_node_MatMul",))
+    mended = output_of(quantize(source, "dynamic", feeds, found.keep_in_float), feeds)
     assert decibels(output_of(source, feeds), mended) > found.outputs[0].sqnr_db + 15
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+def test_nodes_that_were_renamed_before_quantizing(save, form):
+    model, feeds = with_an_outlier("MatMul")
+    source = save(model)
+    model.graph.node[2].name, model.graph.node[2].op_type = "fused", "Gemm"
+    prepared = save(model, "prepared.onnx")
+    found = layers(source, quantize(prepared, form, feeds), **feeds)
+    mended = output_of(quantize(prepared, form, feeds, found.keep_in_float), feeds)
+    assert decibels(output_of(source, feeds), mended) > found.outputs[0].sqnr_db + 15
+
+
+def test_a_node_in_a_branch_is_excluded_by_its_own_name(save):
+    model, feeds = with_an_outlier("MatMul")
+    branches = """v2 = If (c) <then_branch = t () => (float[16,32] u) { [inner] u = MatMul(v1, w2) },
+                               else_branch = e () => (float[16,32] n) { n = Neg(v1) }>"""
+    model.graph.node[2].CopyFrom(build(branches).graph.node[0])
+    model.graph.initializer.append(numpy_helper.from_array(np.array(True), "c"))
+    source = save(model)
+    options = {"EnableSubgraph": True}
+    found = layers(source, quantize(source, "dynamic", feeds, extra_options=options), **feeds)
+    mended = output_of(quantize(source, "dynamic", feeds, found.keep_in_float, extra_options=options), feeds)
+    assert decibels(output_of(source, feeds), mended) > found.outputs[0].sqnr_db + 15
+
+
+def test_integer_sums_are_not_held_against_the_float_product():
+    one = build("p = MatMul(x, w) y = Relu(p)", w=np.eye(32, dtype="f"))
+    body = """q, s, z = DynamicQuantizeLinear(x) [p_node_quant] i = MatMulInteger(q, w, z)
+              p = Cast <to = 1> (i) r = Relu(p) y = Mul(r, s)"""
+    found = layers(one, build(body, w=np.eye(32, dtype="u1")))
+    assert found.culprits and all(culprit.total_sqnr_db > 30 for culprit in found.culprits)
 
 
 def test_nodes_that_were_only_fused_are_not_kept(save):

@@ -97,6 +97,8 @@ class _Diagnosis:
     def report(self) -> LayerComparison:
         kept, outputs_if_kept = self._keep_in_float()
         vertices = exclusions.find_nodes(kept, self._values[0])
+        other_names = exclusions.find_other_names(kept, self._values[0])
+        inner = {vertex.node.name for vertex in self._findings.matching.a.vertices}
         non_finite, sides = self._first_non_finite()
         return LayerComparison(
             compared=sum(reading.own is not None for reading in self._readings.values()),
@@ -106,8 +108,8 @@ class _Diagnosis:
             first_non_finite=non_finite,
             non_finite_in=sides,
             culprits=self._culprits(),
-            keep_in_float=tuple(vertex.label for vertex in vertices),
-            keep_aliases=exclusions.find_aliases(kept),
+            keep_in_float=(*(vertex.label for vertex in vertices), *other_names),
+            keep_aliases=tuple(name for name in other_names if name not in inner),
             keep_argument=exclusions.argument_for(kept),
             outputs_if_kept=outputs_if_kept,
             notes=(*self._iter_notes(vertices), *self._notes),

@@ -1,14 +1,16 @@
-"""The layers to keep in float, in the terms of the tool that made B."""
+"""The layers to keep in float, by the names that the tool that made B will see."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from onnxtools.analysis.comparing.layers.pairing import Layer
 from onnxtools.analysis.comparing.layers.value_forms import Values
+from onnxtools.analysis.comparing.matching import QUANTIZED_NODE_SUFFIX
+from onnxtools.analysis.comparing.operator_forms import is_adapter
 from onnxtools.graph.links import Vertex
 
 
 def find_nodes(kept: Collection[Layer], values: Values) -> list[Vertex]:
-    """A's nodes, in order."""
+    """Those of A's main graph, in order."""
     found = {vertex for layer in kept for vertex in _narrowed_nodes(layer, values)}
     return sorted(found, key=values.rank.__getitem__)
 
@@ -32,15 +34,28 @@ def _reads_a_matrix(vertex: Vertex, values: Values) -> bool:
     return any(shape and len(shape) > 1 for shape in shapes)
 
 
-def find_aliases(kept: Collection[Layer]) -> tuple[str, ...]:
-    """`quantize_dynamic` turns a Gemm into a MatMul of another name before it looks at the names to exclude."""
-    aliases = set()
-    for layer in kept:
-        for vertex in layer.a.vertices:
-            alias = f"{vertex.node.name}_MatMul"
-            if vertex.operator == "Gemm" and any(other.node.name.startswith(alias) for other in layer.b.vertices):
-                aliases.add(alias)
-    return tuple(sorted(aliases))
+def find_other_names(kept: Collection[Layer], values: Values) -> list[str]:
+    """Names that A's main graph lacks, read off B: those of nodes in subgraphs, and of nodes made on the way to B.
+
+    `quant_pre_process` fuses nodes under new names, and `quantize_dynamic` renames a Gemm before it reads its list.
+    """
+    names = {name for layer in kept for name in _iter_quantized_names(layer)}
+    return sorted(names - {vertex.node.name for vertex in values.order} - {""})
+
+
+def _iter_quantized_names(layer: Layer) -> Iterator[str]:
+    for vertex in layer.b.iter_vertices():
+        name = vertex.node.name
+        if QUANTIZED_NODE_SUFFIX.search(name):
+            yield QUANTIZED_NODE_SUFFIX.sub("", name)
+        elif not is_adapter(vertex) and (
+            _reads_dequantized(vertex) or layer.b.form.halves.intersection(vertex.outputs)
+        ):
+            yield name
+
+
+def _reads_dequantized(vertex: Vertex) -> bool:
+    return any(wire.producer and wire.producer.node.op_type == "DequantizeLinear" for wire in vertex.inputs if wire)
 
 
 def argument_for(kept: Collection[Layer]) -> str:

@@ -36,12 +36,21 @@ class Region:
     sources: dict[Tap, "Layer"] = field(default_factory=dict)
     """What it reads of earlier layers."""
 
+    def iter_vertices(self) -> Iterator[Vertex]:
+        """With the nodes in subgraphs."""
+        for vertex in self.vertices:
+            yield vertex
+            for subgraph in vertex.subgraphs:
+                yield from subgraph.iter_vertices()
+
     def iter_constants(self) -> Iterator[Wire]:
-        return (wire for vertex in self.vertices for wire in vertex.needs if wire.constant)
+        return (wire for vertex in self.iter_vertices() for wire in vertex.needs if wire.constant)
 
 
 @dataclass(eq=False)
 class Layer:
+    """A value that both models have, with the nodes that compute it on each side."""
+
     a: Region
     b: Region
     node: Vertex
@@ -100,7 +109,7 @@ def _after_lost_clamp(form: Form, values: Values, matching: Matching) -> Form:
 def _fit(one: Form, other: Form, a: Values, b: Values) -> bool:
     """Whether the two are of one kind and, as far as is known, of one shape."""
     left, right = a.fact(one.root).shape, b.fact(other.root).shape
-    if one.is_real != other.is_real:
+    if one.is_real != other.is_real or (one.root in a.unscaled) != (other.root in b.unscaled):
         return False
     if left is None or right is None:
         return True
