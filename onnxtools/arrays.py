@@ -41,6 +41,18 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(object) if dtype.kind == "string" else np.dtype(dtype.name).newbyteorder("<")
 
 
+def standard_dtype(dtype: DType) -> np.dtype[Any]:
+    """The type itself if plain numpy has it, or else the narrowest usual type that holds all its values."""
+    exact = numpy_dtype(dtype)
+    if exact.type.__module__ == "numpy":
+        return exact
+    return np.dtype({"int": "<i1", "uint": "<u1"}.get(dtype.kind, "<f4"))
+
+
+def standard_array(array: NDArray[Any]) -> NDArray[Any]:
+    return array.astype(standard_dtype(element_type(array.dtype)), copy=False)
+
+
 def element_type(dtype: np.dtype[Any]) -> DType:
     """The reverse of `numpy_dtype`."""
     if dtype.kind in "OUS":

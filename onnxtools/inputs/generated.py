@@ -15,8 +15,10 @@ from onnxtools.inputs.roles import Role, find_role
 from onnxtools.inputs.sizing import PreferredSizes, Shapes, Sizer, size_at
 from onnxtools.inputs.values import ArrayRequest, ValueStyle, make_values
 from onnxtools.model import Model, Value
-from onnxtools.runtime.feeds import FeedError, Feeds, feed_dtype, feed_shapes, tensor_dtype
+from onnxtools.runtime.feeds import FeedError, Feeds, check_sizes, feed_dtype, feed_shapes, tensor_dtype
 from onnxtools.sources.source import Source
+
+__all__ = ["FeedMaker", "Recipe", "check_sizes", "read_inputs"]
 
 _MOST_ELEMENTS = 1 << 28
 _MOST_ELEMENTS_GUESSED = 1 << 24
@@ -72,23 +74,6 @@ def _checked(label: str, value: Value, given: Any) -> NDArray[Any]:
     if dtype and array.dtype.kind not in kinds.get(dtype.kind, array.dtype.kind):
         raise OnnxToolsError(f"{label}: {value.name!r} is {array.dtype}, but the model takes {dtype}.")
     return array
-
-
-def check_sizes(model: Model, given: Feeds, batch_axes: Mapping[str, int]) -> None:
-    """The given arrays must have the model's fixed sizes, except on the axes whose rows are dealt out."""
-    for value in model.graph.inputs:
-        shape = value.type.shape if value.type else None
-        if shape is None or value.name not in given:
-            continue
-        found = given[value.name].shape
-        pairs = (
-            pair for axis, pair in enumerate(zip(shape, found, strict=False)) if axis != batch_axes.get(value.name)
-        )
-        if any(isinstance(dim, int) and dim != size for dim, size in pairs):
-            takes = ", ".join("?" if dim is None else str(dim) for dim in shape)
-            raise OnnxToolsError(
-                f"{model.path}: the array for {value.name!r} is {list(found)}, but it takes [{takes}]."
-            )
 
 
 class FeedMaker:
@@ -151,7 +136,7 @@ class FeedMaker:
         axis = axis if axis is not None and axis < len(shape) else None
         if name in self._given:
             array = self._given[name]
-            return array if axis is None or not array.size else array.take(range(shape[axis]), axis, mode="wrap")
+            return array if axis is None or not array.shape[axis] else array.take(range(shape[axis]), axis, mode="wrap")
         value = self._values[name][0]
         dtype, role = tensor_dtype(value), self._role(value)
         random = np.random.default_rng([zlib.crc32(name.encode("utf-8", "replace")), recipe.seed])

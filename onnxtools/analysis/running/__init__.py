@@ -1,0 +1,1 @@
+"""`run`: a model on its samples, and what each output holds."""
