@@ -118,13 +118,13 @@ def unpool(call: Call) -> OutputShapes:
     return (*data[:2], *sides)
 
 
-@define("RoiAlign")
+@define("RoiAlign", float32_operands=(1,))
 def roi_align(call: Call) -> OutputShapes:
     sides = call.integer("output_height", 1), call.integer("output_width", 1)
     return (call.shape(1, rank=2)[0], call.shape(0, rank=4)[1], *sides)
 
 
-@define("MaxRoiPool")
+@define("MaxRoiPool", float32_operands=(1,))
 def roi_pool(call: Call) -> OutputShapes:
     return (call.shape(1, rank=2)[0], call.shape(0)[1], *call.integers("pooled_shape"))
 

@@ -82,7 +82,8 @@ def identity(call: Call) -> OutputShapes:
     return call.fact(0)
 
 
-@define(" ".join(_UNARY), traits=Trait.ELEMENTWISE)
+@define("Abs Neg Not Reciprocal Relu Sign Sqrt", traits=Trait.ELEMENTWISE)
+@define("Ceil Floor Round", traits=Trait.ELEMENTWISE, float32_operands=(0,))
 def unary(call: Call) -> OutputShapes:
     fact, function = call.fact(0), _UNARY[call.node.op_type]
     if fact.margin is not None:
@@ -147,7 +148,7 @@ def divide(call: Call) -> OutputShapes:
     return _combine(call, el.divide_floats if dtype and dtype.kind == "float" else el.divide_integers, dtype)
 
 
-@define("Mod", traits=_BINARY)
+@define("Mod", traits=_BINARY, float32_operands=(0,))
 def modulo(call: Call) -> OutputShapes:
     return _combine(call, el.remainder if call.flag("fmod") else el.modulo, call.dtype(0))
 

@@ -2,14 +2,16 @@
 
 from onnxtools.operators.axes import axis_index, same_extent
 from onnxtools.operators.call import Call, OutputShapes
-from onnxtools.operators.registry import FLOAT, INT32, MICROSOFT, NHWC, attribute_type, define
+from onnxtools.operators.registry import FLOAT, INT32, MICROSOFT, NHWC, Codes, attribute_type, define
 
 _STASH = attribute_type("stash_type", FLOAT)
+_EMBEDDING_CODES = tuple(Codes(slot, scale=slot + 6, zero_point=slot + 11) for slot in range(2, 7))
+"""Three tables, gamma and beta."""
 
 
 @define("GroupNormalization InstanceNormalization LpNormalization LRN MeanVarianceNormalization")
 @define("RMSNormalization", types=1)
-@define("GroupNorm SkipGroupNorm", MICROSOFT)
+@define("GroupNorm SkipGroupNorm", MICROSOFT, float32_operands=(1, 2))
 @define("BatchNormalization InstanceNormalization LRN", NHWC)
 def normalization(call: Call) -> OutputShapes:
     return [call.shape(0)] * 2
@@ -43,7 +45,14 @@ def skip_layer_normalization(call: Call) -> OutputShapes:
 
 
 @define("EmbedLayerNormalization", MICROSOFT, types=(2, INT32, 2))
-@define("QEmbedLayerNormalization", MICROSOFT, types=(8, INT32))
+@define(
+    "QEmbedLayerNormalization",
+    MICROSOFT,
+    types=(8, INT32),
+    plain="EmbedLayerNormalization",
+    operands=tuple(range(8)),
+    quantized=lambda _: _EMBEDDING_CODES,
+)
 def embed_layer_normalization(call: Call) -> OutputShapes:
     batch, length = call.shape(0, rank=2)
     shape = (batch, length, call.shape(2, rank=2)[1])

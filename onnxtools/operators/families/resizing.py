@@ -83,13 +83,13 @@ def blocked_upsample(call: Call) -> OutputShapes:
     return tuple(map(times, call.shape(0, rank=len(scales)), scales))
 
 
-@define("GridSample", ONNX, MICROSOFT)
+@define("GridSample", ONNX, MICROSOFT, float32_operands=(1,))
 def grid_sample(call: Call) -> OutputShapes:
     grid = call.shape(1)
     return (*call.shape(0, rank=len(grid))[:2], *grid[1:-1])
 
 
-@define("AffineGrid")
+@define("AffineGrid", float32_operands=(0,))
 def affine_grid(call: Call) -> OutputShapes:
     batch, _, *sides = call.sizes(1) or ()
     return (batch, *sides, len(sides))
