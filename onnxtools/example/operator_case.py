@@ -1,6 +1,7 @@
-"""A model of one operator: the plainest of onnx's own test cases that still is that one node in the wanted opset."""
+"""A model of one operator: the most ordinary of onnx's own test cases that still is that one node in the wanted opset."""
 
 import importlib
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
+from onnxtools.dtypes import BY_NAME
 from onnxtools.edit.opset.changes import LOWEST_TARGET
 from onnxtools.edit.opset.moving import move
 from onnxtools.edit.opset.schemas import Signature, parameter_at, signature
@@ -27,11 +29,15 @@ Datum = onnx.TensorProto | onnx.SequenceProto | onnx.OptionalProto
 _SECONDS = 300
 _LARGEST_CASE = 1 << 19
 """So that each file can be sealed."""
-_PLAIN_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.BOOL)
+_TYPE_TIERS = ("float32", "bool int8 int32 int64 uint8", "float16 float64 string", "int16 uint16 uint32 uint64")
+"""From the most ordinary on. The other types, such as float8 and int4, come last."""
+_TIER_OF = {BY_NAME[name].number: tier for tier, names in enumerate(_TYPE_TIERS) for name in names.split()}
 
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """A model of one node, with inputs and the outputs that they give."""
+
     model: onnx.ModelProto
     inputs: list[Datum]
     outputs: list[Datum]
@@ -131,12 +137,24 @@ def _can_be_sealed(case: Case) -> bool:
     return all(first_tensor(datum) is not None and datum.ByteSize() < _LARGEST_CASE for datum in data)
 
 
-def _oddness(case: Case) -> tuple[int, int, int, str]:
-    """The main case has the shortest name."""
+def _oddness(case: Case) -> tuple[int | str, ...]:
+    """An ordinary case has common types, default attributes and several elements. The main one has a short name."""
+    graph = case.model.graph
     tensors = list(filter(None, map(first_tensor, (*case.inputs, *case.outputs))))
     empty = sum(0 in tensor.dims for tensor in tensors)
-    unusual = sum(tensor.data_type not in _PLAIN_TYPES for tensor in tensors)
-    return empty, unusual, len(case.model.graph.name), case.model.graph.name
+    tiers = [_TIER_OF.get(tensor.data_type, len(_TYPE_TIERS)) for tensor in tensors]
+    # Indices and sizes are integers in every case, so they don't count against one.
+    rarest = max(1, *tiers)
+    single = math.prod(tensors[0].dims) == 1
+    return empty, rarest, tiers[0], _count_settings(case.model), single, len(graph.name), graph.name
+
+
+def _count_settings(model: onnx.ModelProto) -> int:
+    """The node's optional attributes that don't have their default value."""
+    node = model.graph.node[0]
+    formals = defs.get_schema(node.op_type, model.opset_import[0].version, node.domain).attributes
+    optional = (each for each in node.attribute if each.name in formals and not formals[each.name].required)
+    return sum(each != formals[each.name].default_value for each in optional)
 
 
 def _in_opset(case: Case, target: Signature, opset: int) -> Case | None:

@@ -46,3 +46,18 @@ def test_refusals(run, tmp_path, arguments, cause):
     outcome = run("create", tmp_path / "model.onnx", *arguments)
     assert outcome.status == 2 and cause in outcome.err
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("op", "types", "attributes"),
+    [
+        ("Cast", {"float32", "float64"}, ["to"]),
+        ("DequantizeLinear", {"uint8", "float32"}, []),
+        ("ReduceMax", {"float32", "int64"}, ["keepdims"]),
+        ("GRU", {"float32"}, ["hidden_size"]),
+    ],
+)
+def test_the_case_has_ordinary_types_and_default_attributes(tmp_path, op, types, attributes):
+    created = onnxtools.create(tmp_path / "model.onnx", 21, op=op, test_data=tmp_path)
+    assert {read(created.test_data, path.stem).dtype.name for path in created.test_data.iterdir()} == types
+    assert [each.name for each in onnx.load(created.path).graph.node[0].attribute] == attributes
