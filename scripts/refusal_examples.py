@@ -18,6 +18,8 @@ class Example(NamedTuple):
     opset: int = 18
     shared: bool = False
     """Whether another node reads the output twice."""
+    total: int | None = None
+    """For a row about wrong values: the sum of the right output for inputs that are all 1. Another fails the run."""
 
 
 def packed(bits: int, block: int) -> str:
@@ -37,6 +39,8 @@ HEADS = "com.microsoft.MultiHeadAttention<num_heads=2>"
 EMBEDDING = "com.microsoft.EmbedLayerNormalization"
 SKIP_NORM = "com.microsoft.SkipLayerNormalization"
 NBITS = "com.microsoft.MatMulNBits<K=32, N=1, "
+AVERAGE = "AveragePool<kernel_shape=[3], strides=[2], ceil_mode=1, count_include_pad=$>(float[1,1,6])"
+ONE = "float[]{1}, uint8[]{0}"
 SCAN = "Scan<num_scan_inputs=1, body=b (float[2] row) => (float[2] out) { out = Neg(row) }, "
 
 EXAMPLES = {
@@ -44,6 +48,12 @@ EXAMPLES = {
     "pads-twice": Example(f'Conv<auto_pad="$", pads=[0,0,0,0]>{CONV}', "VALID", "NOTSET"),
     "same-dilated": Example(f'Conv<auto_pad="SAME_UPPER", dilations=[1,$]>{CONV}', "2", "1"),
     "pool-pads": Example(f"MaxPool<kernel_shape=[2,2], pads=[0,0,0,$]>({IMAGE})", "2", "1"),
+    "average-past-end-7": Example(AVERAGE, "1", "0", total=3),
+    "average-past-end-19": Example(AVERAGE, "1", "0", 19, total=3),
+    "window-in-padding": Example(
+        "MaxPool<kernel_shape=[2], strides=[2], pads=[0,1], ceil_mode=$>(float[1,1,6])", "1", "0", total=3
+    ),
+    "empty-list": Example("ReduceMean<axes: ints = [$]>(float[2])", "", "0", 17),
     "storage-order": Example(f"MaxPool<kernel_shape=[2,2], storage_order=$>({IMAGE})", "2", "1"),
     "resize-mode": Example(f'Resize<mode="$">{DOUBLING}', "bilinear", "linear"),
     "resize-coordinates": Example(f'Resize<coordinate_transformation_mode="$">{DOUBLING}', "corners", "align_corners"),
@@ -73,6 +83,19 @@ EXAMPLES = {
     "scale-axis": Example("DequantizeLinear<axis=$>(int8[3,2], float[3]{1,1,1})", "1", "0"),
     "integer-conv-zero-point": Example('ConvInteger(uint8[1,1,3,3], uint8[2,1,1,1], "", uint8[$])', "2", "1"),
     "integer-matmul-zero-point": Example("MatMulInteger(uint8[2,3], uint8[3,2], uint8[$])", "2", "1"),
+    "integer-matmul-columns": Example('MatMulInteger(uint8[2,3], uint8[3,2], "", uint8[$])', "3", "2"),
+    "linear-matmul-columns": Example(
+        f"QLinearMatMul(uint8[2,3], {ONE}, uint8[3,2], $, {ONE})", "float[3], uint8[3]", "float[2], uint8[2]"
+    ),
+    "linear-conv-filters": Example(
+        f"QLinearConv(uint8[1,3,2,2], {ONE}, uint8[2,3,1,1], $, {ONE})", "float[3], uint8[3]", "float[2], uint8[2]"
+    ),
+    "linear-activations": Example(
+        f"QLinearMatMul(uint8[2,3], $, uint8[3,2], {ONE}, {ONE})", "float[2], uint8[2]", "float[1], uint8[1]"
+    ),
+    "batch-norm-statistics": Example(
+        "BatchNormalization<spatial=$>(float[1,3,2,2], float[3], float[3], float[3], float[3])", "0", "1", 7
+    ),
     "two-bits": Example(NBITS + "$)", packed(2, 32), packed(4, 32)),
     "eight-bits": Example(NBITS + "$)", packed(8, 32), packed(4, 32)),
     "eight-bits-in-int8": Example(NBITS + "accuracy_level=4, $)", packed(8, 32), packed(4, 32)),
@@ -142,6 +165,11 @@ EXAMPLES = {
     "column-blocks": Example("Col2Im(float[1,4,4], int64[2]{3,3}, int64[2]{2,$})", "0", "2"),
 }
 
+# A wrong sum becomes an index that is out of bounds.
+FAIL_UNLESS_TOTAL = """
+    right = Constant<value = float[1] {$}>()  step = Constant<value = float {0.01}>()
+    sum = ReduceSum<keepdims = 0>(result)  gap = Sub(sum, right)  size = Abs(gap)  steps = Div(size, step)
+    index = Cast<to = 7>(steps)  y = Gather(right, index)"""
 _OPERAND = re.compile(r"([a-z]+\d*)\[([\w,]*)\](\{.*?\})?")
 
 
@@ -170,6 +198,8 @@ def build(example: Example, part: str) -> onnx.ModelProto:
     nodes = f"{outputs} = {operator}({names}"
     if example.shared:
         nodes = f"shared = {operator}({names} y = Mul(shared, shared)"
+    if example.total is not None:
+        nodes = f"result = {operator}({names} {FAIL_UNLESS_TOTAL.replace('$', str(example.total))}"
     model = onnx.parser.parse_model(f"{header} g ({', '.join(inputs)}) => (float y) {stored} {{ {nodes} }}")
     model.graph.output[0].ClearField("type")
     return model

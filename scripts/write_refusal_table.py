@@ -35,7 +35,8 @@ def stages(release: str, folder: Path) -> dict[str, str | None]:
     found: dict[str, str | None] = dict.fromkeys(EXAMPLES)
     for name, path in refused.items():
         if running[path] and not running[taken[name]]:
-            found[name] = "load" if loading[path] else "run"
+            at_run = "run" if EXAMPLES[name].total is None else "values"
+            found[name] = "load" if loading[path] else at_run
     return found
 
 

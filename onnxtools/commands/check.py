@@ -51,7 +51,16 @@ def run(args: argparse.Namespace) -> int:
     arrays = None if args.inputs is None else open_source(args.inputs)
     failing = ("error", "warning") if args.strict else ("error",)
     status, printed = 0, False
-    for path in models_in(args.models):
+    paths = []
+    for name in args.models:
+        try:
+            paths += models_in([name])
+        except LoadError as error:
+            if args.debug:
+                raise
+            report_error(error)
+            status = 2
+    for path in paths:
         try:
             with progress() as update:
                 result = check(

@@ -51,8 +51,13 @@ def _verdict(result: CheckResult) -> str:
         verdict = f"loads in ONNX Runtime {result.runtime}"
     else:
         verdict = f"is within the limits of ONNX Runtime {result.runtime}"
-    if result.loads and any(finding.code in _AT_RUN for finding in result.findings):
-        verdict += ", but fails to run"
+    codes = {finding.code for finding in result.findings} if result.loads else set()
+    if codes.intersection(_AT_RUN):
+        return f"{verdict}, but fails to run"
+    if "wrong-values" in codes:
+        return f"gives wrong values in ONNX Runtime {result.runtime or span_text(result.loads_in)}"
+    if "wrong-in-some" in codes:
+        return f"{verdict}, but some of these give wrong values"
     return verdict
 
 

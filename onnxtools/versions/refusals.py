@@ -1,6 +1,7 @@
 """Which releases refuse what `scripts/refusal_examples.py` names, as `scripts/write_refusal_table.py` measured it.
 
-The table has, for each name, runs of releases: the first, the last, and "load" or "run" for the step that fails.
+The table has, for each name, runs of releases: the first, the last, and what goes wrong: the "load", the "run", or the
+"values" of its outputs.
 """
 
 import json
@@ -10,7 +11,7 @@ from typing import Literal
 from onnxtools import bundled
 from onnxtools.versions.onnx_releases import release_key
 
-Stage = Literal["load", "run"]
+Stage = Literal["load", "run", "values"]
 
 
 @cache

@@ -122,3 +122,9 @@ def test_onnxruntime_is_not_needed(save):
 def test_the_docs_list_every_code_with_its_severity():
     page = (Path(__file__).parents[2] / "docs" / "check.md").read_text(encoding="utf-8")
     assert dict(re.findall(r"^\| `([a-z0-9-]+)` \| (error|warning|info) \|", page, re.MULTILINE)) == CODES
+
+
+def test_an_empty_folder_does_not_hide_the_other_models(run, save, tmp_path):
+    (tmp_path / "empty").mkdir()
+    outcome = run("check", tmp_path / "empty", save(RELU))
+    assert outcome.status == 2 and "has no .onnx or .ort file" in outcome.err and ": loads in" in outcome.out

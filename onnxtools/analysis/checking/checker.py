@@ -117,4 +117,6 @@ def _speaks_for(session: SessionTrial, release: RuntimeRelease | None) -> bool:
 
 def _is_disproved(found: Fault, session: SessionTrial) -> bool:
     """The runtime's own answer beats a prediction. It may be newer than the tables, or built with other kernels."""
+    if found.code == "wrong-values":
+        return False  # A run that ends says nothing about its values.
     return CODES[found.code] == "error" and bool(session.runs if found.at_run else session.loads)

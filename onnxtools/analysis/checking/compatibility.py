@@ -93,7 +93,9 @@ class Compatibility:
         for use, obstacle in self._run_obstacles(release):
             later = [other for other in self._upgrades(release) if other in self.loading]
             upgrade = next((other for other in later if not run_obstacle(use, other)), None)
-            message = f"ONNX Runtime {release.release} {obstacle.text}: the first run fails"
+            message = f"ONNX Runtime {release.release} {obstacle.text}"
+            if obstacle.code != "wrong-values":
+                message += ": the first run fails"
             fix = _fix(upgrade, [obstacle.advice])
             yield Fault(obstacle.code, message, use.locations, fix, obstacle.text, at_run=True)
         yield from (found for found in self._invalid if _minds(release, found))
@@ -106,25 +108,34 @@ class Compatibility:
             message = f"not every newer release loads the model ({names} won't): {self._reasons(refusing[-1])[0]}"
             fix = f"Avoid those releases, or see what `--runtime {refusing[-1].release}` suggests."
             yield fault("newer-runtime", message, "model", fix)
-        failing = [release for release in self.loading if is_measured(release) and self._run_failures(release)]
-        if failing and self.nearest() not in failing:
-            names = span_text([release.release for release in failing])
-            message = f"the first run fails in {names}: {failing[-1].release} {self._run_failures(failing[-1])[0]}"
-            fix = f"Avoid those releases, or see what `--runtime {failing[-1].release}` suggests."
-            yield fault("fails-to-run", message, "model", fix)
+        for code, outcome, causes in (
+            ("fails-to-run", "the first run fails", self._run_failures),
+            ("wrong-in-some", "the outputs are wrong", self._wrong_values),
+        ):
+            failing = [release for release in self.loading if is_measured(release) and causes(release)]
+            if failing and self.nearest() not in failing:
+                names = span_text([release.release for release in failing])
+                message = f"{outcome} in {names}: {failing[-1].release} {causes(failing[-1])[0]}"
+                fix = f"Avoid those releases, or see what `--runtime {failing[-1].release}` suggests."
+                yield fault(code, message, "model", fix)
 
     def nearest(self) -> RuntimeRelease:
         """The release to report on when none was named: the oldest with kernels that gets furthest, or the newest."""
         loading = [release for release in self.loading if is_measured(release)]
         running = [release for release in loading if not self._run_failures(release)]
-        return (running or loading or runtime_releases()[-1:])[0]
+        right = [release for release in running if not self._wrong_values(release)]
+        return (right or running or loading or runtime_releases()[-1:])[0]
 
     def _own_errors(self, release: RuntimeRelease, *, at_run: bool) -> list[str]:
         minded = (found for found in self._errors if found.at_run == at_run and _minds(release, found))
         return [f"refuses {found.locations[0]}: {found.message}" for found in islice(minded, _MOST_REASONS)]
 
     def _run_failures(self, release: RuntimeRelease) -> list[str]:
-        return [obstacle.text for _, obstacle in self._run_obstacles(release)] + self._own_errors(release, at_run=True)
+        texts = [obstacle.text for _, obstacle in self._run_obstacles(release) if obstacle.code != "wrong-values"]
+        return texts + self._own_errors(release, at_run=True)
+
+    def _wrong_values(self, release: RuntimeRelease) -> list[str]:
+        return [obstacle.text for _, obstacle in self._run_obstacles(release) if obstacle.code == "wrong-values"]
 
     def _run_obstacles(self, release: RuntimeRelease) -> Iterator[tuple[Use, Unsupported]]:
         for use in self._uses:

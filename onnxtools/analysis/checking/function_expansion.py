@@ -29,9 +29,9 @@ def body_version(use: Use, opset: int, *, follows_opset: bool) -> int | None:
     if not 1 <= opset <= newest_opset(domain) or not defs.has(op_type, opset, domain):
         return None
     schema: _Schema = defs.get_schema(op_type, opset, domain)
-    if built := [each for each in schema.context_dependent_function_opset_versions if each <= opset]:
-        return int(max(built))
     wanted = opset if follows_opset else schema.since_version
+    if built := [each for each in schema.context_dependent_function_opset_versions if each <= wanted]:
+        return int(max(built))
     version: int | None = max((each for each in schema.function_opset_versions if each <= wanted), default=None)
     if version is None or not follows_opset:
         return version
@@ -69,6 +69,17 @@ def expand(use: Use, opset: int, version: int) -> list[Use] | None:
     )
     model = onnx_records.read_model(MemorySource(b"", schema.name), proto.SerializeToString())
     return list_uses(model, list_bodies(infer(model)))
+
+
+def stale_attribute(body: list[Use], opset: int) -> str | None:
+    """Of a body that was written for an older opset: an attribute that one of its operators has lost since."""
+    for use in body:
+        node = use.node
+        if defs.has(node.op_type, opset, node.domain):
+            known = defs.get_schema(node.op_type, opset, node.domain).attributes
+            for name in sorted(node.attributes.keys() - known.keys()):
+                return f"{node.op_type} with the attribute {name!r}"
+    return None
 
 
 def _body(schema: _Schema, version: int, call: onnx.NodeProto, types: list[onnx.TypeProto]) -> Any:

@@ -24,6 +24,8 @@ _MOST_EXPANSIONS = 6
 
 @dataclass(frozen=True, slots=True)
 class Unsupported:
+    """Why a release can't run a use of an operator, with the code of the finding."""
+
     code: str
     text: str
     """What the release does, as in "has no CPU kernel for Add-14 with int8"."""
@@ -64,6 +66,8 @@ def mixed_types(use: Use) -> list[str]:
 
 
 class Support:
+    """Answers whether a release loads a use. It keeps the function bodies that it has expanded."""
+
     def __init__(self, *, rewrites: bool) -> None:
         self._rewrites = rewrites
         """Whether the runtime may change the graph. A file in ORT format is past that stage."""
@@ -119,6 +123,10 @@ class Support:
         )
         if body is None:
             return unknown
+        if stale := function_expansion.stale_attribute(body, opset):
+            operator = f"{use.node.operator} with {use.inputs[0]}"
+            text = f"has no CPU kernel for {operator}, and expands it to {stale}, which opset {opset} doesn't have"
+            return Unsupported("no-kernel", text)
         if mixed := next(filter(None, map(mixed_types, body)), None):
             return Unsupported("no-kernel", f"expands {use.node.operator} to nodes that mix {' and '.join(mixed)}")
         found = list(filter(None, (self.obstacle(inner, release, None, depth + 1) for inner in body)))
@@ -147,15 +155,19 @@ def _in_kernel(
 
 
 def run_obstacle(use: Use, release: RuntimeRelease) -> Unsupported | None:
-    """What fails at the first run, in a release that loads the model."""
-    return _refused(use, release, "run") if use.certain else None
+    """What fails at the first run or gives wrong values, in a release that loads the model."""
+    failure = _refused(use, release, "run") if use.certain else None
+    return failure or (None if use.folded else _refused(use, release, "values"))
 
 
 def _refused(use: Use, release: RuntimeRelease, stage: Stage) -> Unsupported | None:
     for refusal in use.refusals:
-        if failing_stage(refusal.name, release.release) == stage:
-            text = f"can't run {use.node.operator} with {refusal.what}"
-            return Unsupported("unsupported-attribute", text, advice=refusal.fix)
+        if failing_stage(refusal.name, release.release) != stage:
+            continue
+        subject = f"{use.node.operator} with {refusal.what}"
+        if stage == "values":
+            return Unsupported("wrong-values", f"gives wrong values for {subject}", advice=refusal.fix)
+        return Unsupported("unsupported-attribute", f"can't run {subject}", advice=refusal.fix)
     return None
 
 

@@ -1,16 +1,18 @@
-"""Values that a CPU kernel refuses, although onnx's checker and rules let them pass.
+"""Values that a CPU kernel refuses or computes wrongly, although onnx's checker and rules let them pass.
 
-A row says only which nodes it is about. Which releases refuse them, and whether as they load the model or at its first
-run, is measured: `scripts/refusal_examples.py` has a pair of models for each name.
+A row says only which nodes it is about. Which releases fail on them, and whether in the load, the first run or its
+values, is measured: `scripts/refusal_examples.py` has a pair of models for each name.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from onnxtools.operators.call import Call, Unknown
 
+ANY_OPERATOR = "*"
+"""For a row about attributes that any node may have."""
 _CONVOLUTIONS = "Conv ConvTranspose ConvInteger QLinearConv com.microsoft.FusedConv"
 _POOLS = "MaxPool AveragePool LpPool"
 _RECURRENT = "RNN GRU LSTM"
@@ -20,12 +22,16 @@ _COORDINATES = (
     "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric tf_crop_and_resize "
     "tf_half_pixel_for_nn"
 )
+_PAST_END = "ceil_mode=1, count_include_pad=1 and a last window that can reach past the end"
+_PAD_APART = "pad with a Pad node and set count_include_pad=0"
 _ROUNDINGS = "round_prefer_floor round_prefer_ceil floor ceil"
 _ACTIVATIONS = "affine relu leakyrelu thresholdedrelu tanh scaledtanh sigmoid hardsigmoid elu softsign softplus"
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One kind of node that some release fails on."""
+
     name: str
     operators: str
     applies: Callable[[Call], object]
@@ -70,6 +76,51 @@ def _ranks(name: str, operators: str, allowed: dict[int, tuple[int, ...]], fix: 
 
 def _pads_reach_kernel(call: Call) -> bool:
     return any(pad >= size for pad, size in zip(call.integers("pads"), call.integers("kernel_shape") * 2, strict=True))
+
+
+def _has_empty_list(call: Call) -> bool:
+    return any(each.kind in ("ints", "floats", "strings") and not each.value for each in call.node.attributes.values())
+
+
+def _iter_partial_windows(call: Call) -> Iterator[bool]:
+    """For each last window that `ceil_mode` adds to a pool, whether it starts in the input and not in the padding."""
+    if not call.integer("ceil_mode") or call.text("auto_pad", "").startswith("SAME"):
+        return
+    kernel = call.integers("kernel_shape")
+    count = len(kernel)
+    strides, dilations = (call.integers(name, (1,) * count) for name in ("strides", "dilations"))
+    pads = call.integers("pads", (0,) * 2 * count)
+    for axis, extent in enumerate(call.shape(0, rank=count + 2)[2:]):
+        width, stride = (kernel[axis] - 1) * dilations[axis] + 1, max(strides[axis], 1)
+        # A free length stands for any, and only its remainder by the stride matters.
+        for length in [extent] if isinstance(extent, int) else range(width, width + min(stride, 64)):
+            travel = length + pads[axis] + pads[axis + count] - width
+            if travel % stride:
+                yield (travel // stride + 1) * stride < length + pads[axis]
+
+
+def _averages_past_end(call: Call) -> bool:
+    return bool(call.integer("count_include_pad")) and any(_iter_partial_windows(call))
+
+
+def _misses_columns(call: Call, weight: int, slots: tuple[int, ...]) -> bool:
+    """A matrix takes one scale or zero point, or one for each column."""
+    matrix = call.shape(weight)
+    for shape in (call.shape(slot) for slot in slots if call.has(slot)):
+        known = all(isinstance(size, int) for size in (*shape, *matrix[-2:]))
+        if known and len(matrix) == 2 and shape not in ((), (1,), matrix[1:], (1, matrix[1])):
+            return True
+    return False
+
+
+def _misses_filters(call: Call) -> bool:
+    filters = call.shape(3)[0]
+    return isinstance(filters, int) and any(_has_several(call, n) and call.fact(n).size != filters for n in (4, 5))
+
+
+def _statistics_miss_input(call: Call) -> bool:
+    rank = 1 if call.flag("spatial", default=True) else len(call.shape(0)) - 1
+    return any(len(call.shape(slot)) != rank for slot in range(1, 5))
 
 
 def _pads_twice(call: Call) -> bool:
@@ -205,6 +256,13 @@ ROWS = (
         "auto_pad={auto_pad} and dilations={dilations}", "state the padding in `pads`"),
     Row("pool-pads", f"{_POOLS} MaxUnpool", _pads_reach_kernel,
         "pads={pads} for kernel_shape={kernel_shape}", "keep each pad below the kernel's size, and add a Pad node"),
+    Row("average-past-end-7", "AveragePool", lambda call: call.version < 19 and _averages_past_end(call),
+        _PAST_END, _PAD_APART),
+    Row("average-past-end-19", "AveragePool", lambda call: call.version >= 19 and _averages_past_end(call),
+        _PAST_END, _PAD_APART),
+    Row("window-in-padding", _POOLS, lambda call: not all(_iter_partial_windows(call)),
+        "ceil_mode=1 and a last window that can start past the input", "use ceil_mode=0, with `pads` to suit"),
+    Row("empty-list", ANY_OPERATOR, _has_empty_list, "an attribute that is an empty list", "remove that attribute"),
     _switch("storage-order", "MaxPool", "storage_order"),
 
     _spelling("resize-mode", _RESIZING, "mode", "nearest linear cubic"),
@@ -252,6 +310,15 @@ ROWS = (
         "a zero point for each channel", "quantize the weight per tensor"),
     Row("integer-matmul-zero-point", "MatMulInteger", lambda call: _has_several(call, 2),
         "a zero point for each row", "quantize the first input per tensor"),
+    Row("integer-matmul-columns", "MatMulInteger", lambda call: _misses_columns(call, 1, (3,)),
+        "zero points that are not one for each column", "quantize the weight along its last axis"),
+    Row("linear-matmul-columns", "QLinearMatMul", lambda call: _misses_columns(call, 3, (4, 5)),
+        "scales or zero points that are not one for each column", "quantize the weight along its last axis"),
+    Row("linear-conv-filters", "QLinearConv", _misses_filters,
+        "scales or zero points that are not one for each filter", "quantize the weight along axis 0"),
+    Row("linear-activations", "QLinearConv QLinearMatMul",
+        lambda call: any(_has_several(call, slot) for slot in (1, 2, 6, 7)),
+        "several scales or zero points for its input or output", "quantize activations per tensor"),
     _number("two-bits", "com.microsoft.MatMulNBits", "bits", lambda bits: bits == 2, "quantize to 4 bits"),
     Row("eight-bits", "com.microsoft.MatMulNBits",
         lambda call: call.integer("bits") == 8 and call.integer("accuracy_level", 0) != 4,
@@ -268,6 +335,8 @@ ROWS = (
     _spelling("cast-rounding", "Cast", "round_mode", "up down nearest"),
     Row("cast-saturate", "Cast", _saturates_other_type, "saturate=0 for a type other than float8", "remove `saturate`"),
 
+    Row("batch-norm-statistics", "BatchNormalization", _statistics_miss_input, "statistics of this rank",
+        "give one number for each channel, and remove any `spatial`"),
     _number("lrn-size", "LRN", "size", lambda size: size <= 0 or size % 2 == 0, "use an odd size"),
     _number("lrn-alpha", "LRN", "alpha", lambda alpha: alpha <= 0, "use a positive alpha"),
     _number("lrn-beta", "LRN", "beta", lambda beta: beta <= 0, "use a positive beta"),

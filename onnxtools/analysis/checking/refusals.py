@@ -4,7 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
-from onnxtools.analysis.checking.refusal_rows import ROWS, Row
+from onnxtools.analysis.checking.refusal_rows import ANY_OPERATOR, ROWS, Row
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Scope
 from onnxtools.model import Graph
@@ -29,7 +29,9 @@ class Refusal(NamedTuple):
 
 def find_refusals(step: NodeShapes, graph: Graph, index: GraphIndex) -> tuple[Refusal, ...]:
     """`graph` is the one that holds the node."""
-    rows = _BY_OPERATOR.get(step.node.operator)
+    rows = _BY_OPERATOR.get(step.node.operator, [])
+    if step.node.attributes:
+        rows = rows + _BY_OPERATOR[ANY_OPERATOR]
     if not rows:
         return ()
     call, found = Call(step.node, step.inputs, step.version, (), _ORDER), []

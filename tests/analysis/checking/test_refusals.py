@@ -38,6 +38,8 @@ def predicted_stage(path):
     result = check(path, runtime=INSTALLED)
     if not result.loads:
         return "load"
+    if any(finding.code == "wrong-values" for finding in result.findings):
+        return "values"
     return "run" if any(finding.severity == "error" for finding in result.findings) else None
 
 
@@ -52,6 +54,8 @@ def test_the_runtime_does_what_the_table_says(save, name):
     refused = save(build(example, example.refused), "refused.onnx")
     taken = save(build(example, example.taken), "taken.onnx")
     stage = "load" if name in CRASHING and crashes(refused) else real_stage(refused)
+    if stage == "run" and example.total is not None:
+        stage = "values"
     assert failing_stage(name, INSTALLED) == stage
     # A late rule is only about loading.
     missed = stage == "run" and any(rule.name == name for rule in RULES) and predicted_stage(refused) is None
@@ -104,3 +108,22 @@ def test_the_fix_names_a_release_that_takes_the_value(save):
     example = EXAMPLES["two-bits"]
     (finding, *_) = check(save(build(example, example.refused)), runtime="1.20").findings
     assert "bits=2" in finding.message and finding.fix == "Upgrade to ONNX Runtime 1.24, or quantize to 4 bits."
+
+
+@pytest.mark.parametrize("node", ["Softmax(x)", "LogSoftmax(x)", "LayerNormalization(x, s)"])
+@pytest.mark.parametrize(("opset", "oldest"), [(17, "1.16"), (18, "1.17"), (19, "1.17")])
+def test_release_1_16_expands_float16_nodes_by_a_body_that_is_too_old(save, node, opset, oldest):
+    """The verdicts are those of onnxruntime 1.16.3 and 1.17."""
+    header = f'<ir_version: 8, opset_import: ["": {opset}]>'
+    path = save(f"{header} g (float16[2,4] x, float16[4] s) => (float16[2,4] y) {{ y = {node} }}")
+    assert check(path).loads_in[0] == oldest
+
+
+@pytest.mark.parametrize(("length", "wrong"), [("6", True), ("7", False), ("n", True)])
+def test_wrong_values_depend_on_whether_the_last_window_is_whole(run, save, length, wrong):
+    path = save(f"""<ir_version: 8, opset_import: ["": 17]> g (float[1,1,{length}] x) => (float[1,1,m] y) {{
+        y = AveragePool<kernel_shape = [3], strides = [2], ceil_mode = 1, count_include_pad = 1>(x) }}""")
+    outcome = run("check", path, "--runtime", "1.16")
+    assert (outcome.status, "loads" in outcome.out, "[wrong-values]" in outcome.out) == (wrong, not wrong, wrong)
+    outcome = run("check", path)
+    assert outcome.status == 0 and ("the outputs are wrong in 1.16 to 1.28" in outcome.out) == wrong
