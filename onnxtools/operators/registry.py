@@ -113,7 +113,7 @@ class Operator:
     moves: Sequence[int]
     """The inputs whose elements it copies to its outputs without arithmetic. A cast counts as a copy."""
     float32_operands: tuple[int, ...]
-    """The float inputs that float16 is too coarse for, such as positions and angles, or that a kernel reads as float32."""
+    """Inputs that float16 is too coarse for, such as positions and angles, or that a kernel reads as float32."""
     shapes: Callable[[Call], OutputShapes] | None = None
 
     def dtype(self, call: Call, output: int) -> DType | None:
