@@ -1,4 +1,4 @@
-"""A model of one operator: the most ordinary of onnx's own test cases that still is that one node in the wanted opset."""
+"""A model of one operator: the most ordinary of onnx's test cases that is still that one node in the wanted opset."""
 
 import importlib
 import math
