@@ -18,11 +18,13 @@ _MODULES = {
     "analysis.inspecting.inspection": ("Inspection", "inspect"),
     "analysis.profiling.profiler": ("profile",),
     "analysis.profiling.results": ("Profile",),
+    "analysis.running.results": ("RunResult",),
+    "analysis.running.runner": ("run",),
     "analysis.summary": ("Summary", "describe"),
     "dtypes": ("DType",),
-    "edit.converting": ("convert",),
-    "edit.editing": ("edit_model",),
+    "edit.converting": ("convert", "edit_model"),
     "edit.extracting": ("extract",),
+    "edit.merging": ("merge",),
     "edit.results": ("EditResult",),
     "errors": ("LoadError", "OnnxToolsError", "WeightsError"),
     "example.creation": ("CreatedModel", "create"),
@@ -47,6 +49,7 @@ __all__ = [
     "Node",
     "OnnxToolsError",
     "Profile",
+    "RunResult",
     "Summary",
     "Tensor",
     "Value",
@@ -64,7 +67,9 @@ __all__ = [
     "inspect",
     "load",
     "map_version",
+    "merge",
     "profile",
+    "run",
 ]
 
 if TYPE_CHECKING:
@@ -77,11 +82,13 @@ if TYPE_CHECKING:
     from onnxtools.analysis.inspecting.inspection import Inspection, inspect
     from onnxtools.analysis.profiling.profiler import profile
     from onnxtools.analysis.profiling.results import Profile
+    from onnxtools.analysis.running.results import RunResult
+    from onnxtools.analysis.running.runner import run
     from onnxtools.analysis.summary import Summary, describe
     from onnxtools.dtypes import DType
-    from onnxtools.edit.converting import convert
-    from onnxtools.edit.editing import edit_model
+    from onnxtools.edit.converting import convert, edit_model
     from onnxtools.edit.extracting import extract
+    from onnxtools.edit.merging import merge
     from onnxtools.edit.results import EditResult
     from onnxtools.errors import LoadError, OnnxToolsError, WeightsError
     from onnxtools.example.creation import CreatedModel, create

@@ -27,16 +27,18 @@ COMMANDS = {
     "map-version": "match IR and opset versions with ONNX releases",
     "analyze": "count MACs, parameters and memory, by operator and by module",
     "check": "tell whether a model is valid, and which ONNX Runtime loads it",
+    "run": "run a model, and show its outputs",
     "diff": "compare two models: graphs, weights and outputs",
-    "convert": "change the opset, format, sizes or precision; simplify",
+    "convert": "change the opset, format, sizes, precision, inputs or outputs",
+    "merge": "join two models, feeding the outputs of one into the other",
     "extract": "cut a piece out of a model, or anonymize it",
     "profile": "measure where a model's time goes, or why one is faster",
 }
 _GROUPS = {
     "See what is in a model": ("describe", "inspect", "dump", "ortdump"),
     "Find what it costs": ("analyze", "profile"),
-    "Check and compare": ("check", "diff", "map-version"),
-    "Change or make one": ("convert", "extract", "create"),
+    "Try and compare": ("check", "run", "diff", "map-version"),
+    "Change or make one": ("convert", "merge", "extract", "create"),
 }
 _UNUSABLE, _INTERRUPTED, _PIPE_CLOSED, _SIGNALLED = 2, 130, 141, 128
 
@@ -135,6 +137,7 @@ def _command_parser(name: str) -> _Parser:
     summary, module = COMMANDS[name], _command(name)
     parser = _Parser(
         f"onnxtools {name}",
+        usage=getattr(module, "USAGE", None),
         description=f"{summary[0].upper()}{summary[1:]}.",
         epilog="examples:\n" + "\n".join(f"  {example}" for example in module.EXAMPLES),
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -203,6 +206,10 @@ def _is_a_model(argument: str) -> bool:
 
 def _parse(name: str, arguments: list[str]) -> argparse.Namespace:
     parser = _command_parser(name)
+    if "--inputs" in parser._option_string_actions:
+        from onnxtools.commands.input_options import for_argparse
+
+        arguments = for_argparse(arguments)
     try:
         args, extra = parser.parse_known_intermixed_args(arguments)
         if extra:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["ONNXTOOLS_OFFLINE"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -19,7 +20,8 @@ class Outcome:
 
 @pytest.fixture(autouse=True)
 def private_data_folder(tmp_path_factory, monkeypatch):
-    """No test reads or changes the user's refreshed version map."""
+    """No test reads or changes the user's refreshed version map, or the user's cache of releases."""
+    monkeypatch.setenv("ONNXTOOLS_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "no-user-cache"))
     monkeypatch.setenv("ONNXTOOLS_DATA_DIR", str(tmp_path_factory.getbasetemp() / "no-user-data"))
 
 

@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import onnxtools
@@ -19,12 +20,16 @@ PAGE_OF = {
     "analyze": "analyze.md",
     "profile": "profile.md",
     "check": "check.md",
+    "run": "run.md",
     "diff": "diff.md",
     "map-version": "versions.md",
     "convert": "convert.md",
+    "merge": "interface.md",
     "extract": "extract.md",
     "create": "create.md",
 }
+SHARED_PAGES = ("inputs.md", "targets.md", "verification.md", "sizes.md", "interface.md", "convert.md")
+"""A command's page may leave flags to one of these that it links to."""
 COMMON_FLAGS = {"-h", "--help", "--debug", "--version"}
 
 
@@ -53,12 +58,19 @@ PROGRAMS = {page.name: code for page in PAGES if "import onnxtools" in (code := 
 
 
 @pytest.fixture
-def examples(tmp_path, monkeypatch):
+def examples(tmp_path, monkeypatch, save):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ONNXTOOLS_DATA_DIR", str(tmp_path / "data"))
     onnxtools.create("model.onnx", 21)
     onnxtools.create("other.onnx", 21, seed=1)
     onnxtools.create("model.ort", 21)
+    save(
+        "head (float[rows,10] logits) => (int64[rows] label) { label = ArgMax <axis = 1, keepdims = 0> (logits) }",
+        "head.onnx",
+    )
+    Path("samples").mkdir()
+    for seed in range(12):
+        np.savez(f"samples/{seed}.npz", X=np.random.default_rng(seed).random((1, 3, 32, 32), np.float32))
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
@@ -88,7 +100,10 @@ def test_every_flag_is_on_the_page_of_its_command(name):
     text = (TOP / "docs" / PAGE_OF[name]).read_text("utf-8")
     assert f"onnxtools {name} " in text
     flags = set(cli._command_parser(name)._option_string_actions)
-    missing = flags - COMMON_FLAGS - flags_in(text)
+    linked = [page for page in SHARED_PAGES if f"({page}" in text]
+    missing = (
+        flags - COMMON_FLAGS - flags_in(text + "".join((TOP / "docs" / page).read_text("utf-8") for page in linked))
+    )
     assert not missing, f"{PAGE_OF[name]} lacks {sorted(missing)}"
 
 

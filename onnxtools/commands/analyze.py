@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnxtools.commands import edit_options, shape_options
+from onnxtools.commands import edit_options, input_options, shape_options
 from onnxtools.commands.console import OutputName, open_model, print_lines, warn
 from onnxtools.formats.loader import load
 from onnxtools.formats.outputs import OutputFiles, data_path, in_folder, is_stream
 from onnxtools.model import Model
 from onnxtools.render.json_output import document
 from onnxtools.render.text import escape, separated
-from onnxtools.sources.opening import open_source
 from onnxtools.sources.source import Source
 
 if TYPE_CHECKING:
@@ -76,17 +75,18 @@ def run(args: argparse.Namespace) -> int:
         _report(args, model, [model], args.dims, {}, model.warnings)
         return 0
 
+    from onnxtools.inputs.samples import read_samples
     from onnxtools.render.edits import edit_json, edit_lines
 
-    arrays = None if args.inputs is None else open_source(args.inputs)
-    inputs: list[Model | Source] = [model, arrays] if arrays else [model]
+    samples = read_samples([model], input_options.keywords(args), args.dims, args.input_shapes)
+    inputs: list[Model | Source] = [model, *samples.files]
     _check_files(args, model, inputs)
     if args.context:
         from onnxtools.analysis.costs.analysis import analyze
 
         # A model that --context refuses must be refused before the edit is saved.
         analyze(model, context=args.context)
-    edit = edit_options.apply(model, args, arrays)
+    edit = edit_options.apply(model, args)
     warnings = (*model.warnings, *edit.warnings)
     if not args.json:
         print_lines(edit_lines(edit))

@@ -1,33 +1,28 @@
-"""The options of `analyze` that save an edited model, and those of verification, which `diff --run` shares."""
+"""The edits that `convert` and `analyze` share."""
 
 import argparse
 import re
 from typing import Any
 
-from onnxtools.commands import console
+from onnxtools.commands import console, saving_options, verification_options
 from onnxtools.edit.results import EditResult
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model
-from onnxtools.sources.source import Source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    edits = parser.add_argument_group(
-        "edits", "They combine, in the order batch, simplify, shape, and save a new model."
-    )
-    edits.add_argument("--batch", type=_batch, metavar="N|NAME", help="fix the batch at N, or make it dynamic as NAME")
-    add_batch_axis_argument(edits)
-    edits.add_argument("--simplify", action="store_true", help="fold constants and fuse nodes with onnxsim")
-    edits.add_argument("--shape", action="store_true", help="store every tensor's shape, with --dim and --input-shape")
-    edits.add_argument(
-        "-o",
-        "--output",
-        metavar="FILE",
-        type=console.OutputName,
-        help="where to save (default: STEM.EDITS.onnx in --output-dir)",
-    )
-    edits.add_argument("--no-verify", action="store_true", help="save without comparing the outputs in onnxruntime")
-    add_verification_arguments(parser)
+    """Those of `analyze`."""
+    edits = parser.add_argument_group("edits", "As in `onnxtools convert`. They save a new model.")
+    add_edit_arguments(edits)
+    saving_options.add_output_argument(edits, "STEM.EDITS.onnx")
+    verification_options.add_arguments(parser)
+
+
+def add_edit_arguments(group: argparse._ActionsContainer) -> None:
+    group.add_argument("--batch", type=_batch, metavar="N|NAME", help="fix the batch at N, or make it dynamic as NAME")
+    add_batch_axis_argument(group)
+    group.add_argument("--simplify", action="store_true", help="fold constants and fuse nodes with onnxsim")
+    group.add_argument("--shape", action="store_true", help="store every tensor's shape in the model")
 
 
 def add_batch_axis_argument(group: argparse._ActionsContainer) -> None:
@@ -52,7 +47,7 @@ def wanted(args: argparse.Namespace) -> bool:
     """Whether an edit is asked for. Raises for an option that would have no effect."""
     asked: bool = args.batch is not None or args.simplify or args.shape
     if not asked:
-        idle = _comparing_flags(args)
+        idle = verification_options.given_flags(args)
         if args.no_verify:
             idle.append("--no-verify")
         if args.output is not None:
@@ -65,18 +60,14 @@ def wanted(args: argparse.Namespace) -> bool:
 
 def check_conflicts(args: argparse.Namespace) -> None:
     """Raises for an option that another one, or the lack of one, leaves without effect."""
-    if args.no_verify and (comparing := _comparing_flags(args)):
+    if args.no_verify and (comparing := verification_options.given_flags(args)):
         raise OnnxToolsError(f"{comparing[0]} has no effect with --no-verify. Leave one of them out.")
     if args.batch_axes and args.batch is None:
         raise OnnxToolsError("--batch-axis goes with --batch. Add the new size or name.")
 
 
-def _comparing_flags(args: argparse.Namespace) -> list[str]:
-    return [f"--{name}" for name in ("inputs", "atol", "rtol") if getattr(args, name) is not None]
-
-
-def apply(model: Model, args: argparse.Namespace, inputs: Source | None) -> EditResult:
-    from onnxtools.edit.editing import edit_model
+def apply(model: Model, args: argparse.Namespace) -> EditResult:
+    from onnxtools.edit.converting import edit_model
 
     with console.progress() as progress:
         result = edit_model(
@@ -90,10 +81,10 @@ def apply(model: Model, args: argparse.Namespace, inputs: Source | None) -> Edit
             dims=args.dims,
             input_shapes=args.input_shapes,
             verify=False if args.no_verify else None,
-            inputs=inputs,
             atol=args.atol,
             rtol=args.rtol,
             progress=progress,
+            **verification_options.keywords(args),
         )
     console.warn(result.warnings, model.path)
     return result

@@ -1,4 +1,4 @@
-"""What `convert` and `extract` share: the model, where its weights go, and the report."""
+"""What the commands that save a model share: the model, where its weights go, and the report."""
 
 import argparse
 from dataclasses import replace
@@ -14,8 +14,26 @@ _MOST_DETAILS = 24
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX or ORT-format model, or - for standard input")
+    add_report_arguments(parser)
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-j", "--json", action="store_true", help="print the report as one JSON document")
     parser.add_argument("--output-dir", default=".", metavar="DIR", help="where the result goes without -o")
+
+
+def add_output_argument(group: argparse._ActionsContainer, default: str) -> None:
+    summary = f"where to save (default: {default} in --output-dir)"
+    group.add_argument("-o", "--output", metavar="FILE", type=console.OutputName, help=summary)
+
+
+def add_version_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("versions")
+    summary = "change the least with which this ONNX Runtime runs it, and verify it there"
+    group.add_argument("--runtime", metavar="RELEASE", help=summary)
+    group.add_argument("--opset", type=int, metavar="N", help="go down as far as 11, or up, with the lowest IR version")
+    group.add_argument("--ir-version", type=int, metavar="N", help="set the IR version")
+    return group
 
 
 def add_weight_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:

@@ -15,7 +15,7 @@ def outputs_of():
 @pytest.fixture
 def edit(tmp_path):
     """`edit_model` into the test's folder, unverified unless a test asks for it."""
-    from onnxtools.edit.editing import edit_model
+    from onnxtools.edit.converting import edit_model
 
     def edit(path, **options):
         return edit_model(path, **{"output_dir": tmp_path / "out", "verify": False, **options})

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from onnxtools.edit.editing import edit_model
+from onnxtools.edit.converting import edit_model
 from onnxtools.errors import OnnxToolsError, WeightsError
 from onnxtools.formats import saving
 from onnxtools.formats.loader import load

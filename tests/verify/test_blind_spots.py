@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnxtools.edit.editing import edit_model
+from onnxtools.edit.converting import edit_model
 from onnxtools.verify.differences import Tolerance, compare, worst
 from onnxtools.verify.verification import verify
 
