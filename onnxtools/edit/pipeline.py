@@ -10,11 +10,12 @@ from typing import Literal
 from onnxtools.edit.annotations import Annotations
 from onnxtools.edit.file_formats import FromOrt, Saver
 from onnxtools.edit.results import EditResult, ShapeChange, StepSummary
-from onnxtools.edit.step import Job, Step
+from onnxtools.edit.step import Job, Step, TargetFailure
 from onnxtools.formats.outputs import OutputFiles, data_path, in_folder, is_stream
 from onnxtools.formats.saving import require_weights
 from onnxtools.model import Model, Value
 from onnxtools.rewrite.draft import Draft
+from onnxtools.runtime.target import INSTALLED
 from onnxtools.sources.opening import copy_of
 from onnxtools.sources.source import FileSource
 from onnxtools.verify.interface import End, Interface
@@ -22,6 +23,8 @@ from onnxtools.verify.reference import Reference
 from onnxtools.verify.results import Verification
 from onnxtools.verify.settings import Settings
 from onnxtools.verify.verification import find_rows, verify_result
+
+_MOST_TRIES = 6
 
 
 def target_name(
@@ -46,73 +49,94 @@ def run_steps(
     verify: bool | None,
     external_data: bool | None = None,
 ) -> EditResult:
-    """`verify=None` verifies if a step changes nodes. After a mismatch nothing is written.
+    """`verify=None` verifies if a step changes nodes. After a mismatch, or doubt, nothing is written.
 
     The target's extension picks its format. `external_data=None` gives it a weight file if the original has one.
     """
     saver = Saver(original, target, external_data)
-    draft = Draft.of(original)
-    notes = Annotations.of(original)
     if all(step.needs_weights for step in steps):
         require_weights(original)
     if original.format == "ort":
         steps = [FromOrt(), *steps]
-
     others = [model for step in steps for model in step.reads]
-    with OutputFiles([original, *others, *settings.files]) as outputs:
-        path = outputs.stage(target, "model")
-        if saver.external:
-            outputs.stage_weights(target)
-        job = Job(
-            original, draft, settings, outputs, path.parent.with_name("scratch"), untouched=original.format == "onnx"
-        )
-        job.scratch.mkdir()
-        summaries = []
-        for step in steps:
-            summaries.append(StepSummary(step.name, step.apply(job)))
-            job.untouched = False
 
-        saved = saver.save(job, path)
-        if saved.external_files:
-            outputs.stage_weights(target)
-        if summary := saver.summary(saved):
-            summaries.append(StepSummary("format", summary))
-        for step in steps:
-            step.confirm(job, saved)
-        changed = saver.rewrites_nodes or any(step.changes_nodes for step in steps)
-        result = EditResult(
-            path=None,
-            data_path=None,
-            batch=None,
-            changes=tuple(_iter_changes(original, saved, _interface(steps))),
-            repairs=(),
-            simplification=None,
-            shapes=None,
-            verification=_verify(job, steps, saved, verify, changed=changed),
-            warnings=(),
-            steps=tuple(summaries),
-        )
-        job.warnings += result.verification.warnings
-        job.warnings += notes.iter_warnings(saved, changed=changed or bool(result.changes))
-        for step in steps:
-            result = step.report(result, job, saved)
-        result = replace(result, warnings=tuple(dict.fromkeys(job.warnings)))
-        is_unproven = result.verification.inconclusive and any(step.needs_proof for step in steps)
-        if result.verification.status == "mismatch" or is_unproven:
-            return result
+    for tries_left in reversed(range(_MOST_TRIES)):
+        with OutputFiles([original, *others, *settings.files]) as outputs:
+            path = outputs.stage(target, "model")
+            if saver.external:
+                outputs.stage_weights(target)
+            scratch = path.parent.with_name("scratch")
+            scratch.mkdir()
+            job = Job(original, Draft.of(original), settings, outputs, scratch, untouched=original.format == "onnx")
+            saved, result = _attempt(job, steps, saver, path, verify)
+            if saved.external_files:
+                outputs.stage_weights(target)
+            if _may_be_saved(result.verification, steps):
+                outputs.publish()
+                return replace(
+                    result,
+                    path=Path(target),
+                    data_path=data_path(Path(target)) if saved.external_files else None,
+                    _saved=copy_of(path, target) if is_stream(target) else FileSource(target),
+                )
+            if not (tries_left and _mend(job, steps, saved, result.verification)):
+                break
+    return result
 
-        outputs.publish()
-        return replace(
-            result,
-            path=Path(target),
-            data_path=data_path(Path(target)) if saved.external_files else None,
-            _saved=copy_of(path, target) if is_stream(target) else FileSource(target),
-        )
+
+def _attempt(
+    job: Job, steps: Sequence[Step], saver: Saver, path: Path, verify: bool | None
+) -> tuple[Model, EditResult]:
+    """Apply the steps, write the result to `path` and verify it."""
+    notes = Annotations.of(job.original)
+    summaries = []
+    for step in steps:
+        summaries.append(StepSummary(step.name, step.apply(job)))
+        job.untouched = False
+
+    saved = saver.save(job, path)
+    if summary := saver.summary(saved):
+        summaries.append(StepSummary("format", summary))
+    for step in steps:
+        step.confirm(job, saved)
+    changed = saver.rewrites_nodes or any(step.changes_nodes for step in steps)
+    result = EditResult(
+        path=None,
+        data_path=None,
+        batch=None,
+        changes=tuple(_iter_changes(job.original, saved, _interface(steps))),
+        repairs=(),
+        simplification=None,
+        shapes=None,
+        verification=_verify(job, steps, saved, verify, changed=changed),
+        warnings=(),
+        steps=tuple(summaries),
+    )
+    job.warnings += (*job.settings.samples.warnings, *result.verification.warnings)
+    job.warnings += notes.iter_warnings(saved, changed=changed or bool(result.changes))
+    for step in steps:
+        result = step.report(result, job, saved)
+    return saved, replace(result, warnings=tuple(dict.fromkeys(job.warnings)))
+
+
+def _may_be_saved(verdict: Verification, steps: Sequence[Step]) -> bool:
+    is_unproven = verdict.inconclusive and any(step.needs_proof for step in steps)
+    return verdict.status != "mismatch" and not is_unproven
+
+
+def _mend(job: Job, steps: Sequence[Step], saved: Model, verdict: Verification) -> bool:
+    """Whether a step knows how to avoid the failure on a target. The last one is asked first."""
+    failed = next((target for target in verdict.targets if target.status == "mismatch"), None)
+    if failed is None:
+        return False
+    failure = TargetFailure(failed, saved, verdict._failing_node)
+    return any(step.mend(job, failure) for step in reversed(steps))
 
 
 def _verify(job: Job, steps: Sequence[Step], saved: Model, verify: bool | None, *, changed: bool) -> Verification:
     if verify is None:
-        verify = changed or bool(job.settings.given) or job.settings.tolerance.is_given
+        asked = bool(job.settings.samples) or job.settings.tolerance.is_given or job.settings.target != INSTALLED
+        verify = changed or asked
     if not verify:
         return Verification("not_verified", "verification is turned off" if changed else "no node was changed")
 

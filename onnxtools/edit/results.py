@@ -61,7 +61,7 @@ class StepSummary:
 @dataclass(frozen=True, slots=True)
 class EditResult:
     path: Path | None
-    """The saved model. None after a mismatch, when nothing is written."""
+    """The saved model. None if nothing was written: after a mismatch, or runs that left a change in doubt."""
     data_path: Path | None
     batch: int | str | None
     changes: tuple[ShapeChange, ...]

@@ -11,10 +11,10 @@ from onnxtools.model import Model, Node
 from onnxtools.rewrite.draft import Draft
 from onnxtools.verify.differences import Tolerance
 from onnxtools.verify.interface import Interface
+from onnxtools.verify.model_pair import Rows
 from onnxtools.verify.reference import Reference
 from onnxtools.verify.results import TargetVerdict, Verification
 from onnxtools.verify.settings import Settings
-from onnxtools.verify.verification import Rows
 
 
 @dataclass(slots=True)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from onnxtools.errors import OnnxToolsError
 from onnxtools.graph.index import graph_index
 from onnxtools.model import Dim, Model, Node, ValueType
+from onnxtools.operators.catalog import has_trait
+from onnxtools.operators.registry import Trait
 
 RECURRENT = frozenset({"LSTM", "GRU", "RNN", "com.microsoft.DynamicQuantizeLSTM"})
 
@@ -14,7 +16,7 @@ _BATCH_NAME = re.compile(r"\w*batch(_?size|_?dim)?", re.IGNORECASE)
 _GENERATED_NAME = re.compile(r"unk_|DynamicDimension|_dim_?\d|dynamic_axes|^None$|^-1$")
 _STATE_NAME = re.compile(r"(?<!hidden_)state|(^|[_.])[hc][xn]?\d*($|[_.:])|^(hidden|cell)\d*$", re.IGNORECASE)
 _SETTING_NAME = re.compile(r"max|min|top|num_|rate|size|shape|^k$|^sr$", re.IGNORECASE)
-_KEEPS_AXES = frozenset({"Identity", "Cast", "Slice", "Split", "Dropout", "Relu", "Tanh", "Sigmoid"})
+_SEQUENCE_NAME = re.compile(r"seq|time|step|length|(^|_)len$|^[ST]$", re.IGNORECASE)
 _LONGEST_TRACE = 32
 
 
@@ -28,6 +30,13 @@ class BatchAxes:
     """Whether no name, operator or user says which axis it is."""
     rival: Mapping[str, int] | None = None
     """Another reading that fits the shapes, where the inputs' first axes disagree."""
+    fallback: Mapping[str, int] | None = None
+    """For a guess: the main input's second axis, if that could be a batch behind a sequence."""
+
+    @property
+    def is_sequence(self) -> bool:
+        """Whether the guess fell on an axis that is named like a sequence."""
+        return self.guessed and isinstance(self.dim, str) and bool(_SEQUENCE_NAME.search(self.dim))
 
     @property
     def likeliest(self) -> dict[str, int]:
@@ -61,6 +70,7 @@ def find_batch(model: Model, named_axes: Mapping[str, int] | None = None) -> Bat
     dim = shapes[main][certain.get(main, 0)]
     guessed = not certain
     rival = _rival_reading(types, main) if guessed else None
+    fallback = {main: 1} if guessed and _may_be_sequence_first(types[main]) else None
     certain.setdefault(main, 0)
     if given:
         # An input that is laid out like a named one has its batch in the same place.
@@ -68,7 +78,16 @@ def find_batch(model: Model, named_axes: Mapping[str, int] | None = None) -> Bat
         alike = (name for name, shape in shapes.items() if len(shape) == len(shapes[main]) and shape[axis] == dim)
         certain = dict.fromkeys(alike, axis) | certain
     options = {name: _options(name, value_type, dim, certain.get(name)) for name, value_type in types.items()}
-    return BatchAxes(dim, options | {name: (axis,) for name, axis in given.items()}, guessed, rival)
+    return BatchAxes(dim, options | {name: (axis,) for name, axis in given.items()}, guessed, rival, fallback)
+
+
+def _may_be_sequence_first(value_type: ValueType) -> bool:
+    """The last axis of floats counts features, and the second of an image counts channels."""
+    shape = value_type.shape or ()
+    is_float = value_type.dtype is None or value_type.dtype.kind == "float"
+    if len(shape) > 3:
+        return not isinstance(shape[1], int)
+    return len(shape) > (2 if is_float else 1)
 
 
 def _rival_reading(types: Mapping[str, ValueType], main: str) -> dict[str, int] | None:
@@ -169,7 +188,8 @@ def _recurrent_axes(model: Model) -> Iterator[tuple[str, int]]:
 
 
 def _axis_before(node: Node, axis: int) -> int | None:
-    if node.operator in _KEEPS_AXES:
+    is_unary = has_trait(node, Trait.ELEMENTWISE) and not has_trait(node, Trait.BROADCASTS)
+    if is_unary or node.operator in ("Slice", "Split"):
         return axis
     order = node.get("perm")
     if node.operator == "Transpose" and isinstance(order, tuple) and axis < len(order):

@@ -1,15 +1,18 @@
 """The report of an edit, and of a verification."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from itertools import groupby
 from typing import Any
 
 from onnxtools.edit.results import EditResult, Simplification
 from onnxtools.render.tables import table_lines
 from onnxtools.render.text import escape, shape_text
-from onnxtools.verify.results import OutputDifference, Verification
+from onnxtools.verify.results import OutputDifference, TargetVerdict, Verification
+from onnxtools.wording import counted
 
 _MOST_LINES = 12
+_MOST_RUNS = 4
 
 
 def edit_lines(edit: EditResult) -> Iterator[str]:
@@ -34,7 +37,8 @@ def edit_lines(edit: EditResult) -> Iterator[str]:
             yield from _simplification_lines(edit.simplification)
     yield from verification_lines(edit.verification)
     if edit.path is None:
-        yield "Nothing was saved."
+        in_doubt = edit.verification.status != "mismatch"
+        yield "Nothing was saved. To save it unproven, give --no-verify." if in_doubt else "Nothing was saved."
     else:
         yield f"Saved {escape(str(edit.path))}" + (f" and {escape(str(edit.data_path))}" if edit.data_path else "")
 
@@ -50,13 +54,32 @@ def _simplification_lines(change: Simplification) -> Iterator[str]:
 
 
 def verification_lines(verification: Verification) -> Iterator[str]:
-    verdict = {"passed": "passed", "mismatch": "mismatch", "not_verified": "not verified"}[verification.status]
+    verdict = _status_text(verification.status)
     yield f"Verification: {verdict}" + (f" ({escape(verification.reason)})" if verification.reason else "")
-    for run in verification.runs:
+    if culprit := verification.culprit:
+        yield f"  at {escape(culprit.operator)} node {escape(culprit.node)}. To cut it out: {escape(culprit.command)}"
+    yield from _target_lines(verification.targets)
+    for run in verification.runs[:_MOST_RUNS]:
         inputs = [f"{escape(name)} {shape_text(shape)}" for name, shape in run.items()]
         more = f" and {len(inputs) - 4} more" if len(inputs) > 4 else ""
         yield f"  ran on {', '.join(inputs[:4]) or 'no inputs'}{more}"
+    if len(verification.runs) > _MOST_RUNS:
+        yield f"  and on {counted(len(verification.runs) - _MOST_RUNS, 'other shape')}"
+    if verification.samples > 1:
+        worst = verification.worst_sample or "a generated one"
+        yield f"  ran {verification.samples:,} samples; the worst is {escape(worst)}"
     yield from _columns([(escape(each.name), _difference_text(each)) for each in verification.outputs])
+
+
+def _target_lines(targets: Sequence[TargetVerdict]) -> Iterator[str]:
+    """One line serves a target that did the same with the optimizer off and on."""
+    for (place, status), group in groupby(targets, lambda target: (target.place, target.status)):
+        modes = " and ".join(dict.fromkeys("on" if target.optimized else "off" for target in group))
+        yield f"  {escape(place)}, optimizer {modes}: {_status_text(status)}"
+
+
+def _status_text(status: str) -> str:
+    return status.replace("_", " ")
 
 
 def _difference_text(output: OutputDifference) -> str:
@@ -95,4 +118,6 @@ def edit_json(edit: EditResult) -> dict[str, Any]:
 
 
 def verification_json(verification: Verification) -> dict[str, Any]:
-    return asdict(verification)
+    document = asdict(replace(verification, _failing_node=None))
+    del document["_failing_node"]
+    return document

@@ -11,13 +11,14 @@ from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.graph.reaching import reach
 from onnxtools.model import Model
-from onnxtools.verify.differences import SMALLEST_MAGNITUDE, Tolerance, compare, iter_tensors
+from onnxtools.operators.catalog import has_trait, operators_with
+from onnxtools.operators.registry import Trait
+from onnxtools.verify.differences import SMALLEST_MAGNITUDE, Tolerance, compare
+from onnxtools.verify.error import iter_tensors
 
 Outputs = dict[str, Any]
 
-RANDOM_OPERATORS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
+RANDOM_OPERATORS = operators_with(Trait.RANDOM)
 _ENOUGH_LABELS = 64
 
 
@@ -35,6 +36,36 @@ class Evidence:
     """Whether any output changed."""
     blank: bool
     """Whether each output that should follow the inputs has one value throughout, as when a threshold is never met."""
+    live: tuple[str, ...]
+    """The outputs that should follow the inputs."""
+    empty: tuple[str, ...]
+    """Those of them that never had an element."""
+    near_zero: tuple[str, ...]
+    """Those of floats that stayed near 0, whether they changed or not."""
+    featureless: tuple[str, ...]
+    """The constant ones that are empty, or repeat one value. A single count or label is not among them."""
+
+    def join(self, other: "Evidence") -> "Evidence":
+        """Of the runs of both. An output that one of the two shows is shown."""
+
+        def weak(own: tuple[str, ...], others: tuple[str, ...]) -> tuple[str, ...]:
+            only_own = (name for name in own if name in others or name not in other.live)
+            return (*only_own, *(name for name in others if name not in self.live))
+
+        constant = weak(self.constant, other.constant)
+        faint = weak((*self.constant, *self.faint), (*other.constant, *other.faint))
+        return Evidence(
+            finite=max(self.finite, other.finite),
+            has_numbers=self.has_numbers or other.has_numbers,
+            constant=constant,
+            faint=tuple(name for name in faint if name not in constant),
+            changed=self.changed or other.changed,
+            blank=self.blank and other.blank,
+            live=tuple(dict.fromkeys((*self.live, *other.live))),
+            empty=weak(self.empty, other.empty),
+            near_zero=weak(self.near_zero, other.near_zero),
+            featureless=weak(self.featureless, other.featureless),
+        )
 
     @property
     def merit(self) -> tuple[float, int, int]:
@@ -51,7 +82,7 @@ def weigh(runs: Sequence[Outputs], live: Sequence[str]) -> Evidence:
     shares = [_finite_share(tensor) for tensor in tensors if tensor.size]
     values = {name: [run[name] for run in runs] for name in live}
     constant = tuple(name for name in live if _is_constant(values[name]))
-    faint = tuple(name for name in live if name not in constant and _is_faint(values[name]))
+    faint = tuple(name for name in live if name not in constant and is_near_zero(values[name]))
     changed = len(constant) < len(live)
     return Evidence(
         finite=sum(shares) / len(shares) if shares else 1.0,
@@ -60,6 +91,10 @@ def weigh(runs: Sequence[Outputs], live: Sequence[str]) -> Evidence:
         faint=faint,
         changed=changed,
         blank=bool(live) and not changed and all(map(_is_uniform, iter_tensors(list(values.values())))),
+        live=tuple(live),
+        empty=tuple(name for name in live if not any(tensor.size for tensor in iter_tensors(values[name]))),
+        near_zero=tuple(name for name in live if is_near_zero(values[name])),
+        featureless=tuple(name for name in constant if _is_featureless(values[name][0])),
     )
 
 
@@ -76,10 +111,14 @@ def _is_constant(values: Sequence[Any]) -> bool:
     if others:
         return all(compare("", first, other, Tolerance()).matches for other in others)
     # A single run can only show that all the elements are alike.
-    return all(tensor.size != 1 and _is_uniform(tensor) for tensor in iter_tensors(first))
+    return _is_featureless(first)
 
 
-def _is_faint(values: Sequence[Any]) -> bool:
+def _is_featureless(value: Any) -> bool:
+    return all(tensor.size != 1 and _is_uniform(tensor) for tensor in iter_tensors(value))
+
+
+def is_near_zero(values: Sequence[Any]) -> bool:
     tensors = list(iter_tensors(list(values)))
     return all(tensor.dtype.kind == "f" and not (np.abs(tensor) >= SMALLEST_MAGNITUDE).any() for tensor in tensors)
 
@@ -115,5 +154,5 @@ def _live_wires(model: Model, inputs: Sequence[str]) -> set[Wire]:
 
 def _iter_computed_from(wire: Wire) -> Iterator[Wire]:
     for vertex in wire.consumers:
-        if vertex.operator not in ("Shape", "Size"):
+        if not has_trait(vertex.node, Trait.READS_SHAPE):
             yield from filter(None, vertex.outputs)

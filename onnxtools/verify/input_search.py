@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from onnxtools.inputs.batch_axes import find_batch
-from onnxtools.inputs.generated import FeedMaker, Recipe, check_sizes
+from onnxtools.inputs.generated import FeedMaker, Recipe
 from onnxtools.inputs.sizing import PreferredSizes
 from onnxtools.inputs.values import ValueStyle
 from onnxtools.model import Model
-from onnxtools.runtime.feeds import FeedError, Feeds, feed_shapes
-from onnxtools.verify.evidence import Evidence, Outputs, is_coarse, live_conditions, live_outputs, weigh
+from onnxtools.runtime.feeds import FeedError, Feeds, check_sizes, feed_shapes
+from onnxtools.verify.cases import Run
+from onnxtools.verify.evidence import Evidence, is_coarse, live_conditions, live_outputs, weigh
 from onnxtools.verify.interface import Interface
 from onnxtools.verify.reference import Runner
 from onnxtools.verify.settings import Settings
@@ -31,12 +32,6 @@ _PAGE_SIZE = 96
 # Networks that halve their input take sizes in steps of 32.
 _SIZE_STEP = 32
 MANY_SAMPLES = 24
-
-
-@dataclass(frozen=True, slots=True)
-class Run:
-    feeds: Feeds
-    outputs: Outputs
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """What a result is held against: one model, or several that run one after another."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -10,6 +10,9 @@ from onnxtools.runtime.child import Options
 from onnxtools.runtime.feeds import Feeds
 from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.interface import Interface
+
+Answer = Callable[[Feeds], dict[str, Any]]
+"""Runs a model that is open."""
 
 
 class Runner(Protocol):

@@ -1,9 +1,10 @@
 """What a comparison of two runs reports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from onnxtools.model import Node
 from onnxtools.reprs import short_repr
 from onnxtools.sources.opening import Openable
 
@@ -38,6 +39,22 @@ class TargetVerdict:
     status: Status
     reason: str | None = None
 
+    @property
+    def place(self) -> str:
+        release = f"onnxruntime {self.onnxruntime}" if self.onnxruntime else "your onnxruntime"
+        provider = self.provider.removesuffix("ExecutionProvider")
+        return f"{release} on {provider}"
+
+
+@dataclass(frozen=True, slots=True)
+class Culprit:
+    """The node of the original at which the result goes wrong on a target."""
+
+    node: str
+    operator: str
+    command: str
+    """The `extract` command that cuts it out."""
+
 
 @dataclass(frozen=True, slots=True)
 class Verification:
@@ -52,5 +69,12 @@ class Verification:
     targets: tuple[TargetVerdict, ...] = ()
     inconclusive: bool = False
     """Whether the status is "not_verified" because the runs took place, but could not have shown a fault."""
+    samples: int = 0
+    """How many the user gave."""
+    worst_sample: str | None = None
+    """The one with the largest error. None if that was on generated inputs."""
+    culprit: Culprit | None = None
+    _failing_node: Node | None = field(default=None, repr=False, compare=False)
+    """The node of the result at which it goes wrong."""
 
     __repr__ = short_repr

@@ -1,41 +1,30 @@
 """Running two models on the same inputs, and comparing their outputs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Unpack
 
 from onnxtools import extras
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.formats.saving import require_weights
 from onnxtools.inputs.batch_axes import find_batch
-from onnxtools.inputs.generated import check_sizes
 from onnxtools.model import Dim, Model
 from onnxtools.progress import Progress
-from onnxtools.runtime.feeds import FeedError
-from onnxtools.runtime.session import Runtime
-from onnxtools.verify.input_search import search_whole, widen
+from onnxtools.runtime.feeds import FeedError, check_sizes
+from onnxtools.runtime.session import Runtime, require_runtime
+from onnxtools.runtime.target import INSTALLED, Target, TargetUnavailableError
+from onnxtools.verify.baselines import Baselines
 from onnxtools.verify.interface import Interface
-from onnxtools.verify.model_pair import ModelPair
+from onnxtools.verify.model_pair import ModelPair, Rows
 from onnxtools.verify.reference import Reference
-from onnxtools.verify.results import InputSource, Verification
-from onnxtools.verify.row_check import at_any_batch, by_rows
-from onnxtools.verify.settings import Settings, read_settings
+from onnxtools.verify.results import Verification
+from onnxtools.verify.settings import RunOptions, Settings, read_settings
+from onnxtools.verify.target_check import TargetCheck
+from onnxtools.verify.verdict import Findings
 from onnxtools.worker import WorkerError
 
 _TRIAL_BATCH = 3
-
-
-@dataclass(frozen=True, slots=True)
-class Rows:
-    """How the batches of the two models relate."""
-
-    axes: Mapping[str, int]
-    """The batch axis of each input that has one."""
-    old: int | None = None
-    """The rows that the original takes at a time. None if it takes any number."""
-    new: tuple[int, ...] = ()
-    """The batches at which to run the second model. With none, both run on whatever suits them."""
-    suspect: bool = False
-    """Whether a node seems to mix the rows."""
 
 
 def dynamic_sizes(old: int, asked: Sequence[int] = ()) -> tuple[int, ...]:
@@ -50,21 +39,31 @@ def verify(
     original: ModelSource,
     result: ModelSource,
     *,
-    inputs: InputSource | None = None,
+    runtime: str | None = None,
     atol: float | None = None,
     rtol: float | None = None,
     dims: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     progress: Progress | None = None,
     renamed: Mapping[str, str] | None = None,
+    **options: Unpack[RunOptions],
 ) -> Verification:
     """Run both models in onnxruntime on the same seeded inputs. Those with different fixed batches go row by row.
 
-    `inputs` is an .npz file or a mapping of arrays; the rest is generated, sized by `dims` and `input_shapes`.
+    What the samples of `options` lack is generated, sized by `dims` and `input_shapes`.
     `renamed` maps names of the original's inputs and outputs to the result's. The report uses the original's.
     """
     models = as_model(original), as_model(result)
-    settings = read_settings(models, inputs, atol, rtol, dims, input_shapes, progress)
+    settings = read_settings(
+        models,
+        options=options,
+        runtime=runtime,
+        atol=atol,
+        rtol=rtol,
+        dims=dims,
+        input_shapes=input_shapes,
+        progress=progress,
+    )
     interface = Interface.of_names(renamed)
     given = interface.by_original_names(settings.given, models[0])
     settings = replace(
@@ -104,32 +103,54 @@ def _changed_axes(original: Model, result: Model, old: Dim, new: Dim) -> dict[st
 def verify_result(
     reference: Reference, result: Model, rows: Rows, settings: Settings, interface: Interface
 ) -> Verification:
-    original = reference.model
-    require_weights(original)
+    require_weights(reference.model)
     require_weights(result)
-    check_sizes(original, settings.given, rows.axes if rows.new else {})
+    check_sizes(reference.model, settings.given, rows.axes if rows.new else {})
     try:
-        extras.require("onnxruntime", "running the models")
+        require_runtime(INSTALLED, "running the models")
     except extras.MissingExtraError as error:
         return Verification("not_verified", str(error).rstrip("."))
     try:
-        with Runtime() as runtime:
-            return _hold(ModelPair(reference, result, rows.axes, settings, runtime, interface, rows.suspect), rows)
+        with ExitStack() as stack:
+            pair = ModelPair(reference, result, interface, rows, settings, stack.enter_context(Runtime()))
+            pair = stack.enter_context(pair.with_same_draws())
+            return _run_checks(pair, _checks(pair, result, stack))
     except FeedError as error:
         return Verification("not_verified", f"the original can't be run: {error}")
     except WorkerError as error:
         return Verification("not_verified", f"the original can't run in onnxruntime: {error}")
 
 
-def _hold(pair: ModelPair, rows: Rows) -> Verification:
-    if rows.new and rows.old:
-        return by_rows(pair, rows.old, rows.new)
-    if rows.new:
-        return at_any_batch(pair, rows.new)
-    maker = pair.maker()
-    with pair.first() as session:
-        found = search_whole(session, maker)
-        # An edit that rounds was fitted to the ranges of the first inputs, and changes no size.
-        if pair.settings.tolerance.least_sqnr_db is None:
-            found = widen(session, maker, found)
-    return pair.judge_runs(found.outcome, found.evidence)
+def _checks(pair: ModelPair, saved: Model, stack: ExitStack) -> list[TargetCheck]:
+    """The result runs as it is written, then with default session options, then on the target that the user named."""
+    checks = [TargetCheck(pair, saved, pair.runtime, optimized=optimized) for optimized in (False, True)]
+    if _is_another(pair.settings.target, pair.runtime):
+        checks.append(TargetCheck(pair, saved, Runtime(pair.settings.target), optimized=True))
+        try:
+            stack.enter_context(checks[-1].runtime)
+        except TargetUnavailableError as error:
+            checks[-1].obstacle = str(error).rstrip(".")
+    return checks
+
+
+def _run_checks(pair: ModelPair, checks: list[TargetCheck]) -> Verification:
+    baselines, findings = Baselines(pair), Findings(pair)
+    for group in baselines:
+        findings.add(group)
+        for number, check in enumerate(checks):
+            check.run(group)
+            if check.status == "mismatch":
+                del checks[number + 1 :]
+    verdict = findings.verdict(checks)
+    if not baselines.failures:
+        return verdict
+    source, error = baselines.failures[0]
+    others = len(baselines.failures) - 1
+    left_out = f"{source} and {others:,} more" if others else source
+    return replace(verdict, warnings=(*verdict.warnings, f"left out {left_out}, on which the original fails: {error}"))
+
+
+def _is_another(target: Target, installed: Runtime) -> bool:
+    if target.python or target.provider:
+        return True
+    return target.release is not None and not f"{installed.version}.".startswith(f"{target.release}.")

@@ -77,23 +77,36 @@ def test_a_dynamic_original_that_takes_only_one_row_is_run_so(save, edit):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("g (float[1,3] x) => (float[1,3] y) { r = RandomNormalLike(x)  y = Add(x, r) }", "random"),
-        ("g (float[2,99] x) => (float[2,99] y) <float p = {0.5}, bool on = {1}> { y = Dropout(x, p, on) }", "random"),
         (
             '<ir_version: 10, opset_import: ["own" : 1]> g (float[1,3] x) => (float[1,3] y) { y = own.F(x) }',
             "can't run",
         ),
-        ("g (float[1,3] x) => (float[1,3] y) { z = Sub(x, x)  y = Div(z, z) }", "NaN"),
-        ("g (float[1,3] x) => (float y) { y = ReduceSum<keepdims=0>(x) }", "row by row"),
-        ("g (float[1,3] x) => (float[1,3] y) { y = Sub(x, x) }", "the same outputs for every row"),
         ("g (float[1,99999,99999] x) => (float[1,99999,99999] y) { y = Neg(x) }", "too large"),
     ],
 )
-def test_what_cannot_be_verified_is_saved_with_the_reason(text, reason, save, edit):
+def test_what_cannot_be_run_is_saved_with_the_reason(text, reason, save, edit):
     result = edit(save(text), batch=3, verify=None)
     assert result.path.exists()
     assert result.verification.status == "not_verified"
     assert reason in result.verification.reason
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("g (float[1,3] x) => (float[1,3] y) { z = Sub(x, x)  y = Div(z, z) }", "NaN"),
+        ("g (float[1,3] x) => (float y) { y = ReduceSum<keepdims=0>(x) }", "row by row"),
+        ("g (float[1,3] x) => (float[1,3] y) { y = Sub(x, x) }", "the same outputs for every row"),
+        ("g (float[1,3] x) => (float[1,3] y, float[1,3] z) { y = Neg(x)  z = Sub(x, x) }", "'z' stayed empty or had"),
+    ],
+)
+def test_a_change_of_batch_that_the_runs_leave_in_doubt_is_not_saved(text, reason, save, run, tmp_path):
+    result = run("convert", save(text), "--batch", "3", "-o", tmp_path / "out.onnx")
+    assert result.status == 1
+    assert not (tmp_path / "out.onnx").exists()
+    assert "Verification: not verified" in result.out
+    assert reason in result.out
+    assert "--no-verify" in result.out
 
 
 def test_without_onnxruntime_the_model_is_saved_as_not_verified(save, run, tmp_path, monkeypatch):
@@ -120,12 +133,12 @@ def test_given_inputs_are_used(save, tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"arr_0": np.ones((1, 3))}, "Name the arrays x"),
+        ({"arr_0": np.ones((1, 3))}, "It takes .x."),
         ({"x": np.ones(3)}, "has 1 axes"),
         ({"x": np.array([["a"] * 3])}, "takes float32"),
-        ({"x": np.array([[None] * 3])}, "can't read the arrays"),
+        ({"x": np.array([[None] * 3])}, "pickled objects"),
         ({"x": np.ones((1, 4))}, "takes \\[N, 3\\]"),
-        (None, "not an .npz"),
+        (None, "read it as an .npz"),
     ],
 )
 def test_inputs_that_do_not_fit_are_refused(arrays, message, save, tmp_path):

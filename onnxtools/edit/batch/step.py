@@ -24,8 +24,10 @@ from onnxtools.runtime.feeds import feed_shapes
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
 from onnxtools.symbolic.formulas import Formula, names, symbol
-from onnxtools.verify.row_check import MIXED, interleaving_warning
-from onnxtools.verify.verification import Rows, dynamic_sizes
+from onnxtools.verify.model_pair import Rows
+from onnxtools.verify.results import Verification
+from onnxtools.verify.verdict import MIXED, interleaving_warning
+from onnxtools.verify.verification import dynamic_sizes
 from onnxtools.wording import counted
 
 _LARGEST_BATCH = (1 << 31) - 1
@@ -45,6 +47,8 @@ class BatchChange:
     """The nodes that seem to mix the rows."""
     guessed: bool
     """Whether nothing said which axis is the batch."""
+    fallback: Mapping[str, int] | None
+    """Where the batch may be instead, if the rows turn out to be mixed."""
 
 
 class ChangeBatch(Step):
@@ -66,6 +70,8 @@ class ChangeBatch(Step):
         job.settings.progress("changing the batch", 0, None)
         self._change = change_batch(job.draft, job.model(), self._batch, self._named_axes)
         job.warnings += self._change.warnings
+        # Fixing a batch that was dynamic, or keeping the old one, changes no node.
+        self.needs_proof = self._change.old not in (None, self._batch)
         repaired = len({repair.node for repair in self._change.repairs})
         if not repaired:
             return f"Batch {self._batch}: no node needed repair"
@@ -75,22 +81,28 @@ class ChangeBatch(Step):
         change, settings = self._change, job.settings
         shapes = {value.name: value.type.shape for value in saved.graph.inputs if value.type and value.type.shape}
         stated = {**settings.input_shapes, **feed_shapes(settings.given)}
+        rows = Rows(change.axes, change.old, suspect=bool(change.mixing), doubtful=bool(change.fallback))
         asked = []
         for name, axis in change.axes.items():
             dim = shapes[name][axis]
             if isinstance(dim, int) and dim > 0:
-                return Rows(change.axes, change.old, (dim,), bool(change.mixing))
+                return replace(rows, new=(dim,))
             if name in stated:
                 asked.append(stated[name][axis])
             elif isinstance(dim, str) and dim in settings.dims:
                 asked.append(settings.dims[dim])
-        return Rows(change.axes, change.old, dynamic_sizes(change.old or 1, asked[:1]), bool(change.mixing))
+        return replace(rows, new=dynamic_sizes(change.old or 1, asked[:1]))
 
     def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
         result = replace(result, batch=self._batch, repairs=self._change.repairs)
         verdict = result.verification
         suspects = self._change.mixing
         is_confirmed = any(warning.startswith(MIXED) for warning in verdict.warnings)
+        if is_confirmed and (fallback := self._change.fallback):
+            self.needs_proof = True
+            reason = f"the model mixes its inputs along the first axis, as it would a sequence. {_name_it(fallback)}"
+            return replace(result, verification=_in_doubt(verdict, reason))
+        agrees = verdict.status != "mismatch" and bool(verdict.runs) and not verdict.inconclusive
         if verdict.status == "passed" and not is_confirmed and not verdict.reason:
             # Runs that show every output clear the others, such as a sort that is undone later.
             suspects = tuple(suspect for suspect in suspects if suspect.merges)
@@ -100,10 +112,18 @@ class ChangeBatch(Step):
         remedy = f". {_OTHER_AXIS}" if self._change.guessed else ""
         job.warnings.append(f"the rows may be mixed at {suspects[0].reason}{remedy}")
         # A dynamic original mixes them just as the result does, and the user's tolerance accepts some mixing.
-        if verdict.status == "passed" and self._change.old and not job.settings.tolerance.is_given:
+        if agrees and self.needs_proof and not job.settings.tolerance.is_given:
             reason = f"the runs agree, but on other inputs {node_label(suspects[0].node)} may mix the rows"
-            return replace(result, verification=replace(verdict, status="not_verified", reason=reason))
+            return replace(result, verification=_in_doubt(verdict, reason))
         return result
+
+
+def _in_doubt(verdict: Verification, reason: str) -> Verification:
+    return replace(verdict, status="not_verified", reason=reason, inconclusive=True)
+
+
+def _name_it(fallback: Mapping[str, int]) -> str:
+    return f"Name the batch's axis: {_axis_flags(fallback)}, or {_axis_flags(dict.fromkeys(fallback, 0))}"
 
 
 def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mapping[str, int]) -> BatchChange:
@@ -116,6 +136,9 @@ def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mappi
         )
     if found.rival:
         raise _ambiguous(model, found, found.rival)
+    if found.is_sequence and found.fallback:
+        cause = f"the first axis is named {found.dim!r}, so it isn't clear which axis is the batch"
+        raise OnnxToolsError(f"{model.path}: {cause}. {_name_it(found.fallback)}.")
     plan = plan_batch(model, found, batch)
     warnings = []
     if model.functions and _needs_inlining(plan, model):
@@ -138,7 +161,10 @@ def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mappi
         old = found.dim
     elif repairs:
         old = plan.baked
-    return BatchChange(dict(plan.axes), old, repairs, tuple(warnings), plan.mixing, found.guessed)
+    # Dynamic quantization mixes the rows of a real batch.
+    is_quantized = any(obstacle.node.op_type.startswith("DynamicQuantize") for obstacle in plan.mixing)
+    fallback = None if is_quantized else found.fallback
+    return BatchChange(dict(plan.axes), old, repairs, tuple(warnings), plan.mixing, found.guessed, fallback)
 
 
 def _needs_inlining(plan: BatchPlan, model: Model) -> bool:

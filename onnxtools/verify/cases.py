@@ -1,4 +1,4 @@
-"""Batches of rows that differ, with what the original gives for each row.
+"""The cases that a result has to meet: a whole run of the original, or a batch of rows that it ran apart.
 
 An input whose effect is below the tolerance could be taken from the wrong row unseen. So a row is also run among other
 neighbours, and its outputs must not move by more than rounding explains. The neighbours are copies of it, and where a
@@ -9,20 +9,16 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
-from onnxtools.inputs.generated import FeedMaker, Recipe
-from onnxtools.inputs.values import ValueStyle
-from onnxtools.runtime.feeds import FeedError, Feeds
-from onnxtools.verify.differences import Tolerance, is_ordinary
-from onnxtools.verify.evidence import Outputs, is_coarse, live_outputs, weigh
-from onnxtools.verify.input_search import MANY_SAMPLES, Found, search
-from onnxtools.verify.model_pair import Answer, unpaired
-from onnxtools.verify.reference import Runner
+from onnxtools.runtime.feeds import Feeds
+from onnxtools.verify.differences import SMALLEST_MAGNITUDE, Tolerance, compare, is_ordinary
+from onnxtools.verify.evidence import Outputs, is_near_zero
+from onnxtools.verify.reference import Answer
+from onnxtools.verify.results import OutputDifference
 from onnxtools.verify.rows import Array, Layout, RowMatch, match_rows
-from onnxtools.verify.settings import Settings
 from onnxtools.worker import WorkerError
 
 # A row may move by this many times its distance from the original's, and by so many steps of its element type.
@@ -30,12 +26,41 @@ _NOISE_FACTOR = 8
 _ROUNDING_STEPS = 16
 # The floats of extreme rows are magnitudes times these. float16 holds them.
 _EXTREME_GAINS = (1e3, -1e3, 0)
-_FEWEST_PARTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One run of the original. As a case, the result has to give the same."""
+
+    feeds: Feeds
+    outputs: Outputs
+
+    def judge(self, got: Outputs, tolerance: Tolerance) -> dict[str, RowMatch]:
+        matches = _unpaired(self.outputs, got)
+        for name in self.outputs.keys() & got.keys():
+            matches[name] = RowMatch(_compare_whole(name, self.outputs[name], got[name], tolerance))
+        return matches
+
+
+def _compare_whole(name: str, expected: Any, got: Any, tolerance: Tolerance) -> OutputDifference:
+    """For an edit that rounds, an output that is about 0 has no signal to measure the noise by. It has to stay so."""
+    difference = compare(name, expected, got, tolerance)
+    is_small = difference.max_abs_error is not None and difference.max_abs_error < SMALLEST_MAGNITUDE
+    if tolerance.least_sqnr_db is not None and is_small and is_near_zero([expected]):
+        return replace(difference, matches=True, problem=None)
+    return difference
+
+
+def _unpaired(expected: Outputs, got: Outputs) -> dict[str, RowMatch]:
+    """An entry for every output of either run, in order. Comparing those that both have replaces theirs."""
+    lost = {name: OutputDifference(name, False, None, "only one of the models has this output") for name in expected}
+    added = {name: OutputDifference(name, True, None, "added") for name in got if name not in expected}
+    return {name: RowMatch(difference) for name, difference in (lost | added).items()}
 
 
 @dataclass(frozen=True, slots=True)
 class RowCase:
-    """One run of the second model, and what the original gave for its rows, `old` at a time."""
+    """One run of the result, and what the original gave for its rows, `old` at a time."""
 
     feeds: Feeds
     axes: Mapping[str, int]
@@ -43,13 +68,18 @@ class RowCase:
     new: int
     parts: Sequence[Outputs]
 
-    def judge(self, answer: Answer, tolerance: Tolerance, *, suspect: bool) -> dict[str, RowMatch]:
-        """How each output that `answer` gives for the batch compares with the parts."""
-        got = answer(self.feeds)
-        matches = {name: RowMatch(difference) for name, difference in unpaired(self.parts[0], got).items()}
+    def judge(self, got: Outputs, tolerance: Tolerance) -> dict[str, RowMatch]:
+        """How each output for the batch compares with the parts."""
+        matches = _unpaired(self.parts[0], got)
         for name in self.parts[0].keys() & got.keys():
             parts = [part[name] for part in self.parts]
             matches[name] = match_rows(name, parts, got[name], self.old, self.new, tolerance)
+        return matches
+
+    def judge_rows(self, answer: Answer, tolerance: Tolerance, *, suspect: bool) -> dict[str, RowMatch]:
+        """Like `judge`, and a row must not change with its neighbours."""
+        got = answer(self.feeds)
+        matches = self.judge(got, tolerance)
         layouts = {name: match.layout for name, match in matches.items() if match.layout}
         # The user's own tolerance says how much a row may move.
         if not layouts or self.new == 1 or tolerance.is_given:
@@ -100,63 +130,16 @@ class RowCase:
         return 0
 
 
+Case = Run | RowCase
+
+
 def _distance(first: Array, second: Array) -> float:
     return float(np.nan_to_num(np.abs(first - second), nan=math.inf, posinf=math.inf).max(initial=0))
 
 
-@dataclass(frozen=True, slots=True)
-class RowRuns:
-    cases: list[RowCase]
-    tried: list[Feeds]
-    """What the original ran on."""
-    alike: frozenset[str]
-    """The inputs that could differ from row to row, but don't."""
-
-
 def take_rows(feeds: Feeds, axes: Mapping[str, int], rows: Sequence[int]) -> Feeds:
-    return feeds | {name: feeds[name].take(rows, axis) for name, axis in axes.items()}
-
-
-def search_rows(
-    session: Runner, maker: FeedMaker, axes: Mapping[str, int], old: int, sizes: Sequence[int], settings: Settings
-) -> Found[RowRuns]:
-    """Run the original on rows that differ, `old` at a time, and make cases of them for batches of these `sizes`."""
-    live = live_outputs(session.model, list(axes))
-
-    def attempt(count: int, recipe: Recipe, pool: Feeds) -> Found[RowRuns]:
-        tried, parts = [], []
-        for start in range(0, count, old):
-            settings.progress("running the original on each row", start, count)
-            tried.append(take_rows(pool, axes, range(start, start + old)))
-            parts.append(session.run(tried[-1]))
-        alike = frozenset(alike_inputs(pool, axes, count))
-        if recipe.style is not ValueStyle.PLAIN:
-            # A generated input then has equal rows only if it takes one value, as ids into a table of one.
-            alike = alike.intersection(settings.given)
-        cases = list(_iter_cases(pool, axes, old, sizes, parts))
-        return Found(RowRuns(cases, tried, alike), weigh(parts, live), recipe)
-
-    def search_parts(fewest: int) -> Found[RowRuns]:
-        count = max(math.ceil(max(sizes) / old), fewest) * old
-        return search(session, maker, count, partial(attempt, count))
-
-    found = search_parts(_FEWEST_PARTS if old == 1 else 2)
-    if maker.generates and is_coarse(found.outcome.cases[0].parts[0], live):
-        with suppress(FeedError, WorkerError):
-            return search_parts(MANY_SAMPLES)
-    return found
-
-
-def _iter_cases(
-    pool: Feeds, axes: Mapping[str, int], old: int, sizes: Sequence[int], parts: Sequence[Outputs]
-) -> Iterator[RowCase]:
-    """The largest batch goes through all the rows that were run."""
-    for size in sizes:
-        needed = math.ceil(size / old)
-        last = len(parts) - needed if size == max(sizes) else 0
-        for first in (*range(0, last, needed), last):
-            feeds = take_rows(pool, axes, range(first * old, first * old + size))
-            yield RowCase(feeds, axes, old, size, parts[first : first + needed])
+    """An array that has fewer rows repeats them."""
+    return feeds | {name: feeds[name].take(rows, axis, mode="wrap") for name, axis in axes.items() if name in feeds}
 
 
 def alike_inputs(feeds: Feeds, axes: Mapping[str, int], rows: int) -> list[str]:
