@@ -14,7 +14,9 @@ from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.inputs.batch_axes import RECURRENT
 from onnxtools.model import Model, Value
+from onnxtools.operators.catalog import has_trait, moves_data
 from onnxtools.operators.facts import Extent, Shape
+from onnxtools.operators.registry import Trait
 
 Kind = Literal["any", "index", "position", "mask", "length", "positive", "rate"]
 ShapeOf = Callable[[Wire], Shape]
@@ -22,12 +24,6 @@ ShapeOf = Callable[[Wire], Shape]
 _LONGEST_TRACE = 400
 _BOOL = 9
 _MASKED_OUT = -1e4
-_PASSES_FIRST = frozenset(
-    """Identity Cast CastLike Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Split Pad Gather GatherND
-    GatherElements TopK""".split()  # noqa: SIM905
-)
-_PASSES_ANY = frozenset({"Concat", "And", "Or"})
-_COMPARISONS = frozenset({"Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
 _NEEDS_POSITIVE = {"Div": 1, "Reciprocal": 0, "Sqrt": 0, "Log": 0}
 _MASK_SLOT = {"Attention": 3, "MultiHeadAttention": 4, "EmbedLayerNormalization": 7, "QAttention": 5}
 # For operators that look ids up: by the slot of the ids, the slot of the table.
@@ -46,6 +42,8 @@ _NAME_HINTS: dict[Kind, str] = {
 
 @dataclass(slots=True)
 class Role:
+    """What an input's values mean to the graph."""
+
     kind: Kind = "any"
     ranges: list[tuple[int, Extent]] = field(default_factory=list)
     """For each table or sequence that limits it: what is added to it first, and the length."""
@@ -101,6 +99,8 @@ def _hinted_kind(name: str) -> Kind:
 
 
 class _RoleFinder:
+    """Follows one input through the graph, and notes each use that gives its values a meaning."""
+
     def __init__(self, model: Model, shape_of: ShapeOf, role: Role) -> None:
         self._index, self._shape_of = graph_index(model), shape_of
         self.role = role
@@ -129,7 +129,7 @@ class _RoleFinder:
             inverted, boolean = inverted != (other == 0), True
         elif operator in ("Add", "Sub") and isinstance(other, int) and (operator, slot) != ("Sub", 1):
             offset += other if operator == "Add" else -other
-        elif operator not in _PASSES_ANY and not (operator in _PASSES_FIRST and slot == 0):
+        elif not moves_data(vertex.node, slot) and operator not in ("And", "Or") and (operator, slot) != ("TopK", 0):
             return
         if operator == "Cast":
             boolean = boolean or vertex.node.get("to") == _BOOL
@@ -146,7 +146,7 @@ class _RoleFinder:
             self._limit("length", path.offset - 1, self._extent(vertex.input(0), vertex.node.get("layout", 0)))
         elif operator == "ReverseSequence" and slot == 1:
             self._limit("length", path.offset - 1, self._extent(vertex.input(0), vertex.node.get("time_axis", 0)))
-        elif operator in _COMPARISONS and other and _scalar(other) is None and _is_ramp(other):
+        elif _is_ordering(vertex) and other and _scalar(other) is None and _is_range(other):
             lengths = [extent for extent in self._shape(other) if extent != 1]
             self._limit("length", -1, lengths[0] if len(lengths) == 1 else None)
         elif operator == "Equal" and isinstance(mark := _scalar(other), int):
@@ -217,12 +217,16 @@ def _scalar(wire: Wire | None) -> int | float | None:
     return float(number) if tensor.dtype.kind == "float" else int(number)
 
 
-def _is_ramp(wire: Wire | None) -> bool:
+def _is_ordering(vertex: Vertex) -> bool:
+    return has_trait(vertex.node, Trait.COMPARES) and vertex.operator != "Equal"
+
+
+def _is_range(wire: Wire | None) -> bool:
     """Whether a value is a range, or a constant that may be a folded one."""
     for _ in range(_LONGEST_TRACE):
         if wire is None or wire.constant:
             return wire is not None
-        if wire.producer is None or wire.producer.operator not in _PASSES_FIRST:
+        if wire.producer is None or not moves_data(wire.producer.node, 0):
             return wire.producer is not None and wire.producer.operator == "Range"
         wire = wire.producer.input(0)
     return False

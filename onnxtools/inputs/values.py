@@ -36,6 +36,8 @@ _TAME = {ValueStyle.TAME: (1, 3), ValueStyle.FLIPPED: (0, 1), ValueStyle.PLAIN: 
 
 @dataclass(frozen=True, slots=True)
 class ArrayRequest:
+    """All that is known of an input for which values are generated."""
+
     dtype: DType
     shape: tuple[int, ...]
     axis: int | None
@@ -69,6 +71,8 @@ def make_values(request: ArrayRequest, style: ValueStyle, random: np.random.Gene
 
 
 class _RowMaker:
+    """Generates one row of the batch at a time."""
+
     def __init__(
         self, request: ArrayRequest, shape: tuple[int, ...], style: ValueStyle, random: np.random.Generator
     ) -> None:
@@ -85,7 +89,7 @@ class _RowMaker:
         return self._integers(row) if kind in ("int", "uint") else self._floats(row)
 
     def _mask(self, row: int) -> Array:
-        """Padded at the end. Where there is room it has both values, so it leaves something in whichever means what."""
+        """Padded at the end. It has both values if there is room, so some tokens are kept whether 1 or 0 means keep."""
         ignores = self._role.ignores != (self._style is ValueStyle.FLIPPED)
         length = self._shape[-1] if self._shape else 1
         if self._style is ValueStyle.PLAIN or (length == 1 and self._request.axis is None):
@@ -125,7 +129,7 @@ class _RowMaker:
         return self._marked(values, marks, row) if marks and not plain else values
 
     def _marked(self, values: Array, marks: list[int], row: int) -> Array:
-        """Ids end in padding of their first mark. Labels are marks half of the time."""
+        """Mix in the numbers that the graph compares with. For ids, the first of them is the padding at the end."""
         if self._role.kind == "index" and self._shape and self._shape[-1] > 2:
             values[values == marks[0]] = values.max()
             values[..., _padded(self._shape[-1] - 1, row) :] = marks[0]
