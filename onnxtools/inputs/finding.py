@@ -247,7 +247,9 @@ class PartFinder:
     def _pictures(self) -> "PictureReader":
         from onnxtools.inputs.pictures import PictureReader
 
-        return PictureReader(self._inputs, self._options.get("normalize"), bgr=self._options.get("bgr", False))
+        return PictureReader(
+            self._inputs, self._options.get("normalize"), self.warnings, bgr=self._options.get("bgr", False)
+        )
 
     @cached_property
     def _unnamed(self) -> list[str]:

@@ -150,7 +150,7 @@ class FeedMaker:
 
 
 def _span(role: Role, dims: Mapping[str, int]) -> tuple[int, int] | None:
-    """The integers that are within every table."""
+    """The least and the largest integer that is a valid index into every table."""
     ranges = [(offset, size) for offset, length in role.ranges if (size := size_at(length, dims))]
     if not ranges:
         return None

@@ -1,11 +1,10 @@
 """A picture as a model's input: upright, resized, scaled, and in the input's layout."""
 
 import re
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from functools import cached_property, lru_cache
 from typing import Any
+from warnings import catch_warnings
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,59 +13,29 @@ from onnxtools import extras
 from onnxtools.errors import OnnxToolsError
 from onnxtools.inputs.array_files import reading
 from onnxtools.inputs.model_inputs import ModelInputs
+from onnxtools.inputs.normalization import CHOICES, UNSCALED, Normalization, parse_normalization
+from onnxtools.inputs.sizing import bound_inputs
 from onnxtools.model import Dim
-from onnxtools.shapes.sizes import FreeAxis, choose_sizes, ordinary_size
+from onnxtools.shapes.inference import infer_from
+from onnxtools.shapes.results import ModelShapes
+from onnxtools.shapes.sizes import FreeAxis, ordinary_size, solve_sizes
 from onnxtools.sources.source import Source
 from onnxtools.wording import listing
 
+_Size = tuple[int, int]
+"""Height and width."""
+
+_SIZE_STEP = 32
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LAYOUTS = {4: ("NCHW", "NHWC"), 3: ("CHW", "HWC", "NHW")}
-_CHOICES = "0..1, -1..1, 0..255, imagenet, or a mean and deviation such as 0.5,0.5,0.5/0.2,0.2,0.2"
-_NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
-
-
-@dataclass(frozen=True, slots=True)
-class Normalization:
-    """`(pixel - mean) / deviation`, for pixels from 0 to 255, and for all channels or each in the model's order."""
-
-    mean: tuple[float, ...]
-    deviation: tuple[float, ...]
-
-
-_UNSCALED = Normalization((0,), (1,))
-
-
-def parse_normalization(text: str, *, bgr: bool) -> Normalization:
-    word = text.strip().lower()
-    if word == "imagenet":
-        order = -1 if bgr else 1
-        return _from_statistics([0.485, 0.456, 0.406][::order], [0.229, 0.224, 0.225][::order])
-    if found := re.fullmatch(rf"({_NUMBER}) *\.\. *({_NUMBER})", word):
-        low, high = float(found[1]), float(found[2])
-        if low != high:
-            step = 255 / (high - low)
-            return Normalization((-low * step,), (step,))
-    elif not re.sub(rf"{_NUMBER}(?![-.])|mean|std|[\s,/:;=()\[\]]", "", word):
-        numbers = [float(number) for number in re.findall(_NUMBER, word)]
-        means = len(re.findall(_NUMBER, word.partition("/")[0])) if "/" in word else len(numbers) // 2
-        mean, deviation = numbers[:means], numbers[means:]
-        is_paired = len(mean) == len(deviation) or "/" in word
-        if is_paired and {len(mean), len(deviation)} <= _MODES.keys() and min(deviation) > 0 and word[:3] != "std":
-            return _from_statistics(mean, deviation)
-    raise OnnxToolsError(f"--normalize is {text!r}. Give {_CHOICES}.")
-
-
-def _from_statistics(mean: Sequence[float], deviation: Sequence[float]) -> Normalization:
-    """Model cards state them for pixels from 0 to 1, or from 0 to 255. Only the second has numbers above 1."""
-    scale = 1 if max(*mean, *deviation) > 1 else 255
-    return Normalization(tuple(each * scale for each in mean), tuple(each * scale for each in deviation))
 
 
 class PictureReader:
-    def __init__(self, inputs: ModelInputs, normalize: str | None, *, bgr: bool) -> None:
-        self._inputs, self._bgr = inputs, bgr
+    def __init__(self, inputs: ModelInputs, normalize: str | None, warnings: list[str], *, bgr: bool) -> None:
+        self._inputs, self._warnings, self._bgr = inputs, warnings, bgr
+        self._has_warned = False
         self._normalization = None if normalize is None else parse_normalization(normalize, bgr=bgr)
-        self._accepted_size = cache(self._nearest_size)
+        self._solve = lru_cache(maxsize=64)(self._solve_size)
 
     def only_input(self, label: str, names: Sequence[str]) -> str:
         """The one of `names` that takes a picture."""
@@ -94,14 +63,20 @@ class PictureReader:
         normalization = self._checked_normalization(name, channels)
         image_module = extras.require("PIL.Image", "reading pictures")
         image = _decode(source, _MODES[channels])
-        height, width = _wanted_size(image.height, image.width, fixed.get("H"), fixed.get("W"))
+        height, width = wanted = _proportional(image.height, image.width, fixed.get("H"), fixed.get("W"))
         if "H" not in fixed or "W" not in fixed:
-            height, width = self._accepted_size(name, layout, height, width)
+            height, width = self._accepted_size(name, layout, wanted)
+        if (height, width) != wanted and not self._has_warned:
+            self._has_warned = True
+            self._warnings.append(
+                f"{source.label} is resized to a height of {height} and a width of {width}, since the model can't take "
+                f"{wanted[0]} by {wanted[1]}. Set the size that it was trained for with --input-shape"
+            )
         pixels = np.asarray(image.resize((width, height), image_module.Resampling.BILINEAR))
         pixels = pixels.reshape(height, width, channels)
         if self._bgr and channels > 1:
             pixels = pixels[..., [2, 1, 0, 3][:channels]]
-        if normalization != _UNSCALED:
+        if normalization != UNSCALED:
             pixels = (pixels - np.array(normalization.mean, np.float32)) / np.array(normalization.deviation, np.float32)
         if self._inputs.kind(name) != "float":
             pixels = pixels.round()
@@ -112,9 +87,9 @@ class PictureReader:
         if normalization is None:
             if self._inputs.kind(name) == "float":
                 raise OnnxToolsError(
-                    f"{name!r} is {dtype}, so the scale of its pixels is unknown. Give --normalize {_CHOICES}."
+                    f"{name!r} is {dtype}, so the scale of its pixels is unknown. Give --normalize {CHOICES}."
                 )
-            return _UNSCALED
+            return UNSCALED
         if self._inputs.kind(name) != "float" and set(normalization.deviation) != {1}:
             raise OnnxToolsError(f"{name!r} is {dtype}, which takes whole pixel values. Leave out --normalize.")
         for numbers in (normalization.mean, normalization.deviation):
@@ -122,18 +97,43 @@ class PictureReader:
                 raise OnnxToolsError(f"--normalize is for {len(numbers)} channels, but {name!r} has {channels}.")
         return normalization
 
-    def _nearest_size(self, name: str, layout: str, height: int, width: int) -> tuple[int, int]:
-        """A network with free sizes may still take only some, such as multiples of 32."""
-        model = self._inputs.models[0]
-        wanted = {"H": height, "W": width, "C": 3, "N": 1}
+    def _accepted_size(self, name: str, layout: str, wanted: _Size) -> _Size:
+        """A network with free sizes may still take only some, such as multiples of 32, or one height."""
+        solved = self._solve(name, layout, wanted)
+        if solved == wanted:
+            return wanted
+        shape = self._inputs.shape(name) or ()
+        rounded = [max(round(side / _SIZE_STEP), 1) * _SIZE_STEP for side in wanted]
+        height, width = (
+            side if isinstance(shape[layout.index(axis)], int) else near
+            for axis, side, near in zip("HW", wanted, rounded, strict=True)
+        )
+        if self._solve(name, layout, (height, width)) == (height, width):
+            return height, width
+        moved = [new if new != old else None for new, old in zip(solved, wanted, strict=True)]
+        return self._solve(name, layout, _proportional(*wanted, *moved))
+
+    def _solve_size(self, name: str, layout: str, wanted: _Size) -> _Size:
+        sizes = dict(zip("NCHW", (1, 3, *wanted), strict=True))
 
         def preferred(free: FreeAxis) -> int:
-            return wanted[layout[free.axis]] if free.input == name else ordinary_size(free)
+            return sizes[layout[free.axis]] if free.input == name else ordinary_size(free)
 
-        shape = choose_sizes(model, preferred=preferred).shapes.get(name, ())
-        if len(shape) != len(layout):
-            return height, width
-        return shape[layout.index("H")], shape[layout.index("W")]
+        solved = solve_sizes(self._shapes, None, preferred).shapes.get(name, ())
+        stated = self._inputs.shape(name) or ()
+        if len(solved) != len(layout):
+            return wanted
+        height, width = (
+            side if isinstance(stated[layout.index(axis)], int) else solved[layout.index(axis)]
+            for axis, side in zip("HW", wanted, strict=True)
+        )
+        return height, width
+
+    @cached_property
+    def _shapes(self) -> ModelShapes:
+        inputs = self._inputs
+        model = inputs.models[0]
+        return infer_from(model, bound_inputs(model, inputs.dims, inputs.input_shapes).with_named_axes())
 
 
 def _layout(shape: Sequence[Dim]) -> str | None:
@@ -149,7 +149,7 @@ def _layout(shape: Sequence[Dim]) -> str | None:
     return "NHW" if has_fixed_sides else None
 
 
-def _wanted_size(height: int, width: int, fixed_height: int | None, fixed_width: int | None) -> tuple[int, int]:
+def _proportional(height: int, width: int, fixed_height: int | None, fixed_width: int | None) -> _Size:
     """A free side keeps the picture's proportions."""
     if fixed_height and fixed_width:
         return fixed_height, fixed_width
@@ -163,8 +163,7 @@ def _wanted_size(height: int, width: int, fixed_height: int | None, fixed_width:
 def _decode(source: Source, mode: str) -> Any:
     from PIL import Image, ImageOps, UnidentifiedImageError
 
-    with reading(source, "a picture"), source.open() as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with reading(source, "a picture"), source.open() as file, catch_warnings(action="ignore"):
         try:
             # Of pillow's many formats, some start other programs.
             opened = Image.open(file, formats=("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM"))

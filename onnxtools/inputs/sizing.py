@@ -46,7 +46,7 @@ class Sizer:
         self._declared = {value.name: value.type.shape if value.type else None for value in self._model.graph.inputs}
         self._known: dict[str, list[int | None]] = {name: list(shape) for name, shape in stated.items()}
         for model in models:
-            for name, fact in _bound_inputs(model, dims, stated).facts.items():
+            for name, fact in bound_inputs(model, dims, stated).facts.items():
                 if fact.shape is not None:
                     self._learn(name, fact.shape)
         self._inputs = self._own_inputs(dims)
@@ -72,7 +72,7 @@ class Sizer:
                 if isinstance(dim, str) and (size is not None or (dim.isdecimal() and len(dim) < 10)):
                     # An exporter may write a size as a name.
                     dims.setdefault(dim, int(dim) if size is None else size)
-        return _bound_inputs(self._model, dims, shapes).with_named_axes()
+        return bound_inputs(self._model, dims, shapes).with_named_axes()
 
     @cached_property
     def _pass(self) -> ModelShapes:
@@ -99,7 +99,7 @@ class Sizer:
             size = self._preferred(free, preferred)
             if size is None:
                 batches.add(free.dim)
-            # The solver holds on to a batch of 1, and would move any other along with the rest.
+            # The solver keeps a batch of 1, but would change a larger one together with the other dims.
             return 1 if size is None else size
 
         if self._inputs.free_dims:
@@ -137,7 +137,7 @@ def size_at(extent: Extent, dims: Mapping[str, int]) -> int | None:
     return None if extent is None else evaluate(extent, dims)
 
 
-def _bound_inputs(model: Model, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> Inputs:
+def bound_inputs(model: Model, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> Inputs:
     """Two models may name their dims and inputs differently, so each takes those that it has."""
     own_dims = {}
     for name, size in dims.items():

@@ -7,11 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxtools import extras
 from onnxtools.errors import OnnxToolsError
-from onnxtools.inputs.array_files import read_text, reading
 from onnxtools.inputs.model_inputs import ModelInputs
 from onnxtools.inputs.roles import find_role
+from onnxtools.inputs.tokenizer import Tokenizer
 from onnxtools.sources.source import Source
 from onnxtools.wording import listing
 
@@ -25,7 +24,6 @@ _BY_NAME = {
     r"(input|token|word)_ids": "ids",
 }
 _MOST_TOKEN_TYPES = 4
-_PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>", "<|endoftext|>")
 
 
 class TextEncoder(Protocol):
@@ -40,7 +38,7 @@ def encoder_for(
 ) -> TextEncoder:
     """`name` is the input that the user gave the text to, and `left` are those that nothing else gives."""
     if tokenizer:
-        return _Tokens(inputs, tokenizer, name, left, warnings)
+        return _Tokenized(inputs, tokenizer, name, left, warnings)
     strings = [each for each in ([name] if name else left) if inputs.kind(each) == "string"]
     if not strings:
         raise OnnxToolsError("lines of text need --tokenizer, with the model's tokenizer.json.")
@@ -50,15 +48,19 @@ def encoder_for(
 
 
 class _Strings:
+    """For a model that takes the text itself."""
+
     def __init__(self, inputs: ModelInputs, name: str) -> None:
         self.names = frozenset([name])
-        self._shape = [dim if isinstance(dim, int) else 1 for dim in inputs.shape(name) or ()]
+        self._shape = _sized(inputs, name, 1)
 
     def encode(self, source: str, line: str) -> Mapping[str, Any]:
         return dict.fromkeys(self.names, np.full(self._shape, line, object))
 
 
-class _Tokens:
+class _Tokenized:
+    """For a model that takes token ids. A fixed batch gets the line in every row."""
+
     def __init__(
         self, inputs: ModelInputs, file: Source, name: str | None, left: Sequence[str], warnings: list[str]
     ) -> None:
@@ -69,25 +71,23 @@ class _Tokens:
         shape = inputs.shape(self._ids) or (None, None)
         if len(shape) > 2:
             raise OnnxToolsError(f"{self._ids!r} has {len(shape)} axes, but the ids of a text have one or two.")
-        self._rows = [dim if isinstance(dim, int) else 1 for dim in shape[:-1]]
-        self._caches = _empty_caches(inputs, left, self._rows[0] if self._rows else 1)
+        self._rows = _sized(inputs, self._ids, 1)[:-1] if inputs.shape(self._ids) else [1]
+        self._batch = self._rows[0] if self._rows else 1
+        self._caches = _empty_caches(inputs, left, self._batch)
         self.names = frozenset([*self._contents, *self._caches])
-        self._tokenizer = _load_tokenizer(file, shape[-1] if isinstance(shape[-1], int) else None)
+        self._tokenizer = Tokenizer(file, shape[-1] if isinstance(shape[-1], int) else None)
 
     def encode(self, source: str, line: str) -> Mapping[str, Any]:
-        try:
-            tokens = self._tokenizer.encode(line)
-        except Exception as error:  # The library has no error class of its own.
-            raise OnnxToolsError(f"{source}: the tokenizer fails on this line: {error}.") from error
-        if tokens.overflowing and not self._has_cut:
+        tokens = self._tokenizer.encode(source, line)
+        mask = tokens.mask
+        if mask.sum() == self._tokenizer.longest and not self._has_cut:
             self._has_cut = True
-            self._warnings.append(f"long lines are cut to {len(tokens.ids)} tokens, first at {source}")
-        mask = np.array(tokens.attention_mask, np.int64)
+            self._warnings.append(f"lines are cut after {mask.sum()} tokens, a length that {source} reaches")
         rows = {
             "ids": tokens.ids,
             "mask": mask,
             "padding": 1 - mask,
-            "types": tokens.type_ids,
+            "types": tokens.types,
             "positions": np.maximum(mask.cumsum() - 1, 0),
         }
         numbers = {"length": mask.sum(), "no_cache": 0}
@@ -96,30 +96,13 @@ class _Tokens:
             if content in rows:
                 arrays[name] = np.tile(rows[content], (*self._rows, 1))
             else:
-                shape = [
-                    dim if isinstance(dim, int) else max(self._rows, default=1)
-                    for dim in self._inputs.shape(name) or ()
-                ]
-                arrays[name] = np.full(shape, numbers[content])
+                arrays[name] = np.full(_sized(self._inputs, name, self._batch), numbers[content])
         return arrays
 
 
-def _load_tokenizer(file: Source, length: int | None) -> Any:
-    """A tokenizer.json often pads to the length that it was trained with, which a free axis doesn't need."""
-    tokenizers = extras.require("tokenizers", "--tokenizer")
-    text = read_text(file)
-    with reading(file, "a tokenizer.json"):
-        tokenizer = tokenizers.Tokenizer.from_str(text)
-    stored = tokenizer.padding or {}
-    tokenizer.no_padding()
-    if length is not None:
-        if length <= tokenizer.num_special_tokens_to_add(False):
-            raise OnnxToolsError(f"a length of {length} has no room for text beside the tokenizer's special tokens.")
-        known = (tokenizer.token_to_id(token) for token in _PAD_TOKENS)
-        pad_id = stored.get("pad_id", next((each for each in known if each is not None), 0))
-        tokenizer.enable_padding(length=length, pad_id=pad_id, direction=stored.get("direction", "right"))
-        tokenizer.enable_truncation(length)
-    return tokenizer
+def _sized(inputs: ModelInputs, name: str, free: int) -> list[int]:
+    """An input's shape, with `free` for each size that it leaves open."""
+    return [dim if isinstance(dim, int) else free for dim in inputs.shape(name) or ()]
 
 
 def _find_contents(inputs: ModelInputs, ids: str | None, left: Sequence[str]) -> dict[str, str]:
@@ -170,7 +153,7 @@ def _empty_caches(inputs: ModelInputs, left: Sequence[str], rows: int) -> dict[s
     decoder = find_decoder(infer_from(model, Inputs(model, {}, {}).with_named_axes()))
     caches = {}
     for cache in decoder.caches if decoder else ():
-        shape = [dim if isinstance(dim, int) else rows for dim in inputs.shape(cache.input) or ()]
+        shape = _sized(inputs, cache.input, rows)
         shape[cache.axis] = 0
         if cache.input in left:
             caches[cache.input] = np.empty(shape)

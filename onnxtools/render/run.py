@@ -66,7 +66,7 @@ def _iter_heading(result: RunResult, style: Style) -> Iterator[str]:
     generated = dict.fromkeys(name for sample in result.samples for name in sample.generated)
     if generated:
         yield from style.paragraph(
-            escape(f"Random values were generated for {listing(generated)}. Give real ones with --inputs.")
+            escape(f"Values were generated for {listing(generated)}. Give real ones with --inputs.")
         )
 
 
