@@ -1,7 +1,6 @@
-"""The inputs of a run: the user's arrays, checked, and seeded ones for the rest."""
+"""The inputs of a run: the user's arrays, and seeded ones for the rest."""
 
 import math
-import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,15 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxtools.errors import OnnxToolsError
 from onnxtools.inputs.roles import Role, find_role
 from onnxtools.inputs.sizing import PreferredSizes, Shapes, Sizer, size_at
 from onnxtools.inputs.values import ArrayRequest, ValueStyle, make_values
 from onnxtools.model import Model, Value
 from onnxtools.runtime.feeds import FeedError, Feeds, check_sizes, feed_dtype, feed_shapes, tensor_dtype
-from onnxtools.sources.source import Source
 
-__all__ = ["FeedMaker", "Recipe", "check_sizes", "read_inputs"]
+__all__ = ["FeedMaker", "Recipe", "check_sizes"]
 
 _MOST_ELEMENTS = 1 << 28
 _MOST_ELEMENTS_GUESSED = 1 << 24
@@ -32,48 +29,6 @@ class Recipe:
     preferred: PreferredSizes
     style: ValueStyle = ValueStyle.USUAL
     seed: int = 0
-
-
-def read_inputs(source: Source | Mapping[str, Any] | None, models: Sequence[Model]) -> Feeds:
-    """The user's arrays, checked against the models' inputs."""
-    if source is None:
-        return {}
-    label = "inputs" if isinstance(source, Mapping) else source.label
-    arrays = source if isinstance(source, Mapping) else _read_archive(source)
-    values = _inputs(models)
-    for name in arrays:
-        if name not in values:
-            raise OnnxToolsError(f"{label}: the model has no input {name!r}. Name the arrays {', '.join(values)}.")
-    return {name: _checked(label, values[name][0], array) for name, array in arrays.items()}
-
-
-def _read_archive(source: Source) -> Feeds:
-    remedy = "Save the arrays with numpy.savez(FILE, NAME=array, ...)."
-    try:
-        with source.open() as file:
-            if not zipfile.is_zipfile(file):
-                raise OnnxToolsError(f"{source.label}: not an .npz archive. {remedy}")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                return dict(archive)
-    except OSError as error:
-        raise OnnxToolsError(f"{source.label}: {error.strerror or error}.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise OnnxToolsError(f"{source.label}: can't read the arrays ({error}). {remedy}") from error
-
-
-def _checked(label: str, value: Value, given: Any) -> NDArray[Any]:
-    try:
-        array = np.asarray(given)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise OnnxToolsError(f"{label}: {value.name!r} is not an array ({error}).") from error
-    dtype, shape = (value.type.dtype, value.type.shape) if value.type else (None, None)
-    if shape is not None and array.ndim != len(shape):
-        raise OnnxToolsError(f"{label}: {value.name!r} has {array.ndim} axes, but the model takes {len(shape)}.")
-    kinds = {"string": "USO", "float": "fiubV", "int": "iub", "uint": "iub", "bool": "iub"}
-    if dtype and array.dtype.kind not in kinds.get(dtype.kind, array.dtype.kind):
-        raise OnnxToolsError(f"{label}: {value.name!r} is {array.dtype}, but the model takes {dtype}.")
-    return array
 
 
 class FeedMaker:
