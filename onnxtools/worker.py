@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     P = ParamSpec("P")
     R = TypeVar("R")
 
+NO_RESULT = "no result after"
+"""How the message of a call that ran out of time starts."""
+
 _PR_SET_PDEATHSIG = 1
 _PICKLE_PROTOCOL = 5
 
@@ -80,7 +83,7 @@ class Worker:
             self._stop()
             timer.finished.wait(0.1)
             late = timer.finished.is_set()
-            raise WorkerError(f"no result after {self._seconds:g} s" if late else _crash_text(status)) from error
+            raise WorkerError(f"{NO_RESULT} {self._seconds:g} s" if late else _crash_text(status)) from error
         except BaseException:
             # After Ctrl-C the child is still at work, and the next call would wait for this one's answer.
             self._stop()

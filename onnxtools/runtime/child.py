@@ -6,12 +6,14 @@ and onnxruntime.
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import time
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,13 +21,13 @@ from onnxtools.runtime import ort_values, providers
 from onnxtools.runtime.providers import CPU as CPU
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterator, Mapping
 
 Level = Literal["none", "basic", "extended", "all"]
 LEVELS: tuple[Level, ...] = ("none", "basic", "extended", "all")
 """The levels of the graph optimizer, from off to onnxruntime's default."""
 
-_FATAL_ONLY = 4
+_VERBOSE, _FATAL_ONLY = 0, 4
 _ORT_LEVELS = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -50,6 +52,8 @@ class Options:
     """Where the runtime writes the graph that it runs. The extension picks ONNX or ORT format."""
     profile_in: Path | str | None = None
     """A folder for the profiler's file, which turns the profiler on."""
+    log_to: Path | str | None = None
+    """A file for the runtime's most verbose log of the load."""
     weights_as: str | None = None
     """The name of a file beside `save_as` for the weights, without which a graph over 2 GB can't be saved."""
     threads: int | None = None
@@ -62,6 +66,22 @@ DEFAULT_OPTIONS = Options(optimization="all")
 """What an application gets from `InferenceSession(path)`."""
 
 
+class Partition(NamedTuple):
+    """Nodes that one provider runs."""
+
+    provider: str
+    nodes: list[tuple[str, str]]
+    """Each with its name and operator."""
+
+
+class Opened(NamedTuple):
+    """What a new session tells of itself."""
+
+    seconds: float
+    output_types: dict[str, str]
+    partitions: list[Partition]
+
+
 def installed() -> tuple[str, list[str]]:
     """The runtime's version and built-in execution providers."""
     import onnxruntime
@@ -69,26 +89,49 @@ def installed() -> tuple[str, list[str]]:
     return onnxruntime.__version__, onnxruntime.get_available_providers()
 
 
-def open_session(key: int, path: str, file_format: str, options: Options, provider: providers.Provider) -> float:
-    """Returns the seconds that the runtime took."""
+def open_session(key: int, path: str, file_format: str, options: Options, provider: providers.Provider) -> Opened:
     import onnxruntime
 
     settings = _settings(onnxruntime, key, file_format, options)
     keywords = providers.select(provider, settings)
-    start = time.perf_counter()
-    # When a provider fails, the runtime goes on without it: in Python unless told not to, and in C++ regardless.
-    session = onnxruntime.InferenceSession(path, settings, enable_fallback=False, **keywords)
-    seconds = time.perf_counter() - start
+    with _stderr_to(options.log_to) if options.log_to else nullcontext():
+        start = time.perf_counter()
+        # When a provider fails, the runtime goes on without it: in Python unless told not to, and in C++ regardless.
+        session = onnxruntime.InferenceSession(path, settings, enable_fallback=False, **keywords)
+        seconds = time.perf_counter() - start
     session.disable_fallback()
     if provider.name not in session.get_providers():
-        raise RuntimeError(f"{provider.name} {providers.DID_NOT_START}")
+        raise RuntimeError("onnxruntime went on without the provider")
     _sessions[key] = session
-    return seconds
+    output_types = {output.name: output.type for output in session.get_outputs()}
+    return Opened(seconds, output_types, [] if provider.name == CPU else _partitions(session))
+
+
+@contextmanager
+def _stderr_to(path: Path | str) -> Iterator[None]:
+    """Also what native code writes."""
+    usual = os.dup(2)
+    with open(path, "wb") as file:
+        os.dup2(file.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(usual, 2)
+        os.close(usual)
+
+
+def _partitions(session: Any) -> list[Partition]:
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return []
+    found = []
+    for partition in session.get_provider_graph_assignment_info():
+        found.append(Partition(partition.ep_name, [(node.name, node.op_type) for node in partition.get_nodes()]))
+    return found
 
 
 def _settings(onnxruntime: Any, key: int, file_format: str, options: Options) -> Any:
     settings = onnxruntime.SessionOptions()
-    settings.log_severity_level = _FATAL_ONLY
+    settings.log_severity_level = _VERBOSE if options.log_to else _FATAL_ONLY
     settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _ORT_LEVELS[options.optimization])
     if options.optimization == "none":
         # Packing copies every weight, which pays off only over many runs.
@@ -159,14 +202,6 @@ def waited_seconds() -> float:
         return int(Path("/proc/self/schedstat").read_bytes().split()[1]) / 1e9
     except OSError:
         return 0.0
-
-
-def partitions(key: int) -> list[tuple[str, list[tuple[str, str]]]]:
-    """Each with its provider, and the name and operator of its nodes."""
-    found = []
-    for partition in _sessions[key].get_provider_graph_assignment_info():
-        found.append((partition.ep_name, [(node.name, node.op_type) for node in partition.get_nodes()]))
-    return found
 
 
 def end_profiling(key: int) -> str:

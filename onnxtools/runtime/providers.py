@@ -12,7 +12,6 @@ import re
 from typing import Any, NamedTuple
 
 CPU = "CPUExecutionProvider"
-DID_NOT_START = "is installed, but did not start. Check its drivers and libraries, and any --provider-option"
 
 _QNN = "QNNExecutionProvider"
 _SNAPDRAGON_8_GEN_3 = {"soc_model": "57", "htp_arch": "75"}

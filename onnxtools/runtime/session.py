@@ -17,6 +17,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from onnxtools import extras
+from onnxtools.formats.loader import load
 from onnxtools.formats.saving import binary_file
 from onnxtools.model import Model
 from onnxtools.rewrite.draft import Draft
@@ -39,6 +40,8 @@ UPGRADE_RUNTIME = "Run `pip install --upgrade onnxruntime`"
 
 _TOO_NEW = re.compile(r"Unsupported model IR version|is under development|ORT format model version .* not supported")
 _LACKING = re.compile(r"is not a registered function/op|No Op registered|Could not find an implementation")
+_LOGGED_ERROR = re.compile(r"\[E:onnxruntime[^]]*\] ([^\n\x1b]*)")
+_ONE_NODE = '<ir_version: 7, opset_import: ["" : 13]> g (float[1,8] x) => (float[1,8] y) { y = Relu(x) }'
 _keys = itertools.count()
 
 
@@ -67,6 +70,8 @@ class Runtime(Worker):
             self._interpreter = find_interpreter(self.target)
             if self.target.provider:
                 self._provider = self._find_provider(self.target.provider)
+            if self.provider != CPU:
+                self._require_started()
             cleanup.pop_all()
         return self
 
@@ -98,6 +103,26 @@ class Runtime(Worker):
         except WorkerError as error:
             raise MissingProviderError(f"{_brief(str(error))}.") from error
 
+    def _require_started(self) -> None:
+        """A model of one node tells a provider that lacks its device or libraries from one that refuses a model."""
+        import onnx.parser
+
+        failure = None
+        with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder:
+            log = Path(folder, "log.txt")
+            log.touch()
+            try:
+                with Session(self, load(onnx.parser.parse_model(_ONE_NODE)), child.Options(log_to=log)):
+                    pass
+            except WorkerError as error:
+                failure = str(error)
+            errors = _LOGGED_ERROR.findall(log.read_text(encoding="utf-8", errors="replace"))
+        # If the provider can't even be asked which nodes it takes, the runtime only logs that.
+        if failure or any("GetCapability" in error for error in errors):
+            cause = _brief(errors[0]) if errors else failure
+            remedy = "Check its drivers and libraries, and any --provider-option"
+            raise MissingProviderError(f"{self.provider} is installed, but did not start: {cause}. {remedy}.")
+
     @property
     def _install_command(self) -> str | None:
         """None for a fetched release, into which nothing is installed."""
@@ -118,6 +143,10 @@ class Session:
         self.model = model
         self.load_seconds = 0.0
         """How long the runtime took to create the session."""
+        self.output_types: dict[str, str] = {}
+        """In onnxruntime's words, such as "tensor(float)"."""
+        self.partitions: list[child.Partition] = []
+        """Those that the runtime tells of, which may not be all. `placement.place` gives the whole picture."""
         self._runtime, self._key = runtime, next(_keys)
         self._options, self._extra_outputs = options or child.Options(), extra_outputs
         self._cleanup = ExitStack()
@@ -128,22 +157,18 @@ class Session:
             file = _exposing(self.model, self._extra_outputs) if self._extra_outputs else binary_file(self.model)
             file_format = "onnx" if self._extra_outputs else self.model.format
             path = cleanup.enter_context(file)
-            self.load_seconds = self._open(path, file_format)
+            self.load_seconds, self.output_types, self.partitions = self._open(path, file_format)
             self._cleanup = cleanup.pop_all()
         return self
 
-    def _open(self, path: Path, file_format: str) -> float:
-        options = self._options
+    def _open(self, path: Path, file_format: str) -> child.Opened:
         # The pickle of a Path differs between versions of Python.
-        paths = (path and str(path) for path in (options.save_as, options.profile_in))
-        options = replace(options, save_as=next(paths), profile_in=next(paths))
+        fields: dict[str, Any] = {
+            name: str(value) for name, value in vars(self._options).items() if isinstance(value, Path)
+        }
+        options = replace(self._options, **fields)
         provider = providers.ON_CPU if options.on_cpu else self._runtime._provider
-        try:
-            return self._call(child.open_session, str(path), file_format, options, provider)
-        except WorkerError as error:
-            if providers.DID_NOT_START in str(error):
-                raise MissingProviderError(f"{error}.") from error
-            raise
+        return self._call(child.open_session, str(path), file_format, options, provider)
 
     def __exit__(self, *exception: Any) -> None:
         # The child lets go first, since Windows removes no file that is open.
@@ -155,6 +180,20 @@ class Session:
     def alive(self) -> bool:
         """False once the child has crashed."""
         return self._runtime.alive
+
+    @cached_property
+    def fallback_warning(self) -> str | None:
+        """Says so if the target's provider took no node. Whoever reports on that provider must show it."""
+        provider = CPU if self._options.on_cpu else self._runtime.provider
+        if provider == CPU or any(partition.provider == provider for partition in self.partitions):
+            return None
+        # Only the log is complete for a provider that compiles nothing.
+        with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder:
+            log = Path(folder, "log.txt")
+            with Session(self._runtime, self.model, child.Options(self._options.optimization, log_to=log)):
+                if f"All nodes placed on [{CPU}]".encode() not in log.read_bytes():
+                    return None
+        return f"{provider} took none of its nodes, so all of it ran on the CPU"
 
     def run(self, feeds: Feeds) -> dict[str, Any]:
         """Every output, by name. Feeds are cast to the model's types, and those that it lacks are left out."""
@@ -231,5 +270,6 @@ def _exposing(model: Model, names: Sequence[str]) -> Iterator[Path]:
 def _brief(message: str) -> str:
     """onnxruntime's message without its status code, file names and C++ signatures."""
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", message)
+    text = re.sub(r"::<lambda\(.*?\)>", "", text)
     text = re.sub(r"\S+\.(cc|cpp|h):\d+ .*?\) (const )?(\[with .*?\] )?(.*? was false\. )?", "", text)
     return text.strip(" .")[:400]

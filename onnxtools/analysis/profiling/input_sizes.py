@@ -8,10 +8,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from onnxtools.inputs.generated import check_sizes
 from onnxtools.model import Model
 from onnxtools.operators.facts import Extent
-from onnxtools.runtime.feeds import FeedError, Feeds
+from onnxtools.runtime.feeds import FeedError, Feeds, check_sizes
 from onnxtools.runtime.session import Session
 from onnxtools.shapes.inputs import Inputs, ShapeError
 from onnxtools.shapes.sizes import FreeAxis, choose_sizes, ordinary_size
