@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from pathlib import Path
-    from typing import ParamSpec, Self, TypeVar
+    from typing import Any, ParamSpec, Self, TypeVar
 
     P = ParamSpec("P")
     R = TypeVar("R")
@@ -68,15 +68,30 @@ class Worker:
         return self._child is not None
 
     def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.call_during(lambda: None, function, *args, **kwargs)
+
+    def call_during(self, work: Callable[[], object], function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """As `call`, and this process does `work` in the meantime."""
         child = self._child = self._child or _start(self._interpreter, self._folder)
         assert child.stdin and child.stdout
+        try:
+            # If the child has died, reading its answer tells.
+            with suppress(OSError):
+                pickle.dump((function, args, kwargs), child.stdin, _PICKLE_PROTOCOL)
+                child.stdin.flush()
+            work()
+        except BaseException:
+            self._stop()
+            raise
+        result: R = self._receive(child)
+        return result
+
+    def _receive(self, child: subprocess.Popen[bytes]) -> Any:
+        assert child.stdout
         timer = threading.Timer(self._seconds, child.kill)
         timer.daemon = True
         timer.start()
         try:
-            pickle.dump((function, args, kwargs), child.stdin, _PICKLE_PROTOCOL)
-            child.stdin.flush()
-            result: R
             failure, result = pickle.load(child.stdout)
         except (EOFError, OSError, pickle.UnpicklingError) as error:
             status = child.wait()

@@ -43,3 +43,12 @@ def test_an_interrupted_call_ends_the_child(monkeypatch):
             patch.setattr("pickle.load", interrupt)
             worker.call(abs, -1)
         assert worker.call(abs, -2) == 2
+
+
+def test_the_parent_works_while_the_child_does(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with Worker(60) as worker:
+        assert worker.call_during(lambda: pipe.write_text("heard"), type(pipe).read_text, pipe) == "heard"
+        with pytest.raises(FileNotFoundError):
+            worker.call_during((tmp_path / "absent").read_text, abs, -1)
+        assert worker.call(abs, -2) == 2

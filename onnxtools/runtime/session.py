@@ -135,10 +135,17 @@ class Session:
     """Entering the block loads the model. Loading and running raise `WorkerError`, with the runtime's own message.
 
     Sessions may share a runtime. `extra_outputs` names inner values of the main graph that runs give too.
+    `meanwhile` is called once, while the child loads the model.
     """
 
     def __init__(
-        self, runtime: Runtime, model: Model, options: child.Options | None = None, extra_outputs: Sequence[str] = ()
+        self,
+        runtime: Runtime,
+        model: Model,
+        options: child.Options | None = None,
+        extra_outputs: Sequence[str] = (),
+        *,
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> None:
         self.model = model
         self.load_seconds = 0.0
@@ -149,6 +156,7 @@ class Session:
         """Those that the runtime tells of, which may not be all. `placement.place` gives the whole picture."""
         self._runtime, self._key = runtime, next(_keys)
         self._options, self._extra_outputs = options or child.Options(), extra_outputs
+        self._meanwhile = meanwhile
         self._cleanup = ExitStack()
         self._kept: set[str] = set()
 
@@ -168,7 +176,7 @@ class Session:
         }
         options = replace(self._options, **fields)
         provider = providers.ON_CPU if options.on_cpu else self._runtime._provider
-        return self._call(child.open_session, str(path), file_format, options, provider)
+        return self._call(child.open_session, str(path), file_format, options, provider, work=self._meanwhile)
 
     def __exit__(self, *exception: Any) -> None:
         # The child lets go first, since Windows removes no file that is open.
@@ -231,9 +239,9 @@ class Session:
         cast = for_model(self.model, feeds | dict.fromkeys(self._kept, np.empty(0)))
         return pack_feeds({name: value for name, value in cast.items() if name not in self._kept})
 
-    def _call(self, function: Callable[..., R], *args: Any) -> R:
+    def _call(self, function: Callable[..., R], *args: Any, work: Callable[[], object] = lambda: None) -> R:
         try:
-            return self._runtime.call(function, self._key, *args)
+            return self._runtime.call_during(work, function, self._key, *args)
         except WorkerError as error:
             message = _brief(str(error))
             if _TOO_NEW.search(message) and self._is_upgradable:
