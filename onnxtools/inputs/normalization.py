@@ -36,6 +36,8 @@ def parse_normalization(text: str, *, bgr: bool) -> Normalization:
         means = len(re.findall(_NUMBER, word.partition("/")[0])) if "/" in word else len(numbers) // 2
         mean, deviation = numbers[:means], numbers[means:]
         is_paired = len(mean) == len(deviation) or "/" in word
+        # Two bare numbers may be a range as well as a mean and a deviation.
+        is_paired = is_paired and (len(numbers) > 2 or "/" in word or "mean" in word)
         if is_paired and {len(mean), len(deviation)} <= {1, 3, 4} and min(deviation) > 0 and word[:3] != "std":
             return _from_statistics(mean, deviation)
     raise OnnxToolsError(f"--normalize is {text!r}. Give {CHOICES}.")
