@@ -150,7 +150,14 @@ def _verify(job: Job, steps: Sequence[Step], saved: Model, verify: bool | None, 
     for step in steps:
         if verdict := step.verify(job, saved):
             return verdict
-    return verify_result(reference, saved, rows or find_rows(reference.model, as_original), job.settings, interface)
+    verdict = verify_result(reference, saved, rows or find_rows(reference.model, as_original), job.settings, interface)
+    if verdict.runs and _may_be_saved(verdict, steps):
+        for further in (each for step in steps for each in step.verify_further(job, saved, interface)):
+            runs = (*verdict.runs, *(run for run in further.runs if run not in verdict.runs))
+            if further.status == "mismatch":
+                return replace(further, runs=runs)
+            verdict = replace(verdict, runs=runs)
+    return verdict
 
 
 def _interface(steps: Sequence[Step]) -> Interface:

@@ -1,7 +1,7 @@
 """One change to a draft. The pipeline applies steps in turn, then saves and verifies the result once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -98,6 +98,10 @@ class Step(ABC):
     def verify(self, job: Job, saved: Model) -> Verification | None:
         """A verdict of its own, for a result that is not meant to give the original's outputs."""
         return None
+
+    def verify_further(self, job: Job, saved: Model, interface: Interface) -> Iterable[Verification]:
+        """More verdicts, on runs that the original doesn't take. Called once the result has agreed with it."""
+        return ()
 
     def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
         """The result with this step's details."""

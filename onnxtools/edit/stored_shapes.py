@@ -1,6 +1,6 @@
 """Writing the shape pass's results into a model, and clearing the shapes that an edit makes stale."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import onnx
@@ -9,8 +9,9 @@ from onnxtools.edit.results import EditResult, StoredShapes
 from onnxtools.edit.step import Job, Step
 from onnxtools.formats.skeleton import iter_graphs
 from onnxtools.formats.to_proto import type_proto
-from onnxtools.model import Dim, Model, ValueType
+from onnxtools.model import Model, ValueType
 from onnxtools.operators.facts import Fact
+from onnxtools.rewrite.dims import iter_dims, set_dim
 from onnxtools.rewrite.draft import Draft, pair_graphs
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import GraphShapes, ModelShapes
@@ -72,10 +73,8 @@ def bind_inputs(draft: Draft, dims: Mapping[str, int], input_shapes: Mapping[str
         if value.name in declared:
             _refine(value, shapes.graph.facts[value.name], known_only=True)
     if overridden:
-        forget_inner_shapes(draft.proto)
+        forget_derived_shapes(draft)
     for value, fact in zip(draft.proto.graph.output, shapes.graph.outputs, strict=True):
-        if overridden:
-            _forget(value.type, keep_names=True)
         _refine(value, fact, known_only=True)
     for graph in iter_graphs(draft.proto.graph):
         for value in (*graph.input, *graph.value_info, *graph.output):
@@ -97,6 +96,15 @@ def store_shapes(draft: Draft) -> tuple[StoredShapes, tuple[str, ...]]:
     cause = next((fact.cause for fact in unknown if fact.cause), None)
     warnings = (*shapes.warnings, *([f"some shapes are unknown: {cause}"] if cause else []))
     return StoredShapes(len(tensors), len(tensors) - len(unknown)), warnings
+
+
+def refresh_shapes(draft: Draft) -> None:
+    """Bring the outputs' shapes, and the inner ones that are stored, in line with the inputs'."""
+    shapes = infer(draft.model())
+    shapes.raise_conflict()
+    write_inner_shapes(draft, shapes, add=False)
+    for value, fact in zip(draft.proto.graph.output, shapes.graph.outputs, strict=True):
+        _refine(value, fact)
 
 
 def type_bare_outputs(draft: Draft, shapes: ModelShapes) -> None:
@@ -133,6 +141,13 @@ def _write_graph(proto: onnx.GraphProto, shapes: GraphShapes, *, add: bool) -> l
     return list(made.values())
 
 
+def forget_derived_shapes(draft: Draft) -> None:
+    """Blank the inner dims, and the outputs' fixed ones."""
+    forget_inner_shapes(draft.proto)
+    for value in draft.proto.graph.output:
+        _forget(value.type, keep_names=True)
+
+
 def forget_inner_shapes(proto: onnx.ModelProto) -> None:
     """Blank the dims of all that lies between the model's inputs and outputs. Ranks and element types stay."""
     for function in proto.functions:
@@ -144,26 +159,6 @@ def forget_inner_shapes(proto: onnx.ModelProto) -> None:
         if graph is not proto.graph:
             for value in (*graph.input, *graph.value_info, *graph.output):
                 _forget(value.type)
-
-
-def iter_dims(value_type: onnx.TypeProto) -> Iterator[onnx.TensorShapeProto.Dimension]:
-    """The dims of a tensor, or of the tensors in a sequence, an optional or a map."""
-    match value_type.WhichOneof("value"):
-        case "tensor_type" | "sparse_tensor_type" as kind:
-            yield from getattr(value_type, kind).shape.dim
-        case "sequence_type" | "optional_type" as kind:
-            yield from iter_dims(getattr(value_type, kind).elem_type)
-        case "map_type":
-            yield from iter_dims(value_type.map_type.value_type)
-
-
-def set_dim(proto: onnx.TensorShapeProto.Dimension, dim: Dim) -> None:
-    if isinstance(dim, str):
-        proto.dim_param = dim
-    elif dim is not None and dim <= _LARGEST_DIM:
-        proto.dim_value = dim
-    else:
-        proto.ClearField("value")
 
 
 def _forget(value_type: onnx.TypeProto, *, keep_names: bool = False) -> None:

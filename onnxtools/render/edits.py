@@ -25,10 +25,11 @@ def edit_lines(edit: EditResult) -> Iterator[str]:
         yield from _first(_columns(rows))
     # The table compares the original with the saved file, so it waits for the last step that may change nodes.
     last_change = next((step for step in reversed(edit.steps) if step.step != "shape"), None)
+    last_repair = next((step for step in reversed(edit.steps) if step.step in ("batch", "free")), None)
     for step in edit.steps:
         yield escape(step.summary)
         yield from (f"  {escape(detail)}" for detail in step.details)
-        if step.step == "batch":
+        if step is last_repair:
             repairs = [(each.operator, escape(each.node), escape(each.change)) for each in edit.repairs]
             yield from _first(_columns(repairs))
         elif step is last_change and edit.simplification:

@@ -64,13 +64,17 @@ def verify(
         input_shapes=input_shapes,
         progress=progress,
     )
+    return verify_models(*models, settings, renamed)
+
+
+def verify_models(
+    original: Model, result: Model, settings: Settings, renamed: Mapping[str, str] | None = None
+) -> Verification:
     interface = Interface.of_names(renamed)
-    given = interface.by_original_names(settings.given, models[0])
-    settings = replace(
-        settings, given=given, input_shapes=interface.by_original_names(settings.input_shapes, models[0])
-    )
-    rows = find_rows(models[0], interface.with_original_inputs(models[1]))
-    return verify_result(Reference(models[0]), models[1], rows, settings, interface)
+    given = interface.by_original_names(settings.given, original)
+    settings = replace(settings, given=given, input_shapes=interface.by_original_names(settings.input_shapes, original))
+    rows = find_rows(original, interface.with_original_inputs(result))
+    return verify_result(Reference(original), result, rows, settings, interface)
 
 
 def find_rows(original: Model, result: Model) -> Rows:

@@ -13,11 +13,12 @@ from onnxtools.edit.batch.obstacles import Obstacle
 from onnxtools.edit.batch.plan import UNNAMED, BatchPlan, plan_batch
 from onnxtools.edit.results import EditResult, Repair
 from onnxtools.edit.step import Job, Step
-from onnxtools.edit.stored_shapes import forget_inner_shapes, iter_dims, set_dim, write_inner_shapes
+from onnxtools.edit.stored_shapes import forget_inner_shapes, write_inner_shapes
 from onnxtools.errors import OnnxToolsError
 from onnxtools.inputs.batch_axes import BatchAxes, find_batch, is_nameless
 from onnxtools.model import Dim, Model, Node, node_label
 from onnxtools.operators.facts import Extent, Fact, shape_text
+from onnxtools.rewrite.dims import iter_dims, set_dim
 from onnxtools.rewrite.draft import Draft
 from onnxtools.rewrite.editor import Editor
 from onnxtools.runtime.feeds import feed_shapes

@@ -1,0 +1,218 @@
+"""The step of an `--input-shape` that has names."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnxtools.edit.batch.step import ChangeBatch
+from onnxtools.edit.free_axes.applying import apply_fixes
+from onnxtools.edit.free_axes.repairs import RepairFinder
+from onnxtools.edit.results import EditResult, Repair
+from onnxtools.edit.step import Job, Step
+from onnxtools.edit.stored_shapes import forget_derived_shapes, refresh_shapes
+from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.loader import load
+from onnxtools.formats.saving import write_model
+from onnxtools.inputs.batch_axes import find_batch
+from onnxtools.inputs.samples import NO_SAMPLES
+from onnxtools.model import Model, Node, node_label
+from onnxtools.rewrite.dims import iter_dims, rename_dims, set_dim
+from onnxtools.rewrite.draft import Draft
+from onnxtools.rewrite.editor import Editor
+from onnxtools.shapes.inference import infer
+from onnxtools.shapes.inputs import Inputs
+from onnxtools.verify.interface import Interface
+from onnxtools.verify.model_pair import Rows
+from onnxtools.verify.reference import Reference
+from onnxtools.verify.results import Verification
+from onnxtools.verify.verification import verify_result
+from onnxtools.wording import counted, listing
+
+InputShapes = Mapping[str, Sequence[int | str]]
+
+_BATCH_NAME = re.compile(r"[NB]|.*batch.*", re.IGNORECASE)
+
+
+def sizing_steps(model: Model, shapes: InputShapes, *, changes_batch: bool) -> tuple[list[Step], dict[str, list[int]]]:
+    """The steps for the shapes that have names, and the other shapes. A name for a fixed batch is `--batch NAME`."""
+    numeric = {name: [size for size in shape if not isinstance(size, str)] for name, shape in shapes.items()}
+    named = {name: shape for name, shape in shapes.items() if len(numeric[name]) < len(shape)}
+    others = {name: shape for name, shape in numeric.items() if name not in named}
+    if not named:
+        return [], others
+    Inputs(model, {}, named)
+    steps: list[Step] = []
+    batch = None if changes_batch else find_batch(model)
+    if batch and isinstance(batch.dim, int):
+        axes = {name: axis for name, axis in batch.likeliest.items() if name in named}
+        dim = next((dim for name, axis in axes.items() if isinstance(dim := named[name][axis], str)), None)
+        if dim and (not batch.guessed or batch.dim == 1 or _BATCH_NAME.fullmatch(dim)):
+            steps.append(ChangeBatch(dim, axes))
+    return [*steps, FreeAxes(named)], others
+
+
+@dataclass(frozen=True, slots=True)
+class _Freed:
+    draft: Draft
+    repairs: tuple[Repair, ...]
+    trials: list[dict[str, int]]
+    """Other sizes of the freed dims that the shapes allow."""
+
+
+class FreeAxes(Step):
+    name = "free"
+
+    def __init__(self, shapes: InputShapes) -> None:
+        for dim in (dim for shape in shapes.values() for dim in shape if isinstance(dim, str)):
+            if not dim.isidentifier():
+                raise OnnxToolsError(f"an axis can't be named {dim!r}. Give a size, or a name such as H to free it.")
+        self._shapes = shapes
+        self._old: dict[str, int] = {}
+        self._freed: _Freed | None = None
+
+    def apply(self, job: Job) -> str:
+        job.settings.progress("freeing axes", 0, None)
+        model = job.model()
+        self._old = _old_sizes(model, self._shapes)
+        self.changes_nodes = self.needs_proof = bool(self._old)
+        if self._old and model.functions:
+            job.draft.inline_functions(model.path)
+            job.warnings.append("the model's functions were inlined, since the axes had to be followed through them")
+        _set_inputs(job.draft, model, self._shapes)
+        if not self._old:
+            refresh_shapes(job.draft)
+            return f"Sizes: no fixed axis of {listing(self._shapes)} was left to free"
+        forget_derived_shapes(job.draft)
+        self._freed = self._free(job.draft, model)
+        job.draft = self._freed.draft.copy()
+        repaired = len({repair.node for repair in self._freed.repairs})
+        outcome = f"repaired {counted(repaired, 'node')}" if repaired else "no node needed repair"
+        return f"Freed {', '.join(self._old)}: {outcome}"
+
+    def _free(self, draft: Draft, before: Model) -> _Freed:
+        """Guessing comes second, so a number that equals an old size by chance is left alone if it can be."""
+        model = draft.model()
+        for guesses in (False, True):
+            finder = RepairFinder(model, self._old, guesses=guesses)
+            infer(model, input_shapes=_with_names(model), _rewrite=finder)
+            if finder.obstacle:
+                node, reason = finder.obstacle.node, str(finder.obstacle)
+                continue
+            freed = draft.copy()
+            repairs = apply_fixes(Editor(freed, model), finder.fixes, finder.sizes)
+            trials, conflict = _other_sizes(freed.model(), self._old)
+            if conflict is None:
+                refresh_shapes(freed)
+                return _Freed(freed, repairs, trials)
+            node, reason = conflict
+        raise OnnxToolsError(
+            f"{self._cannot(before)} at {node_label(node)}: {reason.rstrip('.')}. {self._remedy(model)}"
+        )
+
+    def _cannot(self, model: Model) -> str:
+        return f"{model.path}: can't free {', '.join(self._old)}"
+
+    def _remedy(self, model: Model) -> str:
+        alike = [
+            value.name
+            for value in model.graph.inputs
+            if value.name not in self._shapes and value.type and set(value.type.shape or ()) & set(self._old.values())
+        ]
+        if alike:
+            return f"If {listing(alike)} must follow, name the axis there too. If not, export with a dynamic axis."
+        return "Export the model again with a dynamic axis."
+
+    def verify_further(self, job: Job, saved: Model, interface: Interface) -> Iterator[Verification]:
+        """The original takes no other size. The model as this step left it has to, and the result has to equal it."""
+        if self._freed is None:
+            return
+        path, draft = job.scratch / "freed.onnx", self._freed.draft
+        write_model(draft.proto, draft.skeleton, path, external=bool(job.original.external_files))
+        reference = Reference(load(path))
+        # The user's arrays have the original's batch and sizes. Only single numbers still fit.
+        given = {name: array for name, array in job.settings.given.items() if not array.ndim}
+        runs_with: set[str] = set()
+        failure = None
+        for sizes in self._freed.trials:
+            settings = replace(job.settings, given=given, samples=NO_SAMPLES, dims={**job.settings.dims, **sizes})
+            verdict = verify_result(reference, saved, Rows({}), settings, interface)
+            if not verdict.runs:
+                failure = failure or f"at {_sizes_text(sizes)}, {verdict.reason}"
+                continue
+            runs_with.update(name for name, size in sizes.items() if size != self._old[name])
+            yield verdict
+        if runs_with != self._old.keys():
+            cause = (failure or "").replace("the original", "the model")
+            raise OnnxToolsError(f"{self._cannot(job.original)}: {cause}. Export the model again with a dynamic axis.")
+
+    def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
+        return replace(result, repairs=(*result.repairs, *(self._freed.repairs if self._freed else ())))
+
+
+def _old_sizes(model: Model, shapes: InputShapes) -> dict[str, int]:
+    """For each name that frees an axis, the size that the model fixes there."""
+    old: dict[str, int] = {}
+    for value in model.graph.inputs:
+        declared = value.type.shape if value.type else None
+        for axis, (dim, new) in enumerate(zip(declared or (), shapes.get(value.name, ()), strict=False)):
+            where = f"{model.path}: axis {axis} of {value.name!r}"
+            if not isinstance(dim, int) or dim == new:
+                continue
+            if not isinstance(new, str):
+                raise OnnxToolsError(f"{where} is {dim}, not {new}. Keep it or name it; --batch changes a batch.")
+            if dim < 2:
+                cause = "an export at that size leaves out what only longer ones need, such as a causal mask"
+                raise OnnxToolsError(f"{where} is {dim}, and {cause}. Export the model again with a dynamic axis.")
+            if old.setdefault(new, dim) != dim:
+                raise OnnxToolsError(f"{where} is {dim}, but {new} is {old[new]} elsewhere. Give them two names.")
+    return old
+
+
+def _set_inputs(draft: Draft, model: Model, shapes: InputShapes) -> None:
+    renamed: dict[str, int | str] = {}
+    for value in model.graph.inputs:
+        pairs = zip((value.type and value.type.shape) or (), shapes.get(value.name, ()), strict=False)
+        renamed.update((dim, new) for dim, new in pairs if isinstance(dim, str))
+    rename_dims(draft.proto, renamed)
+    for proto in draft.proto.graph.input:
+        if proto.name in shapes:
+            dims = proto.type.tensor_type.shape.dim
+            for _ in range(len(shapes[proto.name]) - len(dims)):
+                dims.add()
+            for stored, new in zip(iter_dims(proto.type), shapes[proto.name], strict=False):
+                set_dim(stored, new)
+
+
+def _with_names(model: Model) -> dict[str, list[int | str]]:
+    """The shapes of the inputs that have nameless dims, with names for those, so that they can be counted with."""
+    shapes: dict[str, list[int | str]] = {}
+    for number, value in enumerate(model.graph.inputs):
+        if value.type and value.type.kind == "tensor" and None in (shape := value.type.shape or ()):
+            shapes[value.name] = [f"dim_{number}_{axis}" if dim is None else dim for axis, dim in enumerate(shape)]
+    return shapes
+
+
+def _other_sizes(model: Model, old: Mapping[str, int]) -> tuple[list[dict[str, int]], tuple[Node, str] | None]:
+    """For each dim on its own, a larger and a smaller size that the shapes allow, and the conflict if one has neither.
+
+    A network that halves its input takes only some sizes, and a table of positions no larger ones.
+    """
+    trials = []
+    for name, size in old.items():
+        found, conflicts = [], []
+        for candidates in ((size + 3, size * 3 // 2, size * 2), (size - 1, size * 3 // 4, size // 2)):
+            for other in (other for other in candidates if other > 1):
+                sizes = {**old, name: other}
+                own = infer(model, dims=sizes).conflicts
+                if not own:
+                    found.append(sizes)
+                    break
+                conflicts.append((own[0].node, f"with {name}={other}, {own[0].reason}"))
+        if not found:
+            return [], conflicts[0]
+        trials += found
+    return trials, None
+
+
+def _sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
