@@ -105,8 +105,9 @@ def _print(model: Model, args: argparse.Namespace) -> int:
 
 def _save(inspection: Inspection, path: str) -> None:
     from onnxtools.analysis.inspecting.inspection import NodeMatch
+    from onnxtools.arrays import standard_dtype
     from onnxtools.graph.constants import constant_tensor
-    from onnxtools.render.npy import standard_dtype, write_npy
+    from onnxtools.render.npy import write_npy
 
     # A Constant may match twice, as a node and as its output.
     found: dict[object, Tensor | None] = {}

@@ -98,10 +98,9 @@ class PartFinder:
             name = text[: equals.start()].strip()
             if name in self._inputs.values:
                 return name, text[equals.end() :].strip()
-        raise OnnxToolsError(
-            f"{_shortened(text)}: there is no such file, and the model has no input {text.partition('=')[0]!r}. "
-            f"It takes {self._inputs.listing()}."
-        )
+        name = text.partition("=")[0]
+        cause = f"there is no such file, and the model has no input {name!r}"
+        raise OnnxToolsError(f"{_shortened(text)}: {cause}. {self._inputs.advice(name)}")
 
     def _in_place(self, name: str, text: str) -> Part:
         label = _shortened(f"{name}={text}")

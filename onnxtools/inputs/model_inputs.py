@@ -11,7 +11,10 @@ from onnxtools.errors import OnnxToolsError
 from onnxtools.inputs.casting import exact_cast
 from onnxtools.model import Dim, Model, Value
 from onnxtools.runtime.feeds import FeedError, Feeds, tensor_dtype
+from onnxtools.spelling import nearest_hint
 from onnxtools.wording import listing
+
+_LISTED = 8
 
 
 class ModelInputs:
@@ -64,10 +67,12 @@ class ModelInputs:
     def check_names(self, source: str, names: Collection[str]) -> None:
         for name in names:
             if name not in self.values:
-                raise OnnxToolsError(f"{source}: the model has no input {name!r}. It takes {self.listing()}.")
+                raise OnnxToolsError(f"{source}: the model has no input {name!r}. {self.advice(name)}")
 
-    def listing(self) -> str:
-        return listing(self.values, 10) or "none"
+    def advice(self, wrong_name: str = "") -> str:
+        """What the model does take."""
+        hint = nearest_hint(wrong_name, self.values) if wrong_name and len(self.values) > _LISTED else ""
+        return f"It takes {listing(self.values, _LISTED) or 'none'}.{hint}"
 
     def _feed(self, name: str, given: Any) -> NDArray[Any]:
         first, *others = self.values[name]
@@ -102,8 +107,7 @@ class ModelInputs:
         if fitting:
             raise OnnxToolsError(f"{source} fits the inputs {listing(fitting)}. Name one, as in {fitting[0]}={source}.")
         raise OnnxToolsError(
-            f"{source} is {array.dtype} {list(array.shape)}, which fits no input that is left. "
-            f"The model takes {self.listing()}."
+            f"{source} is {array.dtype} {list(array.shape)}, which fits no open input of the model. {self.advice()}"
         )
 
     def _fits(self, name: str, array: NDArray[Any]) -> bool:

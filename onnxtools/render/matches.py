@@ -9,11 +9,11 @@ from typing import Any
 from onnxtools.analysis.inspecting.inspection import Inspection, NodeMatch, ValueMatch
 from onnxtools.analysis.inspecting.typed_graphs import TypedGraph
 from onnxtools.analysis.statistics import Statistics
+from onnxtools.arrays import standard_dtype
 from onnxtools.errors import OnnxToolsError
 from onnxtools.graph.names import node_name
 from onnxtools.model import Graph, Node, Tensor, Value, ValueType
 from onnxtools.render.listing import Types, node_text, value_text
-from onnxtools.render.npy import standard_dtype
 from onnxtools.render.records_json import node_fields, value_json
 from onnxtools.render.shares import share_text
 from onnxtools.render.text import byte_size, escape

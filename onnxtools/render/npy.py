@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
-from onnxtools.arrays import numpy_dtype
-from onnxtools.dtypes import DType
+from onnxtools.arrays import standard_dtype
 from onnxtools.model import Tensor
-
-
-def standard_dtype(dtype: DType) -> np.dtype[Any]:
-    """The type itself if plain numpy has it, or else the narrowest usual type that holds all its values."""
-    exact = numpy_dtype(dtype)
-    if exact.type.__module__ == "numpy":
-        return exact
-    return np.dtype({"int": "<i1", "uint": "<u1"}.get(dtype.kind, "<f4"))
 
 
 def write_npy(tensor: Tensor, file: BinaryIO) -> None:
