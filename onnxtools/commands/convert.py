@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     saving_options.add_version_arguments(parser)
     weights = saving_options.add_weight_arguments(parser)
     weights.add_argument("--float16", action="store_true", help="convert all that is safe; inputs and outputs stay")
-    shape_options.add_arguments(parser)
+    shape_options.add_arguments(parser, frees=True)
     edit_options.add_edit_arguments(parser.add_argument_group("the graph"))
     _add_interface_arguments(parser.add_argument_group("inputs and outputs", "Each may be repeated."))
     verification_options.add_arguments(parser)

@@ -4,6 +4,8 @@ import argparse
 import os
 import re
 import shlex
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from onnxtools.errors import OnnxToolsError
@@ -16,10 +18,16 @@ _THE_ONLY_INPUT = ""
 _SHAPE_ALONE = re.compile(r"[\s\[(]*[0-9][-0-9,xX\s]*[\s\])]*")
 # After a size, and before the next name with its "=" or ":".
 _BETWEEN_ENTRIES = re.compile(r"(?<=[0-9\])])[,;\s]+(?=[^,;\s]+[=:]|[^,;\s0-9][^,;]*[=:])")
+# Where sizes may be names, only "=" or ":" shows that the next entry starts.
+_BEFORE_A_NAME = re.compile(r"[,;\s]+(?=[^,;\s]+\s*[=:])")
+_WITH_CROSSES = re.compile(r"[0-9A-Z]+(x[0-9A-Z]+)+")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the options. They give `args.dims` and `args.input_shapes`, as the library calls take them."""
+def add_arguments(parser: argparse.ArgumentParser, *, frees: bool = False) -> None:
+    """They give `args.dims` and `args.input_shapes`, as the library takes them. With `frees`, a size may be a name."""
+    shape = "set an input's shape, as in x=1,3,224,224"
+    if frees:
+        shape += ", or free axes by naming them: x=1,3,H,W"
     parser.set_defaults(prepare=_name_the_only_input)
     group = parser.add_argument_group("input sizes")
     group.add_argument(
@@ -36,10 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--input_shape",
         dest="input_shapes",
         metavar="NAME=SHAPE",
-        type=_input_shapes,
+        type=_shapes_with_names if frees else _input_shapes,
         action=_Collect,
         default={},
-        help="set an input's shape, as in x=1,3,224,224; the shape alone will do for an only input; may be repeated",
+        help=f"{shape}; the shape alone will do for an only input; may be repeated",
     )
 
 
@@ -91,6 +99,22 @@ def _input_shapes(text: str) -> list[tuple[str, tuple[int, ...]]]:
     if _SHAPE_ALONE.fullmatch(text):
         return [(_THE_ONLY_INPUT, _shape(text, text))]
     return [(name, _shape(shape, text)) for name, shape in _entries(text, "x=1,3,224,224")]
+
+
+def _shapes_with_names(text: str) -> Sequence[tuple[str, tuple[int | str, ...]]]:
+    with suppress(argparse.ArgumentTypeError):
+        return _input_shapes(text)
+    shapes = []
+    for entry in _BEFORE_A_NAME.split(argument_text(text).strip(",; ")):
+        name, shape = _entry(entry)
+        shape = shape.strip().strip("[]()").strip().removesuffix(",")
+        words = [word.strip() for word in shape.split("x" if _WITH_CROSSES.fullmatch(shape) else ",")]
+        if not name and len(words) == 1:
+            return _input_shapes(text)
+        if any(word in ("-1", "?", "None") for word in words):
+            raise argparse.ArgumentTypeError(f"in {shorten(text, 60)!r}, give each free axis a name, as in x=1,3,H,W")
+        shapes.append((name, tuple(word if word.isidentifier() else _size(word, text) for word in words)))
+    return shapes
 
 
 def _shape(shape: str, text: str) -> tuple[int, ...]:

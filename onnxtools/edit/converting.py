@@ -8,6 +8,7 @@ from typing import Unpack
 from onnxtools.arguments import checked
 from onnxtools.edit.batch.step import ChangeBatch
 from onnxtools.edit.float16.step import Float16
+from onnxtools.edit.free_axes.step import sizing_steps
 from onnxtools.edit.interface.channels_last import ChannelsLast
 from onnxtools.edit.interface.element_types import ChangeTypes
 from onnxtools.edit.interface.metadata import SetMetadata
@@ -38,7 +39,7 @@ def convert(
     batch: int | str | None = None,
     batch_axes: Mapping[str, int] | None = None,
     dims: Mapping[str, int] | None = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_shapes: Mapping[str, Sequence[int | str]] | None = None,
     fix_sizes: bool = True,
     simplify: bool = False,
     shape: bool = False,
@@ -67,8 +68,10 @@ def convert(
     steps: list[Step] = []
     if batch is not None:
         steps.append(ChangeBatch(batch, batch_axes))
+    freeing, fixed_shapes = sizing_steps(original, input_shapes or {}, changes_batch=batch is not None)
+    steps += freeing
     # Sizes come ahead of simplifying, which would otherwise fold the old ones in, and could not fold the new ones.
-    if dims or input_shapes:
+    if dims or fixed_shapes:
         steps.append(FixSizes() if fix_sizes else TrySizes())
     if simplify:
         steps.append(Simplify())
@@ -97,7 +100,7 @@ def convert(
         atol=atol,
         rtol=rtol,
         dims=dims,
-        input_shapes=input_shapes,
+        input_shapes=fixed_shapes,
         progress=progress,
     )
     target = target_name(original, steps, output, output_dir)

@@ -77,3 +77,20 @@ def test_an_input_with_an_initializer_does_not_count(run, save):
 def test_a_shape_alone_is_never_guessed(run, save, model, flags, words):
     outcome = run("analyze", save(model) if model else "-", "--input-shape", "7,2", *flags)
     assert outcome.status == 2 and words in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        ("x=1,3,H,W", {"x": (1, 3, "H", "W")}),
+        ("x:1x3xHxW", {"x": (1, 3, "H", "W")}),
+        ("x:0=[1, max_len]", {"x:0": (1, "max_len")}),
+        ("ids=N,seq, mask=N,seq", {"ids": ("N", "seq"), "mask": ("N", "seq")}),
+        ("1,3,H,W", {"": (1, 3, "H", "W")}),
+        ("x=1x8", {"x": (1, 8)}),
+    ],
+)
+def test_convert_takes_names_for_sizes(text, shapes):
+    parser = argparse.ArgumentParser()
+    shape_options.add_arguments(parser, frees=True)
+    assert parser.parse_args(["--input-shape", text]).input_shapes == shapes
