@@ -14,11 +14,11 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from pathlib import Path
     from typing import Any, ParamSpec, Self, TypeVar
 
@@ -39,8 +39,10 @@ sys.path[:] = filter(None, sys.path)
 package = sys.modules["onnxtools"] = type(sys)("onnxtools")
 package.__path__ = [sys.argv[1]]
 from onnxtools.worker import serve
-serve(int(sys.argv[2]))
+serve(int(sys.argv[2]), sys.argv[3:])
 """
+
+_started_early: list[subprocess.Popen[bytes]] = []
 
 
 class WorkerError(Exception):
@@ -72,7 +74,7 @@ class Worker:
 
     def call_during(self, work: Callable[[], object], function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         """As `call`, and this process does `work` in the meantime."""
-        child = self._child = self._child or _start(self._interpreter, self._folder)
+        child = self._child = self._child or self._new_child()
         assert child.stdin and child.stdout
         try:
             # If the child has died, reading its answer tells.
@@ -109,16 +111,36 @@ class Worker:
             raise WorkerError(failure)
         return result
 
+    def _new_child(self) -> subprocess.Popen[bytes]:
+        if _started_early and not (self._interpreter or self._folder):
+            return _started_early.pop()
+        return _start(self._interpreter, self._folder)
+
     def _stop(self) -> None:
         child, self._child = self._child, None
         if child:
-            child.kill()
-            # Leaving the block closes the pipes and waits.
-            with suppress(OSError), child:
-                pass
+            _kill(child)
 
 
-def _start(interpreter: Sequence[str], folder: Path | None) -> subprocess.Popen[bytes]:
+@contextmanager
+def head_start() -> Iterator[None]:
+    """The block's first worker gets a child that has imported onnxruntime while this process read its files."""
+    _started_early.append(_start((), None, ["onnxruntime", "onnxtools.runtime.child"]))
+    try:
+        yield
+    finally:
+        while _started_early:
+            _kill(_started_early.pop())
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    child.kill()
+    # Leaving the block closes the pipes and waits.
+    with suppress(OSError), child:
+        pass
+
+
+def _start(interpreter: Sequence[str], folder: Path | None, imports: Sequence[str] = ()) -> subprocess.Popen[bytes]:
     # onnxruntime's official builds send telemetry by default.
     environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
     if not interpreter:
@@ -126,7 +148,7 @@ def _start(interpreter: Sequence[str], folder: Path | None) -> subprocess.Popen[
         environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
     package = os.path.dirname(os.path.abspath(__file__))
     return subprocess.Popen(
-        [*interpreter, "-c", _BOOTSTRAP, package, str(os.getpid())],
+        [*interpreter, "-c", _BOOTSTRAP, package, str(os.getpid()), *imports],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -153,12 +175,16 @@ def _end_with(parent: int) -> None:
             sys.exit()
 
 
-def serve(parent: int) -> None:
+def serve(parent: int, imports: Sequence[str]) -> None:
     """The child's side."""
     _end_with(parent)
     answers = os.fdopen(os.dup(1), "wb")
     # What the libraries print must not get into the answers.
     os.dup2(2, 1)
+    for module in imports:
+        # The call that needs it reports the failure.
+        with suppress(Exception):
+            __import__(module)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         function, args, kwargs = pickle.load(sys.stdin.buffer)
         answer: tuple[str | None, object]

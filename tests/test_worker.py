@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from onnxtools.worker import Worker, WorkerError
+from onnxtools.worker import Worker, WorkerError, head_start
 
 
 def test_noise_errors_and_crashes_stay_in_the_child():
@@ -52,3 +52,9 @@ def test_the_parent_works_while_the_child_does(tmp_path):
         with pytest.raises(FileNotFoundError):
             worker.call_during((tmp_path / "absent").read_text, abs, -1)
         assert worker.call(abs, -2) == 2
+
+
+def test_a_child_with_a_head_start_goes_to_the_first_worker():
+    imported = "'onnxruntime' in __import__('sys').modules"
+    with head_start(), Worker(60) as first, Worker(60) as second:
+        assert (first.call(eval, imported), second.call(eval, imported)) == (True, False)

@@ -48,53 +48,62 @@ class Placement:
     """The operators of nodes on the CPU that the runtime made, such as a Transpose between two layouts."""
 
 
+class Tags:
+    """A copy of a model in which each node is named by a tag."""
+
+    def __init__(self, model: Model) -> None:
+        if model.format != "onnx":
+            raise OnnxToolsError(
+                f"{model.path}: placing its nodes needs ONNX format. Run `onnxtools convert` with -o FILE.onnx."
+            )
+        editor = Editor(Draft.of(model), model)
+        self.draft = editor.draft
+        self.vertices = [vertex for root in editor.index.roots for vertex in iter_in_order(editor.index, root)]
+        """Those of the model, in graph order."""
+        self.names = {vertex: f"__node{number}__" for number, vertex in enumerate(self.vertices)}
+        for vertex, name in self.names.items():
+            editor.node(vertex).name = name
+
+    def find(self, text: str) -> list[Vertex]:
+        """The nodes whose tags are in a name or a message."""
+        numbers = map(int, _TAG.findall(text))
+        return [self.vertices[number] for number in numbers if number < len(self.vertices)]
+
+    def restore(self, text: str) -> str:
+        """A message with the model's own names in place of the tags."""
+        return _TAG.sub(lambda tag: "".join(vertex.label for vertex in self.find(tag[0])), text)
+
+
 def place(runtime: Runtime, model: Model) -> Placement:
     """Raises `WorkerError` if the model doesn't load."""
-    if model.format != "onnx":
-        raise OnnxToolsError(
-            f"{model.path}: placing its nodes needs ONNX format. Run `onnxtools convert` with -o FILE.onnx."
-        )
-    editor = Editor(Draft.of(model), model)
-    vertices = [vertex for root in editor.index.roots for vertex in iter_in_order(editor.index, root)]
-    for number, vertex in enumerate(vertices):
-        editor.node(vertex).name = f"__node{number}__"
-
-    def tagged(text: str) -> list[Vertex]:
-        return [vertices[int(number)] for number in _TAG.findall(text) if int(number) < len(vertices)]
-
-    def untagged(text: str) -> str:
-        return _TAG.sub(lambda tag: "".join(vertex.label for vertex in tagged(tag[0])), text)
-
+    tags = Tags(model)
     try:
-        partitions, log = _load(runtime, editor.draft, external=bool(model.external_files))
+        partitions, log = _load(runtime, tags.draft, external=bool(model.external_files))
     except WorkerError as error:
-        raise WorkerError(untagged(str(error))) from error
+        raise WorkerError(tags.restore(str(error))) from error
     logged, sole_provider = _read_placements(log)
     compiled = [each for each in partitions if each.provider != CPU]
     is_compiler = any(len(each.nodes) > 1 for each in compiled)
     # Where one provider has all nodes, the log lists none.
-    everything = [
-        (f"__node{number}__", vertex.operator)
-        for number, vertex in enumerate(vertices)
-        if vertex.operator != "Constant"
-    ]
+    everything = [(name, vertex.operator) for vertex, name in tags.names.items() if vertex.operator != "Constant"]
     if sole_provider == CPU:
         logged = list(partitions) or [Partition(CPU, everything)]
     elif sole_provider and not is_compiler:
         logged = [Partition(sole_provider, everything)]
     on_cpu = [node for each in logged if each.provider == CPU for node in each.nodes]
     on_provider = [node for each in (*compiled, *logged) if each.provider != CPU for node in each.nodes]
-    fallback = {vertex for name, _ in on_cpu for vertex in tagged(name)[:1]}
-    taken = {vertex for name, _ in on_provider for vertex in tagged(name)[:1]} - fallback
-    reasons = {
-        vertex: untagged(_first_sentence(why)) for nodes, why in _REFUSED.findall(log) for vertex in tagged(nodes)
-    }
+    fallback = {vertex for name, _ in on_cpu for vertex in tags.find(name)[:1]}
+    taken = {vertex for name, _ in on_provider for vertex in tags.find(name)[:1]} - fallback
+
+    reasons = {}
+    for nodes, reason in _REFUSED.findall(log):
+        reasons.update(dict.fromkeys(fallback.intersection(tags.find(nodes)), tags.restore(_first_sentence(reason))))
     return Placement(
-        partitions=len(compiled) if is_compiler else _count_stretches(vertices, taken, fallback),
-        taken=tuple(vertex for vertex in vertices if vertex in taken),
-        fallback=tuple(vertex for vertex in vertices if vertex in fallback),
-        reasons={vertex: reason for vertex, reason in reasons.items() if vertex in fallback},
-        added=tuple(operator for name, operator in on_cpu if not tagged(name)),
+        partitions=len(compiled) if is_compiler else _count_stretches(tags.vertices, taken, fallback),
+        taken=tuple(vertex for vertex in tags.vertices if vertex in taken),
+        fallback=tuple(vertex for vertex in tags.vertices if vertex in fallback),
+        reasons=reasons,
+        added=tuple(operator for name, operator in on_cpu if not tags.find(name)),
     )
 
 

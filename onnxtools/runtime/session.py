@@ -8,7 +8,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,13 +18,11 @@ import numpy as np
 
 from onnxtools import extras
 from onnxtools.formats.loader import load
-from onnxtools.formats.saving import binary_file
 from onnxtools.model import Model
-from onnxtools.rewrite.draft import Draft
-from onnxtools.rewrite.exposing import Exposer
 from onnxtools.runtime import child, providers
 from onnxtools.runtime.feeds import Feeds, for_model
 from onnxtools.runtime.interpreters import find_interpreter
+from onnxtools.runtime.model_file import model_file
 from onnxtools.runtime.packing import pack_feeds, unpack_outputs
 from onnxtools.runtime.providers import CPU
 from onnxtools.runtime.target import INSTALLED, MissingProviderError, Target
@@ -162,9 +160,8 @@ class Session:
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
-            file = _exposing(self.model, self._extra_outputs) if self._extra_outputs else binary_file(self.model)
             file_format = "onnx" if self._extra_outputs else self.model.format
-            path = cleanup.enter_context(file)
+            path = cleanup.enter_context(model_file(self.model, self._extra_outputs))
             self.load_seconds, self.output_types, self.partitions = self._open(path, file_format)
             self._cleanup = cleanup.pop_all()
         return self
@@ -262,17 +259,6 @@ class Session:
         if self._is_upgradable and any(version.startswith(f"{release.release}.") for release in older):
             return f". It may need a newer onnxruntime than {version}. {UPGRADE_RUNTIME}"
         return ""
-
-
-@contextmanager
-def _exposing(model: Model, names: Sequence[str]) -> Iterator[Path]:
-    exposer = Exposer(Draft.of(model), model)
-    for name in names:
-        exposer.expose(name)
-    with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder:
-        path = Path(folder, "model.onnx")
-        exposer.write(path)
-        yield path
 
 
 def _brief(message: str) -> str:
