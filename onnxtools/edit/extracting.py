@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from onnxtools.arguments import checked
 from onnxtools.edit.extract.boundary import CutRequest
@@ -62,7 +61,7 @@ def extract(
     settings = read_settings([original], inputs, atol, rtol, dims, input_shapes, progress)
     if anonymize:
         # A file's name says something too, and a model stores that of its weight file.
-        target = str(Path(output_dir, _ANONYMOUS)) if output is None else in_folder(output, _ANONYMOUS)
+        target = in_folder(output, _ANONYMOUS, output_dir)
     else:
         target = target_name(original, steps, output, output_dir)
     result = run_steps(original, steps, target, settings, verify=verify, external_data=external_data)

@@ -1,7 +1,9 @@
 """The two ends of an edit: starting from an ORT file, and saving in the format that the target's extension names."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import onnx
 
@@ -14,6 +16,7 @@ from onnxtools.formats.installed_onnx import UPGRADE, has_unknown_fields, upgrad
 from onnxtools.formats.load_warnings import is_runtime_operator
 from onnxtools.formats.loader import load
 from onnxtools.formats.outputs import data_path, is_stream
+from onnxtools.formats.overwriting import is_weight_file_of
 from onnxtools.formats.saving import LARGEST_FILE, stored_bytes, write_model
 from onnxtools.formats.skeleton import iter_graphs
 from onnxtools.model import Model, Node
@@ -24,6 +27,10 @@ from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET, RuntimeR
 from onnxtools.worker import WorkerError
 
 _BINARY, _ORT = "binary ONNX", "ORT format"
+_SMALL_MODEL_BYTES = 100 << 20
+
+ExternalData = bool | Literal["if-large"] | None
+"""Whether the weights go beside the model. None keeps a weight file, and "if-large" does so only past 100 MiB."""
 
 
 class FromOrt(Step):
@@ -51,18 +58,19 @@ def _is_the_runtimes_own(node: Node, model: Model) -> bool:
 
 
 class Saver:
-    """Writes the draft for one target. `external` puts the weights beside or inside it, and None leaves them be."""
+    """Writes the draft for one target."""
 
-    def __init__(self, original: Model, target: str, external: bool | None) -> None:
+    def __init__(self, original: Model, target: str, external: ExternalData) -> None:
         suffix = Path(target).suffix.lower()
         self._format = _ORT if suffix == ".ort" else onnx_text.FORM_OF_SUFFIX.get(suffix, _BINARY)
-        self._target, self._asked = target, external
+        self._target, self._asked = target, None if external == "if-large" else external
         if self._format == _ORT:
-            if external:
+            if self._asked:
                 raise OnnxToolsError(f"{target}: an ORT file holds its weights itself. Leave out --external-data.")
             extras.require("onnxruntime", f"{target}: writing ORT format")
         keeps_weight_file = bool(original.external_files) and not is_stream(target) and self._format != _ORT
-        self.external = keeps_weight_file if external is None else external
+        self._only_if_large = keeps_weight_file and external == "if-large"
+        self.external = keeps_weight_file if external is None else external is True
 
     @property
     def rewrites_nodes(self) -> bool:
@@ -70,6 +78,20 @@ class Saver:
         return self._format == _ORT
 
     def save(self, job: Job, path: Path) -> Model:
+        if self._only_if_large:
+            fits = stored_bytes(job.draft.proto, job.draft.skeleton) <= _SMALL_MODEL_BYTES
+            self.external = not fits or self._format != _BINARY
+        saved = self._write(job, path)
+        weights = data_path(self._target)
+        if saved.external_files:
+            job.outputs.stage_weights(self._target)
+        elif is_weight_file_of(weights, self._target):
+            with suppress(OnnxToolsError):  # It stays if another model reads it too.
+                job.outputs.remove(weights)
+        job.outputs.refuse_losses()
+        return saved
+
+    def _write(self, job: Job, path: Path) -> Model:
         def write(place: Path) -> None:
             write_model(job.draft.proto, job.draft.skeleton, place, external=self.external, on_bytes=on_bytes)
 

@@ -26,6 +26,10 @@ Name = str | Path
 _STDOUT = 1
 
 
+class DefaultName(str):
+    """A name that the user did not choose. A model that has it already is not replaced by another."""
+
+
 def is_stdout(name: Name) -> bool:
     if name in ("-", "/dev/stdout"):
         return True
@@ -39,10 +43,12 @@ def is_stream(name: Name) -> bool:
     return is_stdout(name) or (os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name))
 
 
-def in_folder(name: str | os.PathLike[str], default: str) -> str:
-    """A name that ends with a slash means that folder, and the file in it gets the `default` name."""
+def in_folder(name: str | os.PathLike[str] | None, default: str, folder: str | os.PathLike[str] = ".") -> str:
+    """A name that ends with a slash means that folder, and None means `folder`. The file gets the `default` name."""
+    if name is None:
+        return DefaultName(Path(folder, default))
     text = os.fspath(name)
-    return text + default if text.endswith(("/", os.sep)) else text
+    return DefaultName(text + default) if text.endswith(("/", os.sep)) else text
 
 
 def data_path(model: Name) -> Path:
@@ -57,6 +63,8 @@ class _Staged:
     path: Path
     place: Path | None
     """The file to replace, at the end of any links. None for a stream."""
+    model: Name | None = None
+    """For a weight file, the model that reads it."""
 
     @property
     def previous(self) -> Path:
@@ -70,6 +78,7 @@ class OutputFiles:
         self._inputs = tuple(inputs)
         self._claims: dict[Path, Name] = {}
         self._staged: list[_Staged] = []
+        self._obsolete: list[Path] = []
         self._cleanup = ExitStack()
         self._current: Name = ""
 
@@ -121,11 +130,30 @@ class OutputFiles:
         self.claim(name, "weights")
         if place.parent != staged.place.parent:
             raise OnnxToolsError(f"a link would put {model} and {name} in different folders. Name the real file.")
-        self._staged.append(_Staged(name, "weights", path, place))
+        self._staged.append(_Staged(name, "weights", path, place, staged.name))
         return path
 
     def write_text(self, name: Name, text: str) -> None:
         self.stage(name).write_bytes(text.encode("utf-8", "backslashreplace"))
+
+    def remove(self, path: Path) -> None:
+        """Delete a file that the new ones make obsolete, once they are published."""
+        overwriting.refuse_inputs(path, self._inputs)
+        overwriting.refuse_weight_file(path, "other", self._claims)
+        self._obsolete.append(path)
+
+    def changes(self, path: Path) -> bool:
+        """Whether publishing replaces or deletes this file, as things stand."""
+        places = [each.place for each in self._staged if each.path.exists()]
+        return Path(os.path.realpath(path)) in (*places, *map(Path.resolve, self._obsolete))
+
+    def refuse_losses(self) -> None:
+        """Apply the rules that need the new bytes of an edited model. Call it once they are written."""
+        with self._locked_folders():
+            for staged in self._staged:
+                if staged.model and staged.path.exists():
+                    overwriting.refuse_foreign_weights(staged.name, staged.path, staged.model)
+            self._refuse_taken_names()
 
     def publish(self) -> None:
         """A file that was staged but not written is left as it is."""
@@ -136,10 +164,24 @@ class OutputFiles:
                 _send(staged)
         # Models go last, so that none is ever seen beside another's weights.
         files = sorted((each for each in written if each.place), key=lambda each: each.kind == "model")
-        with ExitStack() as locks:
-            for folder in sorted({each.place.parent for each in files if each.place and each.kind == "model"}):
-                locks.enter_context(_locked(folder))
+        with self._locked_folders():
+            self._refuse_taken_names()
             _move_in(files)
+            for path in self._obsolete:
+                path.unlink(missing_ok=True)
+
+    def _refuse_taken_names(self) -> None:
+        for staged in self._staged:
+            is_default = isinstance(staged.model or staged.name, DefaultName)
+            if is_default and staged.kind != "other" and staged.place and staged.path.exists():
+                overwriting.refuse_default_name(staged.name, staged.path)
+
+    @contextmanager
+    def _locked_folders(self) -> Iterator[None]:
+        with ExitStack() as locks:
+            for folder in sorted({each.place.parent for each in self._staged if each.place and each.kind == "model"}):
+                locks.enter_context(_locked(folder))
+            yield
 
     def _hidden_folder(self, place: Path | None) -> Path:
         for folder in reversed(place.parents) if place else ():

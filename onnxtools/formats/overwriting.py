@@ -1,5 +1,6 @@
 """The one rule for which existing files an output may replace. docs/command-line.md states it for users."""
 
+import filecmp
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -44,11 +45,40 @@ def refuse_weight_file(name: str | Path, kind: Kind, replaced: Iterable[Path]) -
     if kind != "weights" and not os.path.isfile(name):
         return
     skipped = {*replaced, Path(os.path.realpath(name))}
-    for folder in dict.fromkeys([Path(name).absolute().parent, Path(os.path.realpath(name)).parent]):
-        for model in _iter_models_with_weight_files(folder, skipped):
-            if _keeps_weights_in(model, name):
-                other = Path(model.path).name
-                raise _refusal(name, f"holds the weights of {other}, which would then load with wrong ones")
+    for model in _iter_models_with_weight_files(_iter_possible_readers(name), skipped):
+        if _keeps_weights_in(model, name):
+            other = os.path.relpath(model.path, Path(name).parent)
+            raise _refusal(name, f"holds the weights of {other}, which would then load with wrong ones")
+
+
+def refuse_foreign_weights(name: str | Path, new: Path, model: str | Path) -> None:
+    """A weight file gives way only together with the model that reads it, since any other may be anywhere."""
+    if _differs(name, new) and not is_weight_file_of(name, model):
+        raise OnnxToolsError(
+            f"{name} exists, and is not the weight file of a model {model}. Another model may need it. "
+            "Choose another name, or remove it."
+        )
+
+
+def refuse_default_name(name: str | Path, new: Path) -> None:
+    if _differs(name, new):
+        raise OnnxToolsError(f"{name} exists, and differs from the result. Name the file to write with -o.")
+
+
+def existing_model(name: str | Path) -> Model | None:
+    if os.path.isfile(name):
+        with suppress(OSError, OnnxToolsError):
+            return loader.load(FileSource(name))
+    return None
+
+
+def is_weight_file_of(name: str | Path, model: str | Path) -> bool:
+    existing = existing_model(model) if os.path.isfile(name) else None
+    return existing is not None and _keeps_weights_in(existing, name)
+
+
+def _differs(name: str | Path, new: Path) -> bool:
+    return os.path.isfile(name) and not filecmp.cmp(name, new, shallow=False)
 
 
 def _refusal(name: str | Path, reason: str) -> OnnxToolsError:
@@ -70,15 +100,19 @@ def _is_model(existing: Source, head: bytes) -> bool:
     seems_one = loader.starts_like_a_model(head) or head.startswith(b"version https://git-lfs")
     if seems_one and existing.label.lower().endswith(_MODEL_SUFFIXES):
         return True
-    try:
-        loader.load(existing)
-    except OnnxToolsError:
-        return False
-    return True
+    return existing_model(existing.label) is not None
 
 
-def _iter_models_with_weight_files(folder: Path, skipped: set[Path]) -> Iterator[Model]:
-    for path in sorted(folder.glob("*")):
+def _iter_possible_readers(name: str | Path) -> Iterator[Path]:
+    """A model keeps its weights in its own folder or below it. Further up, only .onnx files are looked at."""
+    for folder in dict.fromkeys([Path(os.path.abspath(name)).parent, Path(os.path.realpath(name)).parent]):
+        yield from sorted(folder.glob("*"))
+        for above in folder.parents if os.path.isfile(name) else ():
+            yield from sorted(above.glob("*.onnx"))
+
+
+def _iter_models_with_weight_files(paths: Iterable[Path], skipped: set[Path]) -> Iterator[Model]:
+    for path in paths:
         with suppress(OSError, OnnxToolsError):
             if path.is_file() and Path(os.path.realpath(path)) not in skipped:
                 source = FileSource(path)

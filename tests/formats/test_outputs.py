@@ -98,6 +98,50 @@ def test_a_second_run_replaces_its_own_files_and_keeps_their_modes(folder, run):
     assert [os.stat(name).st_mode & 0o777 for name in names] == [0o600] * 4
 
 
+@pytest.mark.parametrize("reader", ["top.onnx", "top.bin"])
+def test_a_weight_file_gives_way_only_with_its_own_model(reader, folder, run):
+    os.mkdir("weights")
+    write(reader, 5, "weights/o.onnx.data")
+    before = contents(folder / "weights")
+    outcome = run("convert", "b.onnx", "-o", "weights/o.onnx")
+    assert (outcome.status, contents(folder / "weights")) == (2, before)
+
+
+def test_a_report_does_not_replace_the_weights_of_a_model_further_up(folder, run):
+    os.mkdir("weights")
+    write("top.onnx", 5, "weights/all")
+    assert f"weights of {Path('../top.onnx')}" in run("analyze", "a.onnx", "--html", "weights/all").err
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_weight_file_of_a_replaced_model_goes_with_it_unless_another_reads_it(shared, folder, run):
+    assert run("convert", "b.onnx", "-o", "o.onnx").status == 0
+    if shared:
+        Path("copy.onnx").write_bytes(Path("o.onnx").read_bytes())
+    assert run("convert", "a.onnx", "-o", "o.onnx").status == 0
+    assert os.path.exists("o.onnx.data") == shared
+
+
+@pytest.mark.parametrize("data", [None, "m.data"])
+@pytest.mark.parametrize("line", ["convert m.onnx", "analyze m.onnx --shape -o ./", "extract m.onnx --to y"])
+def test_a_default_name_replaces_only_the_same_bytes(line, data, folder, run):
+    """With a weight file, the two models differ in that file alone."""
+
+    def train(fill):
+        Path("m.data").unlink(missing_ok=True)
+        model = onnx.load("a.onnx")
+        model.graph.initializer[0].CopyFrom(numpy_helper.from_array(np.full((32, 32), fill, "f"), "w"))
+        onnx.save(model, "m.onnx", save_as_external_data=bool(data), location=data)
+
+    train(4)
+    assert [run(*line.split()).status for _ in range(2)] == [0, 0]
+    train(5)
+    before = contents(folder)
+    outcome = run(*line.split())
+    assert (outcome.status, contents(folder)) == (2, before)
+    assert "with -o" in outcome.err
+
+
 def test_a_link_is_written_through(folder, run):
     os.mkdir("store")
     write("store/real.onnx", 5)
