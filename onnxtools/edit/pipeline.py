@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from onnxtools.edit.annotations import Annotations
-from onnxtools.edit.file_formats import FromOrt, Saver
+from onnxtools.edit.file_formats import ExternalData, FromOrt, Saver
 from onnxtools.edit.results import EditResult, ShapeChange, StepSummary
 from onnxtools.edit.step import Job, Step, TargetFailure
 from onnxtools.formats.outputs import OutputFiles, data_path, in_folder, is_stream
@@ -37,7 +37,7 @@ def target_name(
     tags = [step.tag for step in steps if step.tag]
     # Without a tag, the default for model.ort would replace the model.onnx that it was made from.
     default = ".".join([model._source.stem, *(tags or ["converted"]), "onnx"])
-    return str(Path(output_dir, default)) if output is None else in_folder(output, default)
+    return in_folder(output, default, output_dir)
 
 
 def run_steps(
@@ -47,7 +47,7 @@ def run_steps(
     settings: Settings,
     *,
     verify: bool | None,
-    external_data: bool | None = None,
+    external_data: ExternalData = None,
 ) -> EditResult:
     """`verify=None` verifies if a step changes nodes. After a mismatch, or doubt, nothing is written.
 
@@ -69,8 +69,6 @@ def run_steps(
             scratch.mkdir()
             job = Job(original, Draft.of(original), settings, outputs, scratch, untouched=original.format == "onnx")
             saved, result = _attempt(job, steps, saver, path, verify)
-            if saved.external_files:
-                outputs.stage_weights(target)
             if _may_be_saved(result.verification, steps):
                 outputs.publish()
                 return replace(

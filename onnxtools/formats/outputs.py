@@ -75,8 +75,10 @@ class OutputFiles:
     """Leaving the block removes all that was not published, with the folders that were made for it."""
 
     def __init__(self, inputs: Iterable[Model | Source] = ()) -> None:
-        self._inputs = tuple(inputs)
+        self._needed = overwriting.NeededFiles(inputs)
         self._claims: dict[Path, Name] = {}
+        self._folders: dict[Path, Name] = {}
+        """Each folder above a claimed file."""
         self._staged: list[_Staged] = []
         self._obsolete: list[Path] = []
         self._cleanup = ExitStack()
@@ -99,16 +101,17 @@ class OutputFiles:
             raise OnnxToolsError(f"can't write {name}: it is a folder. Name a file.")
         spelled = "/dev/stdout" if name == "-" else name
         place = Path(os.path.realpath(spelled))
-        for taken, other in self._claims.items():
-            if taken == place or taken in place.parents or place in taken.parents:
+        for other in (self._folders.get(place), *map(self._claims.get, (place, *place.parents))):
+            if other:
                 raise OnnxToolsError(f"{name} is also needed for {other}, in the same call. Choose another name.")
         if os.path.isfile(spelled) or not is_stream(name):
-            overwriting.refuse_inputs(spelled, self._inputs)
+            self._needed.refuse_input(spelled)
         if not is_stream(name):
             overwriting.refuse_other_kind(name, kind)
-            overwriting.refuse_weight_file(name, kind, self._claims)
+            self._needed.refuse_weight_file(name, kind, self._claims)
         if place != Path(os.devnull):
             self._claims[place] = name
+            self._folders.update(dict.fromkeys(place.parents, name))
 
     def stage(self, name: Name, kind: Kind = "other") -> Path:
         """The path to write now, for the file that is to be `name`."""
@@ -138,14 +141,14 @@ class OutputFiles:
 
     def remove(self, path: Path) -> None:
         """Delete a file that the new ones make obsolete, once they are published."""
-        overwriting.refuse_inputs(path, self._inputs)
-        overwriting.refuse_weight_file(path, "other", self._claims)
+        self._needed.refuse_input(path)
+        self._needed.refuse_weight_file(path, "other", self._claims)
         self._obsolete.append(path)
 
-    def changes(self, path: Path) -> bool:
-        """Whether publishing replaces or deletes this file, as things stand."""
-        places = [each.place for each in self._staged if each.path.exists()]
-        return Path(os.path.realpath(path)) in (*places, *map(Path.resolve, self._obsolete))
+    def changed_files(self) -> set[Path]:
+        """The real paths that publishing replaces or deletes, as things stand."""
+        places = (each.place for each in self._staged if each.place and each.path.exists())
+        return {*places, *map(Path.resolve, self._obsolete)}
 
     def refuse_losses(self) -> None:
         """Apply the rules that need the new bytes of an edited model. Call it once they are written."""
@@ -169,6 +172,7 @@ class OutputFiles:
             _move_in(files)
             for path in self._obsolete:
                 path.unlink(missing_ok=True)
+                _remove_if_empty(path.parent)
 
     def _refuse_taken_names(self) -> None:
         for staged in self._staged:
