@@ -13,7 +13,7 @@ from onnx import helper
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats import wire
 from onnxtools.formats.payloads import InFile
-from onnxtools.formats.to_proto import attribute_proto, tensor_proto, type_proto
+from onnxtools.formats.to_proto import array_proto, attribute_proto, tensor_proto, type_proto
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.names import produced_names
 from onnxtools.model import Attribute, Graph, Model, Node, Tensor, Value, node_label
@@ -56,8 +56,10 @@ class _Writer:
         proto.value_info.extend(_values(value for value in graph.value_info if value.name in inner and value.type))
         for tensor in graph.initializers:
             if tensor.sparse:
-                values, indices = map(_tensor, tensor.sparse)
-                proto.sparse_initializer.add(values=values, indices=indices, dims=tensor.shape)
+                values, places = tensor.sparse
+                # ORT format stores the narrowest type that holds them, and ONNX allows only int64.
+                indices = array_proto(places.numpy().astype("int64"), places.name)
+                proto.sparse_initializer.add(values=_tensor(values), indices=indices, dims=tensor.shape)
             else:
                 proto.initializer.append(_tensor(tensor))
         for node in self._index.order(graph):

@@ -120,3 +120,12 @@ def test_the_runtimes_own_operators_are_named(tmp_path):
     result = onnxtools.convert(SAMPLES / "conv.ort1.32.0.ort", tmp_path / "out.onnx")
     assert result.warnings == ("it holds operators that only ONNX Runtime knows: com.microsoft.FusedConv",)
     assert result.verification.status == "passed"
+
+
+def test_a_sparse_weight_comes_back_from_ort_format_as_valid_onnx(save, tmp_path, outputs_of):
+    model = onnx.load(save("g (float[3] x) => (float[3] y) { y = Mul(x, w) }"))
+    parts = onnx.numpy_helper.from_array(np.float32([5]), "w"), onnx.numpy_helper.from_array(np.int64([1]))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [3]))
+    back = onnxtools.convert(onnxtools.convert(save(model), tmp_path / "m.ort").path, tmp_path / "back.onnx").path
+    onnx.checker.check_model(back)
+    assert outputs_of(back, x=np.ones(3, np.float32))[0].tolist() == [0, 5, 0]
