@@ -1,31 +1,34 @@
-"""Simplifying with onnxsim, and putting back what it changes without need."""
+"""`--simplify`: onnxsim folds constants and fuses nodes, as far as the file doesn't grow by it."""
 
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
-
-import onnx
+from functools import partial
+from typing import Any
 
 from onnxtools import extras
 from onnxtools.analysis.summary import count_operators, total_file_bytes
 from onnxtools.edit.results import EditResult, Simplification
+from onnxtools.edit.simplify.screening import Screen
 from onnxtools.edit.step import Job, Step
-from onnxtools.edit.stored_shapes import type_bare_outputs
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.installed_onnx import upgrade_hint
 from onnxtools.formats.loader import load
 from onnxtools.formats.outputs import data_path
-from onnxtools.formats.saving import write_model
-from onnxtools.formats.skeleton import iter_graphs
+from onnxtools.formats.saving import stored_bytes, write_model
 from onnxtools.model import Model
-from onnxtools.progress import Progress
-from onnxtools.rewrite.draft import Draft, iter_node_protos, pair_graphs
-from onnxtools.shapes.inference import infer
-from onnxtools.shapes.results import GraphShapes
+from onnxtools.rewrite.draft import Draft, iter_node_protos
 from onnxtools.wording import counted
 from onnxtools.worker import Worker, WorkerError
 
 _SECONDS = 3600
+_MOST_GROWTH, _SLACK_BYTES = 0.03, 256
+_FUSIONS_THAT_COPY_WEIGHTS = ["fuse_bn_into_conv", "fuse_add_bias_into_conv", "fuse_qkv"]
+_ATTEMPTS: tuple[dict[str, Any], ...] = (
+    {},
+    {"skipped_optimizers": _FUSIONS_THAT_COPY_WEIGHTS},
+    {"skipped_optimizers": _FUSIONS_THAT_COPY_WEIGHTS, "skip_constant_folding": True},
+)
+"""onnxsim's options. The later ones are for growth that can't be foreseen, as when a shared weight is fused twice."""
 
 
 class Simplify(Step):
@@ -36,7 +39,7 @@ class Simplify(Step):
 
     def apply(self, job: Job) -> str:
         before = _count_op_types(job.draft)
-        job.draft = _simplify(job.draft, job.original.path, job.scratch, job.settings.progress)
+        job.draft = _simplify(job)
         after = _count_op_types(job.draft)
         job.warnings += _gemm_warnings(before, after)
         return f"Simplified: {before.total():,} -> {after.total():,} nodes"
@@ -60,95 +63,42 @@ def _gemm_warnings(before: Counter[str], after: Counter[str]) -> list[str]:
     ]
 
 
-def _simplify(draft: Draft, label: str, scratch: Path, progress: Progress) -> Draft:
-    """The new draft reads its weights from a file in `scratch`. `label` names the model in an error."""
+def _simplify(job: Job) -> Draft:
+    """The new draft reads its weights from files in the job's scratch folder."""
+    draft, label = job.draft, job.original.path
     if draft.proto.training_info:
         raise OnnxToolsError(
             f"{label}: it has training graphs, whose weights onnxsim would fold. Leave out --simplify."
         )
-    source, target = scratch / "source.onnx", scratch / "simplified.onnx"
-    write_model(
-        _for_the_checker(draft), draft.skeleton, source, on_bytes=lambda *done: progress("preparing to simplify", *done)
-    )
-    progress("simplifying", 0, None)
-    try:
-        # onnxsim removes and writes files relative to the current folder.
-        with Worker(_SECONDS, scratch) as worker:
-            worker.call(_run_onnxsim, str(source), str(target))
-    except WorkerError as error:
-        cause = str(error)[:400].rstrip(".")
-        raise OnnxToolsError(f"{label}: onnxsim failed: {cause}. Leave out --simplify.{upgrade_hint()}") from error
+    size = stored_bytes(draft.proto, draft.skeleton)
+    spare = int(size * _MOST_GROWTH) + _SLACK_BYTES
+    screen = Screen(draft, spare // 2)
+    source, target = job.scratch / "source.onnx", job.scratch / "simplified.onnx"
+    progress = partial(job.settings.progress, "preparing to simplify")
+    write_model(screen.draft.proto, draft.skeleton, source, on_bytes=progress)
+    job.settings.progress("simplifying", 0, None)
+    for options in _ATTEMPTS:
+        data_path(target).unlink(missing_ok=True)
+        try:
+            # onnxsim removes and writes files relative to the current folder.
+            with Worker(_SECONDS, job.scratch) as worker:
+                worker.call(_run_onnxsim, str(source), str(target), options)
+        except WorkerError as error:
+            cause = str(error)[:400].rstrip(".")
+            raise OnnxToolsError(f"{label}: onnxsim failed: {cause}. Leave out --simplify.{upgrade_hint()}") from error
+        simplified = screen.restore(Draft.of(load(target)))
+        if stored_bytes(simplified.proto, simplified.skeleton) <= size + spare:
+            draft = simplified
+            break
+    else:
+        job.warnings.append("nothing was simplified, since the file would have grown")
     source.unlink()
     data_path(source).unlink(missing_ok=True)
-    simplified = Draft.of(load(target))
-    return Draft(_merge(draft.proto, simplified.proto), simplified.skeleton)
+    return draft
 
 
-def _for_the_checker(draft: Draft) -> onnx.ModelProto:
-    """onnxsim insists on onnx's checker, which refuses some models that run: unsorted, or with a bare output."""
-    copy = Draft(onnx.ModelProto(), draft.skeleton)
-    copy.proto.CopyFrom(draft.proto)
-    shapes = infer(copy.model())
-    type_bare_outputs(copy, shapes)
-    inferred = {each.graph: each for each in shapes.graph.iter_graphs()}
-    for proto, graph in list(pair_graphs(copy.proto.graph, shapes.model.graph)):
-        if graph in inferred:
-            _sort_nodes(proto, inferred[graph])
-        for node in proto.node:
-            if node.domain == "ai.onnx":
-                node.domain = ""
-    for opset in copy.proto.opset_import:
-        if opset.domain == "ai.onnx":
-            opset.domain = ""
-    return copy.proto
-
-
-def _sort_nodes(proto: onnx.GraphProto, shapes: GraphShapes) -> None:
-    order = {each.node: place for place, each in enumerate(shapes.nodes)}
-    # protobuf hands out the same object for a message only while one is held.
-    held = list(proto.node)
-    places = {id(each): order.get(node, 0) for each, node in zip(held, shapes.graph.nodes, strict=True)}
-    proto.node.sort(key=lambda each: places[id(each)])
-
-
-def _run_onnxsim(source: str, target: str) -> None:
-    extras.require("onnxsim", "--simplify").simplify(source, output_path=target)
-
-
-def _merge(original: onnx.ModelProto, simplified: onnx.ModelProto) -> onnx.ModelProto:
-    """The original with onnxsim's nodes and weights, so that its metadata and declared shapes stay as they are."""
-    merged = onnx.ModelProto()
-    merged.CopyFrom(original)
-    merged.ir_version = simplified.ir_version
-    for field in ("opset_import", "functions"):
-        merged.ClearField(field)
-        getattr(merged, field).extend(getattr(simplified, field))
-    for part in ("node", "initializer", "sparse_initializer", "value_info", "input"):
-        merged.graph.ClearField(part)
-        getattr(merged.graph, part).extend(getattr(simplified.graph, part))
-    declared = {value.name: value for value in original.graph.input}
-    for value in merged.graph.input:
-        if value.name in declared:
-            value.CopyFrom(declared[value.name])
-    _restore_notes(original.graph, merged.graph)
-    return merged
-
-
-def _restore_notes(original: onnx.GraphProto, merged: onnx.GraphProto) -> None:
-    """Exporters record a node's module and source line in its metadata."""
-    noted = {
-        (node.op_type, *node.output): node
-        for graph in iter_graphs(original)
-        for node in graph.node
-        if node.metadata_props or node.doc_string
-    }
-    for graph in iter_graphs(merged) if noted else ():
-        for node in graph.node:
-            if before := noted.get((node.op_type, *node.output)):
-                del node.metadata_props[:]
-                node.MergeFrom(onnx.NodeProto(metadata_props=before.metadata_props))
-                if isinstance(before.doc_string, str) and before.doc_string:
-                    node.doc_string = before.doc_string
+def _run_onnxsim(source: str, target: str, options: dict[str, Any]) -> None:
+    extras.require("onnxsim", "--simplify").simplify(source, output_path=target, **options)
 
 
 def _lost_defaults(before: Model, after: Model) -> list[str]:

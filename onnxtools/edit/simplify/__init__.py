@@ -1,0 +1,1 @@
+"""What onnxsim may see of a model, and what it may fold."""
