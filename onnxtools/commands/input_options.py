@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 
 from onnxtools.inputs.options import PICTURE_SUFFIXES, InputOptions
+from onnxtools.sources.opening import open_source
 
 # No model has one of these, while a model may well end in .pb, .json or .txt.
 _SAMPLE_SUFFIXES = frozenset({".npz", ".npy", *PICTURE_SUFFIXES})
@@ -26,7 +27,13 @@ def add_arguments(group: argparse._ActionsContainer) -> None:
 
 
 def keywords(args: argparse.Namespace) -> InputOptions:
-    return InputOptions(inputs=args.inputs, tokenizer=args.tokenizer, normalize=args.normalize, bgr=args.bgr)
+    """Pipes are read now, so that the keywords can serve several models."""
+    inputs = args.inputs and [open_source(name) if _is_pipe(name) else name for name in args.inputs]
+    return InputOptions(inputs=inputs, tokenizer=args.tokenizer, normalize=args.normalize, bgr=args.bgr)
+
+
+def _is_pipe(name: str) -> bool:
+    return name == "-" or (os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name))
 
 
 def for_argparse(arguments: Sequence[str]) -> list[str]:

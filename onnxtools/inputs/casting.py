@@ -96,4 +96,5 @@ def _as_integers(name: str, array: NDArray[Any], dtype: DType) -> NDArray[Any]:
 
 def _refusal(name: str, item: Any, dtype: DType) -> FeedError:
     shown = repr(item.item() if isinstance(item, np.generic) else item)
-    return FeedError(f"{name!r} has the value {shown[:40]}, which its type, {dtype}, can't hold")
+    kind = "text" if isinstance(item, str) else "value"
+    return FeedError(f"{name!r} has the {kind} {shown[:40]}, which its type, {dtype}, can't hold")

@@ -137,13 +137,22 @@ def size_at(extent: Extent, dims: Mapping[str, int]) -> int | None:
     return None if extent is None else evaluate(extent, dims)
 
 
-def bound_inputs(model: Model, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> Inputs:
-    """Two models may name their dims and inputs differently, so each takes those that it has."""
-    own_dims = {}
+def usable_dims(model: Model, dims: Mapping[str, int]) -> dict[str, int]:
+    """Those that the model has. They are tried together first, since each trial reads all its inputs."""
+    with suppress(ShapeError):
+        Inputs(model, dims, {})
+        return dict(dims)
+    usable = {}
     for name, size in dims.items():
         with suppress(ShapeError):
             Inputs(model, {name: size}, {})
-            own_dims[name] = size
+            usable[name] = size
+    return usable
+
+
+def bound_inputs(model: Model, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> Inputs:
+    """Two models may name their dims and inputs differently, so each takes those that it has."""
+    own_dims = usable_dims(model, dims)
     inputs = {value.name for value in model.graph.inputs}
     own_shapes = {name: shape for name, shape in shapes.items() if name in inputs}
     for attempt in ((own_dims, own_shapes), ({}, own_shapes)):

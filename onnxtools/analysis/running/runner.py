@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from onnxtools.analysis.running.results import OutputSummary, RunResult, SampleRun
-from onnxtools.analysis.running.summaries import as_table, summarize
+from onnxtools.analysis.running.summaries import count_classes, summarize
 from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import ModelSource, as_model
@@ -97,18 +97,26 @@ def run(
         runs = tuple(map(runner.run, samples))
         if archives:
             files.publish()
-        warnings = (*model.warnings, *settings.samples.warnings)
-        return RunResult(model.path, started.version, started.provider, runs, warnings)
+        warnings = (*model.warnings, *settings.samples.warnings, session.fallback_warning)
+        return RunResult(model.path, started.version, started.provider, runs, tuple(filter(None, warnings)))
 
 
 def _check_options(model: Model, settings: Settings) -> None:
     if settings.tolerance.is_given and not (settings.samples and settings.samples[0].expected):
         raise OnnxToolsError("--atol and --rtol are for test data with saved outputs, and --inputs has none.")
     if settings.dims or settings.input_shapes:
+        from onnxtools.operators.facts import shape_text
         from onnxtools.shapes.inputs import Inputs
 
         # Raises for a dim or a shape that the model doesn't have.
-        Inputs(model, settings.dims, settings.input_shapes)
+        asked = Inputs(model, settings.dims, settings.input_shapes).facts
+        for name, shape in feed_shapes(settings.given).items():
+            sizes = zip(asked[name].shape or (), shape, strict=False)
+            if any(isinstance(size, int) and size != found for size, found in sizes):
+                raise OnnxToolsError(
+                    f"the array for {name!r} is {list(shape)}, and the sizes that are set make it "
+                    f"{shape_text(asked[name].shape or ())}. Leave out --dim and --input-shape."
+                )
 
 
 def _find_values(model: Model, patterns: Sequence[str]) -> list[str]:
@@ -173,7 +181,7 @@ class _Runner:
         labels = self._labels or ()
         outputs = tuple(summarize(name, value, self._declared.get(name), labels) for name, value in values.items())
         if self._labels is not None:
-            _check_labels(self._labels, outputs, values)
+            _check_labels(self._labels, values)
         return SampleRun(
             source=sample.source,
             input_shapes={name: feeds[name].shape for name in self._inputs},
@@ -197,21 +205,14 @@ class _Runner:
         return feeds, values
 
 
-def _check_labels(labels: Sequence[str], outputs: Sequence[OutputSummary], values: Mapping[str, Any]) -> None:
+def _check_labels(labels: Sequence[str], values: Mapping[str, Any]) -> None:
     """A list with one class too many would name every class wrongly."""
-    lengths = {}
-    for output in outputs:
-        value = values[output.name]
-        if isinstance(value, dict | list):
-            table = as_table(value)
-            value = table[1] if table else None
-        if value is not None and value.ndim:
-            lengths[output.name] = value.shape[-1]
-    if len(labels) not in lengths.values():
-        found = ", ".join(f"{name!r} has {length:,}" for name, length in list(lengths.items())[:5])
-        raise OnnxToolsError(
-            f"--labels has {counted(len(labels), 'name')}, and no output has as many classes{found and ': '}{found}."
-        )
+    counts = {name: count_classes(value) for name, value in values.items()}
+    if len(labels) in counts.values():
+        return
+    found = [f" {name!r} has {count:,}." for name, count in counts.items() if count]
+    cause = f"--labels has {counted(len(labels), 'name')}, and no output has that many classes."
+    raise OnnxToolsError(cause + "".join(found[:3]))
 
 
 def _differences(

@@ -43,13 +43,28 @@ def as_table(value: Any) -> tuple[list[Any], NDArray[Any]] | None:
     return keys, np.array([[row[key] for key in keys] for row in value])
 
 
+def count_classes(value: Any) -> int | None:
+    """How many labels an output would need. None if it has no axis for classes."""
+    if isinstance(value, np.ndarray):
+        return _with_classes_last(value).shape[-1] if value.ndim else None
+    table = as_table(value)
+    return len(table[0]) if table else None
+
+
+def _with_classes_last(array: NDArray[Any]) -> NDArray[Any]:
+    """A classifier that ends in a convolution gives [N, classes, 1, 1]."""
+    return array[..., 0, 0] if array.shape[2:] == (1, 1) else array
+
+
 def _of_tensor(name: str, tensor: NDArray[Any], declared: ValueType | None, labels: Sequence[str]) -> OutputSummary:
     array = standard_array(tensor)
     summary = _with_range(OutputSummary(name, element_type(tensor.dtype).name, array.shape), array)
     if 0 < array.size <= _FEW_VALUES:
         summary = replace(summary, values=(array.astype(str) if array.dtype.kind == "c" else array).tolist())
-    if array.ndim and array.shape[-1] > 1 and summary.mean is not None and _are_scores(name, array, declared, labels):
-        return replace(summary, top=_top_classes(array, labels if len(labels) == array.shape[-1] else ()))
+    scores = _with_classes_last(array)
+    has_classes = scores.ndim > 0 and scores.shape[-1] > 1 and summary.mean is not None
+    if has_classes and _are_scores(name, scores, declared, labels):
+        return replace(summary, top=_top_classes(scores, labels if len(labels) == scores.shape[-1] else ()))
     return summary
 
 
