@@ -36,7 +36,7 @@ class Archives:
     def stage(self, source: str, values: Mapping[str, Any]) -> str:
         """Returns the name that the archive will have."""
         name = os.path.join(self._place, f"{self._stem(source)}.npz") if self._is_folder else self._place
-        path = self._files.stage(name)
+        path = self._files.stage(name, "arrays")
         self._refuse_sample(name, values)
         # `numpy.savez` would take an output called "file" for its own argument.
         with zipfile.ZipFile(path, "w") as archive:
