@@ -1,6 +1,7 @@
 """`onnxtools run`."""
 
 import argparse
+from contextlib import nullcontext
 
 from onnxtools.commands import input_options, shape_options, target_options
 from onnxtools.commands.console import OutputName, print_lines, progress, warn
@@ -40,14 +41,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from onnxtools.worker import head_start
+
+    if [args.model, args.labels, args.tokenizer, *(args.inputs or ())].count("-") > 1:
+        raise OnnxToolsError("only one input can come from standard input. Give the others as files.")
+    # Importing takes as long as a small model's run, so the two processes do theirs at the same time.
+    with nullcontext() if args.runtime or args.python else head_start():
+        return _run_and_print(args)
+
+
+def _run_and_print(args: argparse.Namespace) -> int:
     from onnxtools.analysis.running import runner
     from onnxtools.render import run as render
     from onnxtools.render.json_output import document
     from onnxtools.render.tables import Style
     from onnxtools.render.text import argument_text
 
-    if [args.model, args.labels, args.tokenizer, *(args.inputs or ())].count("-") > 1:
-        raise OnnxToolsError("only one input can come from standard input. Give the others as files.")
     with progress() as update:
         result = runner.run(
             args.model,

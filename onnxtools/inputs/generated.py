@@ -13,9 +13,7 @@ from onnxtools.inputs.roles import Role, find_role
 from onnxtools.inputs.sizing import PreferredSizes, Shapes, Sizer, size_at
 from onnxtools.inputs.values import ArrayRequest, ValueStyle, make_values
 from onnxtools.model import Model, Value
-from onnxtools.runtime.feeds import FeedError, Feeds, check_sizes, feed_dtype, feed_shapes, tensor_dtype
-
-__all__ = ["FeedMaker", "Recipe", "check_sizes"]
+from onnxtools.runtime.feeds import FeedError, Feeds, feed_dtype, feed_shapes, tensor_dtype
 
 _MOST_ELEMENTS = 1 << 28
 _MOST_ELEMENTS_GUESSED = 1 << 24
