@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
-from onnxtools.analysis.running.results import OutputSummary, RunResult, SampleRun
+from onnxtools.analysis.running.completion import Completer
+from onnxtools.analysis.running.results import RunResult, SampleRun
 from onnxtools.analysis.running.summaries import count_classes, summarize
 from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError
@@ -16,7 +16,7 @@ from onnxtools.inputs.samples import Sample
 from onnxtools.model import Model
 from onnxtools.progress import Progress
 from onnxtools.runtime import child
-from onnxtools.runtime.feeds import FeedError, Feeds, check_sizes, feed_shapes
+from onnxtools.runtime.feeds import FeedError, check_sizes, feed_shapes
 from onnxtools.runtime.session import Runtime, Session, require_runtime
 from onnxtools.sources.opening import open_source
 from onnxtools.sources.source import Source
@@ -87,12 +87,16 @@ def run(
             archives = Archives(files, os.fspath(save), len(settings.samples), inputs)
         settings.progress("creating a session", 0, None)
         started = stack.enter_context(Runtime(settings.target))
+        completer = Completer(model, settings)
         try:
-            session = stack.enter_context(Session(started, model, child.DEFAULT_OPTIONS, shown))
+            session = Session(started, model, child.DEFAULT_OPTIONS, shown, meanwhile=completer.prepare)
+            stack.enter_context(session)
         except WorkerError as error:
             advice = f"`onnxtools check {' '.join([model.path, '--run', *settings.target.flags])}` tells more"
             raise OnnxToolsError(f"{model.path}: onnxruntime can't load it: {error}. {advice}.") from error
-        runner = _Runner(session, settings, None if labels is None else names, archives, keep_values=keep_values)
+        runner = _Runner(
+            session, completer, settings.tolerance, None if labels is None else names, archives, keep_values=keep_values
+        )
         samples = settings.samples.tracked("running", settings.progress) if settings.samples else [_GENERATED]
         runs = tuple(map(runner.run, samples))
         if archives:
@@ -152,26 +156,23 @@ class _Runner:
     def __init__(
         self,
         session: Session,
-        settings: Settings,
+        completer: Completer,
+        tolerance: Tolerance,
         labels: Sequence[str] | None,
         archives: "Archives | None",
         *,
         keep_values: bool,
     ) -> None:
-        self._session, self._settings, self._labels = session, settings, labels
-        self._archives, self._keep_values = archives, keep_values
+        self._session, self._completer, self._tolerance = session, completer, tolerance
+        self._labels, self._archives, self._keep_values = labels, archives, keep_values
         self._declared = {value.name: value.type for value in session.model.graph.outputs}
         self._inputs = [value.name for value in session.model.graph.inputs]
-        self._completed: tuple[dict[str, tuple[int, ...]], Feeds] | None = None
-        """The shapes of the last sample that left out inputs, and the feeds that it ran on."""
 
     def run(self, sample: Sample) -> SampleRun:
         generated = tuple(name for name in self._inputs if name not in sample.feeds)
         try:
             check_sizes(self._session.model, sample.feeds, {}, sample.source)
-            feeds, values = (
-                self._run_completed(sample) if generated else (sample.feeds, self._session.run(sample.feeds))
-            )
+            feeds, values = self._completer.run(self._session, sample.feeds)
         except FeedError as error:
             raise OnnxToolsError(f"{self._session.model.path} can't be run: {error}.") from error
         except WorkerError as error:
@@ -188,21 +189,9 @@ class _Runner:
             generated=generated,
             outputs=outputs,
             values=values if self._keep_values else {},
-            differences=_differences(sample.expected, values, self._settings.tolerance),
+            differences=_differences(sample.expected, values, self._tolerance),
             saved=self._archives.stage(sample.source, values) if self._archives else None,
         )
-
-    def _run_completed(self, sample: Sample) -> tuple[Feeds, dict[str, Any]]:
-        """Generated inputs serve again for as long as the samples keep their shapes."""
-        from onnxtools.verify.input_search import first_run
-
-        shapes = feed_shapes(sample.feeds)
-        if self._completed and self._completed[0] == shapes:
-            feeds = self._completed[1] | sample.feeds
-            return feeds, self._session.run(feeds)
-        feeds, values = first_run(self._session, replace(self._settings, given=sample.feeds))
-        self._completed = shapes, feeds
-        return feeds, values
 
 
 def _check_labels(labels: Sequence[str], values: Mapping[str, Any]) -> None:
