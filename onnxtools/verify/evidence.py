@@ -103,7 +103,7 @@ def _finite_share(tensor: NDArray[Any]) -> float:
 
 
 def _is_uniform(tensor: NDArray[Any]) -> bool:
-    return bool((tensor == tensor.ravel()[:1]).all())
+    return bool((tensor.ravel() == tensor.ravel()[:1]).all())
 
 
 def _is_constant(values: Sequence[Any]) -> bool:

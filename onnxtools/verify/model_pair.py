@@ -17,10 +17,10 @@ from onnxtools.inputs.generated import FeedMaker, Recipe
 from onnxtools.model import Model
 from onnxtools.runtime.child import Options
 from onnxtools.runtime.feeds import Feeds
-from onnxtools.runtime.session import Runtime, Session
+from onnxtools.runtime.session import Runtime
 from onnxtools.verify.interface import Interface
 from onnxtools.verify.random_draws import fixed_copy, random_nodes
-from onnxtools.verify.reference import Answer, Reference, Runner, Stage
+from onnxtools.verify.reference import Reference, Runner, Stage
 from onnxtools.verify.settings import Settings
 
 AS_WRITTEN = Options(optimization="none")
@@ -76,13 +76,6 @@ class ModelPair:
     def open_original(self, options: Options = AS_WRITTEN) -> AbstractContextManager[Runner]:
         self.settings.progress("running the original", 0, None)
         return self.reference.open(self.runtime, self.interface, options)
-
-    @contextmanager
-    def open_result(self, runtime: Runtime, options: Options) -> Iterator[Answer]:
-        """Its runs take and give the original's names and layouts."""
-        self.settings.progress("running the result", 0, None)
-        with Session(runtime, self.result, options) as session:
-            yield lambda feeds: self.interface.original_outputs(session.run(self.interface.result_feeds(feeds)))
 
     @contextmanager
     def with_same_draws(self) -> Iterator["ModelPair"]:

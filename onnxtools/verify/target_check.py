@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from onnxtools.model import Model
 from onnxtools.runtime.child import DEFAULT_OPTIONS
@@ -13,6 +14,8 @@ from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.baselines import Baseline
 from onnxtools.verify.cases import Case, RowCase
 from onnxtools.verify.differences import Tolerance, worst
+from onnxtools.verify.evidence import Outputs
+from onnxtools.verify.interface import Interface
 from onnxtools.verify.model_pair import AS_WRITTEN, ModelPair
 from onnxtools.verify.reference import Answer
 from onnxtools.verify.results import OutputDifference, Status, TargetVerdict
@@ -56,6 +59,13 @@ class TargetCheck:
         return [name for name, output in self.outputs.items() if output.matches is False]
 
     @property
+    def tolerance(self) -> Tolerance:
+        given = self._pair.settings.tolerance
+        if self._provider != CPU and given == Tolerance():
+            return Tolerance(least_sqnr_db=_LEAST_PROVIDER_SQNR_DB)
+        return given
+
+    @property
     def status(self) -> Status:
         if self.obstacle:
             return "not_verified"
@@ -93,7 +103,10 @@ class TargetCheck:
         if self._saved is not pair.result:
             with Session(self.runtime, self._saved, self.options) as session:
                 session.run(pair.interface.result_feeds(self.feeds))
-        with pair.open_result(self.runtime, self.options) as answer:
+        pair.settings.progress("running the result", 0, None)
+        with Session(self.runtime, pair.result, self.options) as session:
+            self.warnings += filter(None, [session.fallback_warning])
+            answer = partial(_run_as_original, session, pair.interface)
             for baseline in baselines:
                 for case in baseline.cases:
                     self.feeds = case.feeds
@@ -104,13 +117,10 @@ class TargetCheck:
         return judged
 
     def _judge_case(self, case: Case, answer: Answer) -> dict[str, RowMatch]:
-        tolerance = self._pair.settings.tolerance
-        if self._provider != CPU and tolerance == Tolerance():
-            tolerance = Tolerance(least_sqnr_db=_LEAST_PROVIDER_SQNR_DB)
         # Whether the graph mixes rows is settled with the optimizer off.
         if isinstance(case, RowCase) and not self.optimized:
-            return case.judge_rows(answer, tolerance, suspect=self._pair.rows.suspect)
-        return case.judge(answer(case.feeds), tolerance)
+            return case.judge_rows(answer, self.tolerance, suspect=self._pair.rows.suspect)
+        return case.judge(answer(case.feeds), self.tolerance)
 
     def _note(self, source: str | None, case: Case, outputs: Mapping[str, OutputDifference]) -> None:
         for name, output in outputs.items():
@@ -179,6 +189,11 @@ class TargetCheck:
         with self._pair.open_original(self.options) as session:
             judged = [run.judge(session.run(run.feeds), Tolerance()) for run in runs]
         return {name: worst(name, [matches[name].difference for matches in judged]) for name in judged[0]}
+
+
+def _run_as_original(session: Session, interface: Interface, feeds: Feeds) -> Outputs:
+    """Runs the result, with the original's names and layouts."""
+    return interface.original_outputs(session.run(interface.result_feeds(feeds)))
 
 
 def interleaved_outputs(matches: Mapping[str, RowMatch]) -> list[str]:

@@ -15,6 +15,7 @@ from onnxtools.runtime.feeds import FeedError, check_sizes
 from onnxtools.runtime.session import Runtime, require_runtime
 from onnxtools.runtime.target import INSTALLED, Target, TargetUnavailableError
 from onnxtools.verify.baselines import Baselines
+from onnxtools.verify.culprits import find_culprit, find_failing_node
 from onnxtools.verify.interface import Interface
 from onnxtools.verify.model_pair import ModelPair, Rows
 from onnxtools.verify.reference import Reference
@@ -118,7 +119,12 @@ def verify_result(
         with ExitStack() as stack:
             pair = ModelPair(reference, result, interface, rows, settings, stack.enter_context(Runtime()))
             pair = stack.enter_context(pair.with_same_draws())
-            return _run_checks(pair, _checks(pair, result, stack))
+            checks = _checks(pair, result, stack)
+            verdict = _run_checks(pair, checks)
+            if verdict.status == "mismatch" and (failing := find_failing_node(pair, checks[-1])):
+                originals = [stage.model for stage in reference.stages] or [reference.model]
+                return replace(verdict, culprit=find_culprit(failing, originals), _failing_node=failing.node)
+            return verdict
     except FeedError as error:
         return Verification("not_verified", f"the original can't be run: {error}")
     except WorkerError as error:
@@ -138,6 +144,7 @@ def _checks(pair: ModelPair, saved: Model, stack: ExitStack) -> list[TargetCheck
 
 
 def _run_checks(pair: ModelPair, checks: list[TargetCheck]) -> Verification:
+    """The checks after one that fails are dropped from the list."""
     baselines, findings = Baselines(pair), Findings(pair)
     for group in baselines:
         findings.add(group)

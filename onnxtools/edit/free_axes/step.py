@@ -140,7 +140,7 @@ class FreeAxes(Step):
                 failure = failure or f"at {_sizes_text(sizes)}, {verdict.reason}"
                 continue
             runs_with.update(name for name, size in sizes.items() if size != self._old[name])
-            yield verdict
+            yield replace(verdict, culprit=None)
         if runs_with != self._old.keys():
             cause = (failure or "").replace("the original", "the model")
             raise OnnxToolsError(f"{self._cannot(job.original)}: {cause}. Export the model again with a dynamic axis.")
