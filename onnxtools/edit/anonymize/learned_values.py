@@ -16,7 +16,6 @@ from onnxtools.edit.anonymize.fields import drop_shadowed_attributes
 from onnxtools.edit.anonymize.shape_constants import ShapeConstants
 from onnxtools.edit.anonymize.standard_names import is_public_attribute
 from onnxtools.edit.anonymize.tensors import Scrambler, Treatment
-from onnxtools.edit.opset.rewriting import iter_places
 from onnxtools.formats.onnx_records import ATTRIBUTE_KINDS
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Vertex, Wire
@@ -24,7 +23,7 @@ from onnxtools.graph.reaching import reach
 from onnxtools.model import Function
 from onnxtools.operators.catalog import find_operator
 from onnxtools.operators.registry import ML
-from onnxtools.rewrite.draft import Draft
+from onnxtools.rewrite.draft import Draft, pair_all_graphs
 
 
 def _names(text: str) -> frozenset[str]:
@@ -77,14 +76,14 @@ class _Contents:
         self._steering, self._scrambler = ShapeConstants(self._index), Scrambler(draft.skeleton)
 
     def iter_entries(self) -> Iterator[TreatedTensor]:
-        for place in iter_places(self._draft.proto, self._model):
-            scope = self._index.scopes[place.graph]
-            if isinstance(place.proto, onnx.GraphProto):
-                for tensor in place.proto.initializer:
+        for body, graph in pair_all_graphs(self._draft.proto, self._model):
+            scope = self._index.scopes[graph]
+            if isinstance(body, onnx.GraphProto):
+                for tensor in body.initializer:
                     yield TreatedTensor(tensor.name, self._tensor(tensor, [scope.find(tensor.name)]))
-                for sparse in place.proto.sparse_initializer:
+                for sparse in body.sparse_initializer:
                     yield TreatedTensor(sparse.values.name, self._sparse(sparse, [scope.find(sparse.values.name)]))
-            for node, vertex in zip(place.proto.node, scope.vertices, strict=True):
+            for node, vertex in zip(body.node, scope.vertices, strict=True):
                 name = next(filter(None, node.output), "")
                 if vertex.node.op_type.startswith("TreeEnsemble"):
                     yield TreatedTensor(name, Treatment("trees"))

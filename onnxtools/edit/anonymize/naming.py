@@ -9,7 +9,10 @@ import onnx
 
 from onnxtools.edit.anonymize.fields import strip
 from onnxtools.edit.anonymize.standard_names import is_public, is_public_attribute, is_public_domain
-from onnxtools.rewrite.draft import iter_node_protos
+from onnxtools.graph.links import Wire
+from onnxtools.rewrite.draft import Draft, iter_node_protos
+from onnxtools.rewrite.editor import Editor
+from onnxtools.rewrite.pruning import remove
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _ARITHMETIC = re.compile(r"[\w +\-*/%(),]+")
@@ -25,10 +28,11 @@ class Namer:
         self._overloads: dict[str, str] = {"": ""}
         self._dims: dict[str, str] = {"": "", "?": "?"}
 
-    def rename(self, model: onnx.ModelProto) -> None:
+    def rename(self, draft: Draft) -> None:
         """It also strips the model of its metadata."""
+        self._rename_values(Editor(draft))
+        model = draft.proto
         messages = strip(model)
-        self._name_values(model.graph, messages)
         self._name_dims([message for message in messages if isinstance(message, onnx.TensorShapeProto.Dimension)])
         for attribute in _iter_attributes(model.graph):
             attribute.ClearField("ref_attr_name")
@@ -46,16 +50,22 @@ class Namer:
         self._counts[prefix] += 1
         return f"{prefix}{self._counts[prefix] - 1}"
 
-    def _name_values(self, main: onnx.GraphProto, messages: Iterable[Any]) -> None:
-        stored = {tensor.name for tensor in main.initializer}
-        for value in main.input:
-            self._new(self.values, value.name, "w" if value.name in stored else "input")
-        for value in main.output:
-            self._new(self.values, value.name, "output")
-        for graph in messages:
-            if isinstance(graph, onnx.GraphProto):
-                for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)):
-                    self._new(self.values, tensor.name, "w")
+    def _rename_values(self, editor: Editor) -> None:
+        main, wires = editor.index.main, editor.index.wires
+        undefined = [wire for root in editor.index.roots for wire in root.captures.values()]
+        weights = [wire for wire in wires if wire.constant and not wire.producer]
+        names: dict[Wire, str] = {}
+        for prefix, group in (
+            ("input", main.inputs),
+            ("output", main.outputs),
+            ("w", weights),
+            ("v", wires + undefined),
+        ):
+            names.update((wire, self._new(self.values, wire.name, prefix)) for wire in group)
+        for scope in editor.index.scopes.values():
+            stored = editor.graph(scope).value_info
+            remove(stored, [scope.find(value.name) is None for value in stored])
+        editor.rename(names)
 
     def _name_dims(self, dims: list[onnx.TensorShapeProto.Dimension]) -> None:
         """A formula in other dims, such as "past + new", stays one."""
@@ -85,8 +95,13 @@ class Namer:
                 self._rename_call(message, "name", message.attribute_proto)
             case onnx.GraphProto():
                 message.name = self._next("graph")
-            case onnx.ValueInfoProto() | onnx.TensorProto():
-                message.name = self._new(self.values, message.name, "v")
+            case onnx.AttributeProto():
+                sparse = [message.sparse_tensor, *message.sparse_tensors]
+                for tensor in (message.t, *message.tensors, *(each.values for each in sparse)):
+                    if tensor.name:
+                        tensor.ClearField("name")
+            case onnx.SparseTensorProto():
+                message.indices.ClearField("name")
             case onnx.OperatorSetIdProto():
                 message.domain = self._domain(message.domain)
 
@@ -101,8 +116,6 @@ class Namer:
             call.domain = self._domain(call.domain)
         if call.overload:
             call.overload = self._new(self._overloads, call.overload, "overload")
-        for names in (call.input, call.output):
-            names[:] = [self._new(self.values, name, "v") for name in names]
 
     def _attribute(self, call: onnx.NodeProto | onnx.FunctionProto, op_type: str, name: str) -> str:
         if is_public_attribute(call.domain, op_type, name):

@@ -13,15 +13,14 @@ from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.graph.reaching import reach
 from onnxtools.model import Function, Tensor
-from onnxtools.operators.catalog import find_operator
+from onnxtools.operators.catalog import find_operator, has_trait
 from onnxtools.operators.limits import READ_OTHERS
+from onnxtools.operators.registry import Trait
 
 _SHAPE_OPERANDS = {
     "BlackmanWindow ConstantOfShape HammingWindow HannWindow If NonZero": (0,),
     "AffineGrid CenterCropPad Compress DFT Expand ExpandDims OneHot Reshape Split SplitToSequence": (1,),
     "Squeeze TopK Unsqueeze Upsample": (1,),
-    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd": (1,),
-    "ReduceSum ReduceSumSquare": (1,),
     "ConvTransposeWithDynamicPads MaxUnpool NonMaxSuppression": (2,),
     "CropAndResize": (3,),
     "Loop": (0, 1),
@@ -74,7 +73,7 @@ class ShapeConstants:
             return [given for call in calls if (given := call.input(scope.inputs.index(wire)))]
         if function := self._index.callee(producer.node):
             return self._index.scopes[function.body].outputs[wire.slot : wire.slot + 1]
-        if producer.operator in ("Shape", "Size"):
+        if has_trait(producer.node, Trait.READS_SHAPE):
             return []
         return producer.sources[:1] if producer.operator == "CastLike" else producer.sources
 
@@ -94,7 +93,8 @@ class ShapeConstants:
     def _iter_shape_operands(self) -> Iterator[Wire]:
         for vertex in self._index.vertices:
             if is_public(vertex.node.domain, vertex.node.op_type):
-                yield from filter(None, map(vertex.input, _SLOTS.get(vertex.node.op_type, ())))
+                slots = (1,) if has_trait(vertex.node, Trait.REDUCES) else _SLOTS.get(vertex.node.op_type, ())
+                yield from filter(None, map(vertex.input, slots))
             if vertex.operator == "Loop":
                 yield from (wire for body in vertex.subgraphs for wire in body.outputs[:1])
 

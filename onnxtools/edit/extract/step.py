@@ -86,7 +86,7 @@ class Extract(Step):
     def _rename(self, job: Job, entries: list[TreatedTensor]) -> None:
         model, namer = job.draft.model(), Namer()
         require_known_names(model)
-        namer.rename(job.draft.proto)
+        namer.rename(job.draft)
         self._trial.renamed = namer.values
         self._summaries.append(account(model, entries, namer, job.warnings))
         if self._saved_run and job.settings.given:
