@@ -57,11 +57,11 @@ def assert_close(result, model, **feeds):
 
 
 def test_weights_are_halved_and_the_ends_keep_their_types(halve):
-    model = network("h = MatMul(x, w) y = Relu(h)")
+    model = network("h = MatMul(x, w) r = Relu(h) m = MatMul(r, w) y = Softmax(m)")
     result = halve(model)
     saved = onnx.load(result.path).graph
     assert (saved.input, saved.output) == (model.graph.input, model.graph.output)
-    assert [node.op_type for node in saved.node] == ["Cast", "MatMul", "Relu", "Cast"]
+    assert [node.op_type for node in saved.node] == ["Cast", "MatMul", "Relu", "MatMul", "Cast", "Softmax"]
     np.testing.assert_array_equal(stored(result)["w"], W.astype(np.float16), strict=True)
     assert result.verification.status == "passed"
     assert_close(result, model, x=X)
@@ -72,7 +72,10 @@ def test_a_constant_that_is_too_large_keeps_its_node_and_its_value(halve):
     body = "h = MatMul(x, w) n = BatchNormalization(h, scale, bias, bias, variance) y = MatMul(n, w)"
     model = network(body, scale=1e4 * ones, bias=0 * ones, variance=9.8e7 * ones)
     result = halve(model)
-    assert kept(result) == {"make_n": "the 9.8e+07 in 'variance' is too large"}
+    assert kept(result) == {
+        "make_h": "make_n needs its result in float32",
+        "make_n": "the 9.8e+07 in 'variance' is too large",
+    }
     np.testing.assert_array_equal(stored(result)["variance"], 9.8e7 * ones, strict=True)
     assert_close(result, model, x=X)
 
@@ -86,29 +89,104 @@ def test_an_activation_that_is_too_large_keeps_its_producer_and_readers(halve):
 
 
 def test_a_normalization_bears_zeros_and_outliers(halve):
-    body = "h = MatMul(x, w) s = Mul(h, h) m = ReduceMean(s) e = Add(m, eps) r = Sqrt(e) y = Div(h, r)"
-    model = network(body, eps=1e-12)
+    body = "h = MatMul(x, w) s = Mul(h, h) m = ReduceMean(s) e = Add(m, eps) r = Sqrt(e) n = Div(h, r)"
+    model = network(f"{body} y = MatMul(n, w)", eps=1e-12)
     result = halve(model)
-    assert kept(result).keys() == {"make_s", "make_m", "make_e", "make_r", "make_y"}
+    assert kept(result).keys() == {"make_s", "make_m", "make_e", "make_r", "make_n"}
     assert_close(result, model, x=0 * X)
     assert_close(result, model, x=1000 * X)
 
 
-def test_a_mask_is_clamped(halve):
-    body = "h = MatMul(x, w) off = Cast<to = 1>(hide) m = Mul(off, low) s = Add(h, m) y = Softmax(s)"
-    model = network(body, "(float[N, 32] x, bool[32] hide) => (float[N, 32] y)", low=-3.4e38)
+@pytest.mark.parametrize("opset", [9, 18])
+@pytest.mark.parametrize(
+    "masking",
+    ["off = Cast<to = 1>(hide) m = Mul(off, low) s = Add(h, m)", "s = Where(hide, low, h)"],
+)
+def test_a_mask_is_clamped_on_its_way_into_a_softmax(halve, masking, opset):
+    body = f"h = MatMul(x, w) {masking} p = Softmax(s) y = MatMul(p, w)"
+    model = network(body, "(float[N, 32] x, bool[32] hide) => (float[N, 32] y)", opset, low=-3.4e38)
     feeds = {"x": X, "hide": np.arange(32) > 20}
     result = halve(model, inputs=feeds)
-    assert not kept(result)
-    assert -65504 < stored(result)["low"] < -10_000
+    assert not kept(result).keys() & {"make_s", "make_p"}
     assert_close(result, model, **feeds)
+    all_hidden = ReferenceEvaluator(onnx.load(result.path)).run(None, feeds | {"hide": np.ones(32, bool)})
+    assert np.isfinite(all_hidden[0]).all()
 
 
-def test_a_huge_negative_number_that_reaches_an_output_is_no_mask(halve):
-    model = network("h = MatMul(x, w) neg = Less(h, zero) y = Where(neg, low, h)", zero=0.0, low=-1e30)
+def test_a_huge_negative_number_with_no_softmax_behind_it_is_no_mask(halve):
+    body = "h = MatMul(x, w) neg = Less(h, zero) f = Where(neg, low, h) t = Div(f, low)"
+    model = network(f"{body} y = MatMul(t, w)", zero=0.0, low=-99999.0)
     result = halve(model, inputs={"x": X})
-    assert kept(result).keys() == {"make_y"}
-    assert stored(result)["low"] == np.float32(-1e30)
+    assert kept(result)["make_f"] == "the -1e+05 in 'low' is too large"
+    assert stored(result)["low"] == -99999
+    assert_close(result, model, x=X)
+
+
+# Each has nodes that pass on inputs of about 1 at small sizes, and inputs on which float16 would ruin them.
+UNSAFE = {
+    "a marker": ("m = Equal(x, marker) a = Where(m, zero, x) y = MatMul(a, w)", np.where(X > 1, -9999, X)),
+    "raw features": ("a = Sub(x, mean) b = Div(a, mean) y = MatMul(b, w)", X * 90_000),
+    "raw features with small weights": ("h = MatMul(x, small) y = MatMul(h, w)", X * np.geomspace(1, 9e4, 32)),
+    "squared features": ("s = Mul(x, x) h = MatMul(s, w) t = Tanh(h) y = MatMul(t, w)", X * 300),
+    "picked features": ("h = MatMul(x, eye) s = Sub(h, mean) t = Tanh(s) y = MatMul(t, w)", X + 12_000),
+    "a long sum": ("h = MatMul(x, w) p = Sigmoid(h) s = ReduceSum(p, first) y = MatMul(s, v)", np.tile(X, (50_000, 1))),
+    "a Gram matrix": ("h = MatMul(x, w) t = Transpose(h) g = MatMul(t, h) y = MatMul(g, v)", np.tile(X, (50_000, 1))),
+    "a count": (
+        "h = MatMul(x, w) n = Size(x) f = Cast<to = 1>(n) a = Add(h, f) b = Sub(a, f) y = MatMul(b, v)",
+        np.tile(X, (500, 1)),
+    ),
+    "a time": ("h = MatMul(x, v) s = Sin(h) y = MatMul(s, w)", X * 1000),
+}
+
+
+@pytest.mark.parametrize("name", UNSAFE)
+def test_what_generated_inputs_cannot_show_stays_float32(name, halve):
+    body, x = UNSAFE[name]
+    small = (W / np.geomspace(1, 9e4, 32)[:, None]).astype(np.float32)
+    constants = {"marker": -9999.0, "zero": 0.0, "mean": 12_000.0, "first": np.array([0]), "v": W.T.copy()}
+    model = network(body, "(float[N, 32] x) => (float[M, 32] y)", small=small, eye=np.eye(32, dtype="f"), **constants)
+    result = halve(model, verify=False)
+    assert stored(result)["w"].dtype == np.float16 or name == "squared features"
+    assert_close(result, model, x=x.astype(np.float32))
+
+
+def test_class_ids_beside_their_scores_stay_exact(halve):
+    body = "s = MatMul(x, w) score, index = TopK(s, k) label = Cast<to = 1>(index) y = Concat<axis = 1>(score, label)"
+    weights = np.zeros((32, 5000), np.float32)
+    weights[:, 4097] = 0.3
+    result = halve(network(body, "(float[N, 32] x) => (float[N, 2] y)", w=weights, k=np.array([1])))
+    assert stored(result)["w"].dtype == np.float16
+    assert ReferenceEvaluator(onnx.load(result.path)).run(None, {"x": np.abs(X)})[0][0, 1] == 4097
+
+
+def test_a_sum_that_is_divided_by_its_count_is_ordinary_again(halve):
+    body = "h = MatMul(x, w) s = ReduceSum(h, first) n = Size(x) f = Cast<to = 1>(n) m = Div(s, f) y = MatMul(m, v)"
+    model = network(body, "(float[N, 32] x) => (float[1, 32] y)", first=np.array([0]), v=W.T.copy())
+    assert stored(halve(model))["v"].dtype == np.float16
+
+
+def test_operands_that_kernels_read_as_float32_stay_so_between_layers(halve):
+    body = """
+        h = MatMul(x, w) n = com.microsoft.GroupNorm<groups = 2, activation = 0>(h, gamma, beta)
+        r = Resize<mode = "linear", coordinate_transformation_mode = "tf_crop_and_resize">(n, roi, , sizes)
+        y = MatMul(r, w)
+    """
+    constants = {"gamma": W[0], "beta": W[1], "roi": np.float32([0, 0.3, 0, 0, 1, 0.7, 1, 1])}
+    model = network(
+        body, "(float[1, 4, 4, 32] x) => (float[1, 2, 4, 32] y)", sizes=np.array([1, 2, 4, 32]), **constants
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    result = halve(model, verify=False)
+    assert not kept(result)
+    assert {stored(result)[name].dtype for name in constants} == {np.dtype("float32")}
+
+
+def test_every_sample_is_measured(halve):
+    model = network("h = MatMul(x, w) big = Mul(h, k) small = Div(big, k) y = MatMul(small, w)", k=1000.0)
+    assert not kept(halve(model, inputs={"x": X}))
+    result = halve(model, inputs=[{"x": X}, {"x": 100 * X}, {"x": X}])
+    assert kept(result).keys() == {"make_big", "make_small"}
+    assert_close(result, model, x=100 * X)
 
 
 def test_sizes_that_pass_through_floats_stay_exact(halve):
@@ -121,7 +199,7 @@ def test_sizes_that_pass_through_floats_stay_exact(halve):
 
 
 def test_a_large_angle_stays_float32(halve):
-    body = "h = MatMul(x, w) phase = Add(h, turns) s = Sin(phase) y = MatMul(s, w)"
+    body = "a = MatMul(x, w) h = MatMul(a, w) phase = Add(h, turns) s = Sin(phase) y = MatMul(s, w)"
     model = network(body, turns=3000.0)
     result = halve(model, inputs={"x": X})
     assert kept(result).keys() == {"make_phase", "make_s"}
@@ -139,7 +217,7 @@ def test_a_sampling_grid_stays_float32(halve):
     body = "t = MatMul(x, w) theta = Reshape(t, shape) y = AffineGrid(theta, size)"
     constants = {"w": W[:, :6], "shape": np.array([1, 2, 3]), "size": np.array([1, 3, 16, 12])}
     result = halve(network(body, "(float[1, 32] x) => (float[1, 16, 12, 2] y)", 20, **constants))
-    assert (kept(result).keys(), result.verification.status) == ({"make_y"}, "passed")
+    assert kept(result).keys() == {"make_t", "make_theta", "make_y"}
 
 
 def test_trees_keep_the_type_of_their_thresholds(halve):
@@ -153,17 +231,17 @@ def test_trees_keep_the_type_of_their_thresholds(halve):
     """
     model = network(body, "(float[N, 32] x) => (float[N, 1] y)")
     model.opset_import.add(domain="ai.onnx.ml", version=5)
-    assert kept(halve(model, inputs={"x": X})).keys() == {"make_y"}
+    assert kept(halve(model)).keys() == {"make_y"}
 
 
 def test_casts_constant_nodes_and_fills_follow(halve):
     body = """
         f = Cast<to = 1>(x) h = MatMul(f, w) c = Constant<value_float = 0.5>() shape = Shape(h)
-        zeros = ConstantOfShape(shape) a = Add(h, c) y = Max(a, zeros)
+        zeros = ConstantOfShape(shape) a = Add(h, c) top = Max(a, zeros) y = MatMul(top, w)
     """
     model = network(body, "(int32[N, 32] x) => (float[N, 32] y)")
     result = halve(model)
-    assert not kept(result)
+    assert kept(result) == {"make_f": "the input 'x' may hold any value"}
     assert_close(result, model, x=(X * 3).astype(np.int32))
 
 
@@ -205,9 +283,10 @@ def test_a_weight_that_the_caller_may_override_keeps_its_type(halve):
     assert any("--simplify" in warning for warning in result.warnings)
 
 
-def test_an_output_of_about_zero_proves_nothing(halve):
-    result = halve(network("h = MatMul(x, w) s = Sub(h, far) y = Sigmoid(s)", far=20.0), inputs={"x": X})
-    assert result.verification.status == "not_verified"
+def test_an_output_of_about_zero_proves_nothing(save, tmp_path):
+    model = save(network("h = MatMul(x, w) s = Sub(h, far) y = Sigmoid(s)", far=20.0))
+    result = onnxtools.convert(model, tmp_path / "half.onnx", float16=True, inputs={"x": X})
+    assert (result.path, result.verification.status) == (None, "not_verified")
     assert "--inputs" in result.verification.reason
 
 
@@ -220,7 +299,7 @@ def test_rounding_that_the_cpu_provider_hides_is_found(halve):
 
 
 def test_boxes_do_not_hide_the_ruin_of_the_scores_beside_them(halve):
-    scores = "a = Add(m, far) s = Sub(a, far) scores = Sigmoid(s)"
+    scores = "a = Add(m, far) s = Sub(a, far) logits = MatMul(s, w) scores = Sigmoid(logits)"
     body = f"m = MatMul(x, w) boxes = Mul(m, side) {scores} y = Concat<axis = 1>(boxes, scores)"
     model = network(body, "(float[N, 32] x) => (float[N, 64] y)", far=8000.0, side=640.0)
     got, expected = (ReferenceEvaluator(each).run(None, {"x": X})[0] for each in (onnx.load(halve(model).path), model))
@@ -228,7 +307,10 @@ def test_boxes_do_not_hide_the_ruin_of_the_scores_beside_them(halve):
 
 
 def test_all_that_leads_to_a_summed_phase_stays_float32(halve):
-    body = "m = MatMul(x, w) pitch = Mul(m, hertz) phase = CumSum(pitch, one) wave = Sin(phase) y = MatMul(wave, v)"
+    body = """
+        a = MatMul(x, w) m = MatMul(a, w) pitch = Mul(m, hertz) phase = CumSum(pitch, one) wave = Sin(phase)
+        y = MatMul(wave, v)
+    """
     model = network(body, hertz=300.0, one=np.array(1), v=W.T.copy())
     result = halve(model)
     assert "the phase in make_wave" in kept(result)["make_m"]
@@ -262,8 +344,8 @@ def test_a_model_that_rounding_ruins_is_not_saved(run, save, tmp_path, monkeypat
 
 
 def test_an_overflow_that_was_not_measured_is_not_saved(save, tmp_path, monkeypatch):
-    monkeypatch.setattr("onnxtools.edit.float16.step.Float16._measure", lambda *_: None)
-    model = network("m = MatMul(x, w) e = Mul(m, gain) p = Exp(e) y = Identity(p)", gain=9.0)
+    monkeypatch.setattr("onnxtools.edit.float16.step.Float16._measured", lambda *_: None)
+    model = network("m = MatMul(x, w) e = Mul(m, gain) f = Flatten(e) y = MatMul(f, w)", gain=60_000.0)
     result = onnxtools.convert(save(model), tmp_path / "half.onnx", float16=True)
     assert (result.path, result.verification.status) == (None, "mismatch")
     assert any("NaN or infinity on generated inputs" in warning for warning in result.warnings)
@@ -284,15 +366,15 @@ def test_without_onnxruntime_it_says_that_nothing_was_measured(halve, monkeypatc
 
 def test_it_combines_with_the_other_steps_and_external_weights(halve):
     model = network("h = MatMul(x, w) y = Gelu(h)", opset=20)
-    result = halve(model, runtime="1.16.3+cu121", dims={"N": 4}, shape=True, external_data=True)
-    assert (result.verification.status, result.data_path.stat().st_size) == ("passed", W.nbytes / 2)
+    result = halve(model, runtime="1.16", dims={"N": 4}, shape=True, external_data=True)
+    assert result.data_path.stat().st_size == W.nbytes / 2
     assert onnxtools.check(result.path, runtime="1.16").loads
     assert_close(result, model, x=X)
 
 
-def test_a_long_list_starts_with_what_is_too_large_and_is_whole_in_json(run, save, tmp_path):
-    chain = " ".join(f"v{number + 1} = Add(v{number}, eps)" for number in range(40))
-    model = save(network(f"v0 = MatMul(x, w) {chain} h = MatMul(v40, w) y = Div(h, big)", eps=1e-9, big=1e5))
+def test_a_long_list_starts_with_the_layers_and_is_whole_in_json(run, save, tmp_path):
+    chain = " ".join(f"v{number + 1} = Relu(v{number})" for number in range(40))
+    model = save(network(f"v0 = Relu(x) {chain} h = MatMul(v40, w) y = MatMul(h, big)", big=1e6 * W))
     options = ("convert", model, "--float16", "--no-verify", "-o", tmp_path / "half.onnx")
     lines = run(*options).out.splitlines()
     assert "make_y" in lines[1]

@@ -1,25 +1,16 @@
 """The linked graph with the shape pass's facts, as each part of the conversion needs it."""
 
-from collections.abc import Collection, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator
 
 from onnxtools.edit.float16.operands import is_float32
+from onnxtools.edit.flow import constant_wires
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.graph.reaching import reach
-from onnxtools.operators.facts import UNKNOWN, Fact
+from onnxtools.operators.catalog import reads_elements
+from onnxtools.operators.facts import UNKNOWN, Fact, is_constant
 from onnxtools.rewrite.cutting import iter_in_order
 from onnxtools.shapes.results import ModelShapes
-
-MOVERS = frozenset(
-    {
-        *("Cast", "CastLike", "Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Pad"),
-        *("Reshape", "ScatterElements", "ScatterND", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Trilu"),
-        *("Unsqueeze", "Where"),
-    }
-)
-"""The operators that pass elements on as they are."""
-
-Ranges = Mapping[Wire, tuple[float, float]]
-"""The least and the greatest element of each value that was measured."""
 
 
 class FloatGraph:
@@ -31,9 +22,11 @@ class FloatGraph:
         graphs = list(shapes.graph.iter_graphs())
         self.visits = {visit.node: visit for graph in graphs for visit in graph.nodes}
         self._facts = {graph.graph: graph.facts for graph in graphs}
-        wires = (wire for wire in self.index.wires if wire.scope and not wire.scope.function)
+        wires = [wire for wire in self.index.wires if wire.scope and not wire.scope.function]
         self.floats = dict.fromkeys(wire for wire in wires if is_float32(self.fact(wire)))
         """The float32 tensors."""
+        self.fixed = constant_wires(self.index, (wire for wire in wires if is_constant(self.fact(wire))))
+        """The values that are the same in every run."""
         self.defaults = set[Wire]()
         """The initializers that a caller may override. Before IR 4, all had to be listed as inputs."""
         if shapes.model.ir_version >= 4:
@@ -44,24 +37,52 @@ class FloatGraph:
         return self._facts.get(wire.scope.graph, {}).get(wire.name, UNKNOWN) if wire.scope else UNKNOWN
 
     def float_inputs(self, vertex: Vertex) -> list[Wire]:
-        return [wire for wire in vertex.inputs if wire in self.floats]
+        """Those whose elements it reads."""
+        return [wire for _, wire in iter_operands(vertex) if wire in self.floats]
 
     def float_outputs(self, vertex: Vertex) -> list[Wire]:
         return [wire for wire in vertex.outputs if wire in self.floats]
 
-    def spread(self, start: Wire, through: Collection[str]) -> set[Wire]:
-        """The wire, and the float32 values that these operators make of it."""
+    def exponent(self, vertex: Vertex) -> float:
+        """That of a Pow, if it is one fixed number. Otherwise NaN."""
+        exponent = vertex.input(1) if vertex.operator == "Pow" else None
+        value = self.fact(exponent).scalar if exponent else None
+        return value if isinstance(value, int | float) else math.nan
+
+    def may_hold_floats(self, wire: Wire) -> bool:
+        """Of any width, and also as a sequence or a value of an unknown type."""
+        dtype = self.fact(wire).dtype
+        return dtype is None or dtype.kind == "float"
+
+    def downstream(self, starts: Iterable[Wire], through: Callable[[Vertex], bool] = lambda _: True) -> set[Wire]:
+        """These values, and the floats that are computed from them by the nodes that `through` accepts."""
 
         def results(wire: Wire) -> Iterator[Wire]:
-            for vertex, _ in iter_reads(wire):
-                if vertex.operator in through:
-                    yield from self.float_outputs(vertex)
+            owners = (scope.owner for scope in wire.returned_by if scope.owner)
+            for vertex in filter(through, (*iter_readers(wire), *owners)):
+                inner = (value for scope in vertex.subgraphs for value in scope.inputs)
+                yield from filter(self.may_hold_floats, (*filter(None, vertex.outputs), *inner))
 
-        return reach([start], results)
+        return reach(starts, results)
+
+    def upstream(self, starts: Iterable[Wire], through: Callable[[Vertex], bool] = lambda _: True) -> set[Wire]:
+        """These values, and the floats from which the nodes that `through` accepts compute them."""
+
+        def sources(wire: Wire) -> Iterator[Wire]:
+            is_carried = wire.scope and wire.scope.owner and wire in wire.scope.inputs
+            vertex = wire.scope.owner if wire.scope and is_carried else wire.producer
+            if vertex and through(vertex):
+                yield from (value for _, value in iter_operands(vertex) if self.may_hold_floats(value))
+                yield from (value for scope in vertex.subgraphs for value in scope.outputs)
+
+        return reach(starts, sources)
 
 
-def iter_reads(wire: Wire) -> Iterator[tuple[Vertex, int]]:
-    """The uses that look at its elements."""
-    for vertex, slot in wire.uses:
-        if vertex.operator not in ("Shape", "Size") and (vertex.operator, slot) != ("CastLike", 1):
-            yield vertex, slot
+def iter_operands(vertex: Vertex) -> Iterator[tuple[int, Wire]]:
+    """The inputs whose elements it reads, with their slots."""
+    return ((slot, wire) for slot, wire in enumerate(vertex.inputs) if wire and reads_elements(vertex.node, slot))
+
+
+def iter_readers(wire: Wire) -> Iterator[Vertex]:
+    """The nodes that read its elements."""
+    return (vertex for vertex, slot in wire.uses if reads_elements(vertex.node, slot))

@@ -10,6 +10,7 @@ from onnxtools.analysis.checking.operator_uses import Body, list_uses, type_stri
 from onnxtools.edit.opset.schemas import parameter_at, signature
 from onnxtools.formats.installed_onnx import newest_opset
 from onnxtools.model import Node
+from onnxtools.operators.catalog import float32_operands
 from onnxtools.operators.facts import Fact
 from onnxtools.shapes.results import ModelShapes, NodeShapes
 from onnxtools.versions import kernels
@@ -53,7 +54,10 @@ def half_slots(visit: NodeShapes) -> Slots | str:
     input_variables, output_variables = variables
     inputs = {slot: input_variables[slot] for slot, fact in enumerate(visit.inputs) if is_float32(fact)}
     outputs = {slot: output_variables[slot] for slot, fact in enumerate(visit.outputs) if is_float32(fact)}
-    halved = frozenset(slot for slot, variable in inputs.items() if variable)
+    exact = {inputs.get(slot) for slot in float32_operands(node)}
+    if exact.intersection(filter(None, outputs.values())):
+        return "float16 is too coarse for its angles, sizes or positions"
+    halved = frozenset(slot for slot, variable in inputs.items() if variable and variable not in exact)
     if not all(outputs.values()) or not (halved or outputs):
         return f"{node.operator} has no float16 form in opset {visit.version}"
     if node.operator not in TYPED_BY_ATTRIBUTE and not set(outputs.values()) <= set(inputs.values()):

@@ -3,34 +3,36 @@
 A value keeps its name and changes its type, unless its graph returns it. Weights are converted as the file is written.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxtools.edit.float16.constants import LARGEST, MASK
-from onnxtools.edit.float16.float_graph import FloatGraph, iter_reads
+from onnxtools.edit.float16.masks import CLAMP
 from onnxtools.edit.float16.plan import Plan
 from onnxtools.formats.to_proto import tensor_proto
 from onnxtools.graph.links import Scope, Vertex, Wire
+from onnxtools.operators.catalog import has_trait, reads_elements
+from onnxtools.operators.registry import Trait
 from onnxtools.rewrite.draft import Draft
 from onnxtools.rewrite.editor import After, Before, Editor
 
 _HALF, _SINGLE = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
 _SUFFIXES: dict[int, str] = {_HALF: "float16", _SINGLE: "float32"}
-_TAKE_ANY_TYPE = {("Cast", 0), ("CastLike", 0), ("Shape", 0), ("Size", 0)}
+_FIRST_OPSET_WITH_CLIP_INPUTS = 11
 
 
 class Retyper:
-    def __init__(self, draft: Draft, graph: FloatGraph, plan: Plan) -> None:
+    def __init__(self, draft: Draft, plan: Plan) -> None:
+        graph = plan.graph
         self._draft, self._graph, self._plan = draft, graph, plan
         self._editor = Editor(draft, graph.shapes.model)
-        self._casts: dict[tuple[Scope, Wire], str] = {}
+        self._casts: dict[tuple[Scope, Wire, bool], str] = {}
         self.stored = {wire for wire in graph.floats if wire.constant and self._is_wanted_as_half(wire)}
         """The constants that become float16."""
         self._halves = {wire: wire.name for wire in self.stored}
         """Each value that is made as float16, with its name as such."""
+        self.clamped: dict[Wire, None] = {}
+        """The masks that `apply` clamped."""
         for vertex, slots in plan.converted.items():
             for wire in filter(None, map(vertex.output, sorted(slots.outputs))):
                 self._halves[wire] = self._fresh(wire, _HALF) if wire.returned_by else wire.name
@@ -41,8 +43,8 @@ class Retyper:
             self._convert_attributes(vertex)
             self._cast_outputs(vertex)
         for wire in self._graph.floats:
-            if wire.producer is None and (tensor := self._editor.tensor(wire)):
-                self._convert(tensor, wire)
+            if wire in self.stored and wire.producer is None and (tensor := self._editor.tensor(wire)):
+                self._convert(tensor)
         for scope in self._editor.index.scopes.values():
             proto = self._editor.graph(scope)
             for value in (*proto.input, *proto.value_info):
@@ -61,23 +63,15 @@ class Retyper:
     def _is_wanted_as_half(self, wire: Wire) -> bool:
         if wire.returned_by or wire in self._graph.defaults:
             return False
-        uses = list(iter_reads(wire))
+        uses = [(vertex, slot) for vertex, slot in wire.uses if reads_elements(vertex.node, slot)]
+        if any(self._plan.masks.needs_clamping(vertex, wire) for vertex, _ in uses):
+            return False
         return bool(uses) and all(self._wanted(vertex, slot) == _HALF for vertex, slot in uses)
 
-    def _convert(self, proto: onnx.TensorProto, wire: Wire) -> None:
-        is_half, is_mask = wire in self._halves, wire in self._plan.clamped
-        if not is_half and not is_mask:
-            return
+    def _convert(self, proto: onnx.TensorProto) -> None:
         tensor = self._draft.skeleton.tensor(proto)
-
-        def iter_pieces() -> Iterator[bytes]:
-            for chunk in tensor.iter_chunks():
-                if is_mask:
-                    chunk = np.where((chunk < -LARGEST) & np.isfinite(chunk), np.float32(MASK), chunk)
-                yield chunk.astype("<f2" if is_half else "<f4").tobytes()
-
-        proto.data_type = _HALF if is_half else _SINGLE
-        self._draft.skeleton.fill(proto, iter_pieces)
+        proto.data_type = _HALF
+        self._draft.skeleton.fill(proto, lambda: (chunk.astype("<f2").tobytes() for chunk in tensor.iter_chunks()))
 
     def _cast_inputs(self, vertex: Vertex) -> None:
         node = self._editor.node(vertex)
@@ -86,14 +80,26 @@ class Retyper:
                 continue
             made = _HALF if wire in self._halves else _SINGLE
             wanted = self._wanted(vertex, slot)
-            if made == wanted or (vertex.operator, slot) in _TAKE_ANY_TYPE:
+            if made == wanted or _takes_any_type(vertex, slot):
                 node.input[slot] = self._halves.get(wire, wire.name)
             elif wanted == _HALF or not wire.returned_by:
-                key = vertex.scope, wire
-                if key not in self._casts:
-                    name = self._fresh(wire, wanted)
-                    self._casts[key] = self._editor.insert(Before(vertex), "Cast", [wire.name], name, to=wanted)
-                node.input[slot] = self._casts[key]
+                node.input[slot] = self._cast(vertex, wire, wanted)
+
+    def _cast(self, vertex: Vertex, wire: Wire, dtype: int) -> str:
+        """Ahead of a reader. Later ones in its graph share the Cast."""
+        clamps = dtype == _HALF and self._plan.masks.needs_clamping(vertex, wire)
+        key = vertex.scope, wire, clamps
+        if key not in self._casts:
+            source = self._clamp(vertex, wire) if clamps else wire.name
+            self._casts[key] = self._editor.insert(Before(vertex), "Cast", [source], self._fresh(wire, dtype), to=dtype)
+        return self._casts[key]
+
+    def _clamp(self, vertex: Vertex, wire: Wire) -> str:
+        self.clamped[wire] = None
+        if self._graph.shapes.model.opsets[""] < _FIRST_OPSET_WITH_CLIP_INPUTS:
+            return self._editor.insert(Before(vertex), "Clip", [wire.name], min=-CLAMP, max=CLAMP)
+        limits = (self._editor.constant("mask_limit", np.array(limit, np.float32)) for limit in (-CLAMP, CLAMP))
+        return self._editor.insert(Before(vertex), "Clip", [wire.name, *limits])
 
     def _cast_outputs(self, vertex: Vertex) -> None:
         for wire in vertex.outputs:
@@ -103,12 +109,16 @@ class Retyper:
 
     def _convert_attributes(self, vertex: Vertex) -> None:
         node, wire = self._editor.node(vertex), vertex.output()
-        if wire is None or (wire not in self._halves and wire not in self._plan.clamped):
+        if wire is None or wire not in self._halves:
             return
         if vertex.operator == "Cast":
             next(attribute for attribute in node.attribute if attribute.name == "to").i = _HALF
         elif vertex.operator in ("Constant", "ConstantOfShape"):
-            self._convert(_value_tensor(node, wire), wire)
+            self._convert(_value_tensor(node, wire))
+
+
+def _takes_any_type(vertex: Vertex, slot: int) -> bool:
+    return has_trait(vertex.node, Trait.READS_SHAPE) or (vertex.operator in ("Cast", "CastLike") and slot == 0)
 
 
 def _value_tensor(node: onnx.NodeProto, wire: Wire) -> onnx.TensorProto:

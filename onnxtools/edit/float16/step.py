@@ -6,10 +6,11 @@ from dataclasses import replace
 from onnxtools import extras
 from onnxtools.analysis.checking.compatibility import find_release, is_measured
 from onnxtools.edit.file_formats import installed_release
-from onnxtools.edit.float16.constants import MASK, Constants, judge_constants
+from onnxtools.edit.float16.constants import read_constants
 from onnxtools.edit.float16.float_graph import FloatGraph
+from onnxtools.edit.float16.masks import CLAMP
 from onnxtools.edit.float16.plan import Plan, make_plan
-from onnxtools.edit.float16.ranges import MeasuredRun, measure
+from onnxtools.edit.float16.ranges import measure, out_of_range
 from onnxtools.edit.float16.retyping import Retyper
 from onnxtools.edit.float16.rounding import sensitive_nodes
 from onnxtools.edit.results import EditResult
@@ -18,16 +19,16 @@ from onnxtools.edit.stored_shapes import type_bare_outputs
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model
 from onnxtools.runtime.feeds import FeedError
+from onnxtools.runtime.session import Runtime, require_runtime
+from onnxtools.runtime.target import INSTALLED
 from onnxtools.shapes.inference import infer
 from onnxtools.verify.differences import Tolerance
-from onnxtools.verify.results import Verification
 from onnxtools.versions import kernels
 from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET
 from onnxtools.wording import counted, listing
 from onnxtools.worker import WorkerError
 
 _LEAST_SQNR_DB = 30.0
-_ABOUT_ZERO = 1e-3
 
 
 class Float16(Step):
@@ -39,24 +40,22 @@ class Float16(Step):
         self._release = chosen if chosen and is_measured(chosen) else find_release(kernels.measured_releases()[-1])
         self._measures = measures
         self._details: list[str] = []
-        self._faint: dict[str, float] = {}
-        """The outputs that were about 0, with their largest magnitude."""
 
     def apply(self, job: Job) -> str:
+        self._details = []
         graph = FloatGraph(infer(self._prepared(job)))
         if not graph.floats:
             self.changes_nodes = False
             return "Float16: the model has no float32 tensors"
-        constants = judge_constants(graph, job.settings.progress)
-        measured = self._measure(graph, job)
-        plan = self._plan(graph, constants, measured, job)
+        plan = make_plan(graph, read_constants(graph, job.settings.progress), self._release)
+        measured = self._measured(plan, job) if plan.converted else plan
+        plan = measured or plan
+        self.needs_proof = bool(plan.converted)
         type_bare_outputs(job.draft, graph.shapes)
-        retyper = Retyper(job.draft, graph, plan)
+        retyper = Retyper(job.draft, plan)
         retyper.apply()
 
-        if measured:
-            self._faint = _faint_outputs(graph, measured)
-        self._describe(graph, plan, measured, job)
+        self._describe(plan, retyper, job)
         nodes = f"{len(plan.converted):,} of {counted(len(plan.converted) + len(plan.kept), 'node')}"
         summary = f"Float16: converted {nodes} and {counted(len(retyper.stored), 'constant')}"
         return summary if measured else f"{summary}; activations were not measured"
@@ -76,42 +75,43 @@ class Float16(Step):
             job.warnings.append("the model's functions were inlined, since each call has values of its own to fit")
         return job.draft.model()
 
-    def _measure(self, graph: FloatGraph, job: Job) -> MeasuredRun | None:
+    def _measured(self, plan: Plan, job: Job) -> Plan | None:
+        """The plan without the nodes that runs speak against. None if the model can't be run."""
         cause = "verification is turned off"
         if self._measures:
             try:
-                extras.require("onnxruntime", "running the model")
-                return measure(graph, job)
+                require_runtime(INSTALLED, "running the model")
+                with Runtime() as runtime:
+                    return self._fit(runtime, plan, job)
             except (extras.MissingExtraError, FeedError, WorkerError) as error:
                 cause = str(error).rstrip(".")
         job.warnings.append(f"activations were not measured ({cause}), so some may overflow float16")
         return None
 
-    def _plan(self, graph: FloatGraph, constants: Constants, measured: MeasuredRun | None, job: Job) -> Plan:
-        plan = make_plan(graph, constants, measured.ranges if measured else {}, self._release, {})
-        if measured is None or not plan.converted:
-            return plan
-        tolerance = self.tolerance(job.settings.tolerance)
+    def _fit(self, runtime: Runtime, plan: Plan, job: Job) -> Plan:
+        measured = measure(runtime, plan, job)
+        samples = len(job.settings.samples)
+        inputs = f"your {counted(samples, 'sample')}" if samples else "generated inputs"
+        self._details.append(f"measured the activations on {inputs}")
+        plan = plan.keeping(out_of_range(plan, measured.ranges))
+        if missed := sum(vertex.scope in measured.unreached for vertex in plan.converted):
+            job.warnings.append(f"{counted(missed, 'node')} in subgraphs did not run, and could not be measured")
         try:
-            sensitive = sensitive_nodes(graph, plan.converted, constants.masked, measured, job, tolerance)
+            sensitive = sensitive_nodes(runtime, plan, measured.inputs, job, self.tolerance(job.settings.tolerance))
         except WorkerError as error:
             job.warnings.append(f"the rounding could not be tried ({error}), so a GPU may show more error than the CPU")
             return plan
-        if not sensitive:
-            return plan
-        nodes = counted(len(sensitive), "node")
-        self._details.append(f"kept {nodes} in float32 whose rounding the outputs can't bear. --atol allows more")
-        return make_plan(graph, constants, measured.ranges, self._release, sensitive)
+        if sensitive:
+            nodes = counted(len(sensitive), "node")
+            self._details.append(f"kept {nodes} in float32, whose rounding changes an output. --atol allows more")
+        return plan.keeping(sensitive)
 
-    def _describe(self, graph: FloatGraph, plan: Plan, measured: MeasuredRun | None, job: Job) -> None:
-        if measured:
-            inputs = "your inputs" if job.settings.given else "generated inputs"
-            self._details.insert(0, f"measured the activations on {inputs}")
-            if missed := sum(vertex.scope in measured.unreached for vertex in plan.converted):
-                job.warnings.append(f"{counted(missed, 'node')} in subgraphs did not run, and could not be measured")
-        if plan.clamped:
-            masks = listing(wire.name for wire in graph.floats if wire in plan.clamped)
-            self._details.append(f"clamped the mask in {masks} to {MASK:g}")
+    def _describe(self, plan: Plan, retyper: Retyper, job: Job) -> None:
+        graph = plan.graph
+        if retyper.clamped:
+            self._details.append(f"clamped the mask {listing(wire.name for wire in retyper.clamped)} to {-CLAMP:g}")
+        if not plan.layers.nodes:
+            job.warnings.append("the model has no layer with stored weights, so nothing is known to be safe in float16")
         for vertex, reason in plan.kept.items():
             self._details.append(f"float32: {vertex.label} ({vertex.operator}): {reason}")
         if defaults := [wire.name for wire in graph.floats if wire in graph.defaults]:
@@ -127,7 +127,7 @@ class Float16(Step):
     def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
         details = tuple(self._details)
         steps = [replace(step, details=details) if step.step == self.name else step for step in result.steps]
-        verdict = self._discounted(result.verification)
+        verdict = result.verification
         overflows = any(output.max_abs_error == math.inf for output in verdict.outputs)
         if verdict.status == "mismatch" and overflows and not job.settings.given:
             job.warnings.append(
@@ -136,36 +136,7 @@ class Float16(Step):
             )
         elif verdict.status == "mismatch" and verdict.outputs:
             job.warnings.append(
-                "float16's rounding may be more than this model can bear. To judge the result by other means, "
+                "float16 may be too coarse for this model. To judge the result by other means, "
                 "save it with a wider --atol; `onnxtools diff --layers` then shows where the error arises"
             )
-        return replace(result, steps=tuple(steps), verification=verdict)
-
-    def _discounted(self, verdict: Verification) -> Verification:
-        """A detector finds nothing in noise, whether it is ruined or not. Such an output neither passes nor fails."""
-        faint = [
-            output
-            for output in verdict.outputs
-            if output.name in self._faint and output.max_abs_error is not None and output.max_abs_error < _ABOUT_ZERO
-        ]
-        others = [output for output in verdict.outputs if output not in faint]
-        if not faint or not all(output.matches for output in others):
-            return verdict
-        largest = max(self._faint[output.name] for output in faint)
-        reason = (
-            f"{listing(output.name for output in faint)} is about 0 on these inputs, at most {largest:.2g}, "
-            "which proves nothing; give real ones with --inputs"
-        )
-        if others and verdict.status == "not_verified":
-            return verdict
-        return replace(verdict, status="passed" if others else "not_verified", reason=reason)
-
-
-def _faint_outputs(graph: FloatGraph, measured: MeasuredRun) -> dict[str, float]:
-    faint = {}
-    for wire in graph.index.main.outputs:
-        if wire in measured.ranges:
-            magnitude = max(map(abs, measured.ranges[wire]))
-            if magnitude < _ABOUT_ZERO:
-                faint[wire.name] = magnitude
-    return faint
+        return replace(result, steps=tuple(steps))
