@@ -345,7 +345,7 @@ def test_a_model_that_rounding_ruins_is_not_saved(run, save, tmp_path, monkeypat
 
 def test_an_overflow_that_was_not_measured_is_not_saved(save, tmp_path, monkeypatch):
     monkeypatch.setattr("onnxtools.edit.float16.step.Float16._measured", lambda *_: None)
-    model = network("m = MatMul(x, w) e = Mul(m, gain) f = Flatten(e) y = MatMul(f, w)", gain=60_000.0)
+    model = network("m = MatMul(x, w) e = Mul(m, k) f = Flatten(e) g = Flatten(f) y = MatMul(g, w)", k=60_000.0)
     result = onnxtools.convert(save(model), tmp_path / "half.onnx", float16=True)
     assert (result.path, result.verification.status) == (None, "mismatch")
     assert any("NaN or infinity on generated inputs" in warning for warning in result.warnings)
