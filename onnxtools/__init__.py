@@ -25,6 +25,8 @@ _MODULES = {
     "edit.converting": ("convert", "edit_model"),
     "edit.extracting": ("extract",),
     "edit.merging": ("merge",),
+    "edit.quantize.results": ("QuantizeResult",),
+    "edit.quantizing": ("quantize",),
     "edit.results": ("EditResult",),
     "errors": ("LoadError", "OnnxToolsError", "WeightsError"),
     "example.creation": ("CreatedModel", "create"),
@@ -49,6 +51,7 @@ __all__ = [
     "Node",
     "OnnxToolsError",
     "Profile",
+    "QuantizeResult",
     "RunResult",
     "Summary",
     "Tensor",
@@ -69,6 +72,7 @@ __all__ = [
     "map_version",
     "merge",
     "profile",
+    "quantize",
     "run",
 ]
 
@@ -89,6 +93,8 @@ if TYPE_CHECKING:
     from onnxtools.edit.converting import convert, edit_model
     from onnxtools.edit.extracting import extract
     from onnxtools.edit.merging import merge
+    from onnxtools.edit.quantize.results import QuantizeResult
+    from onnxtools.edit.quantizing import quantize
     from onnxtools.edit.results import EditResult
     from onnxtools.errors import LoadError, OnnxToolsError, WeightsError
     from onnxtools.example.creation import CreatedModel, create

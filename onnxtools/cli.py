@@ -30,6 +30,7 @@ COMMANDS = {
     "run": "run a model, and show its outputs",
     "diff": "compare two models: graphs, weights and outputs",
     "convert": "change the opset, format, sizes, precision, inputs or outputs",
+    "quantize": "make a model smaller, within an error that you set",
     "merge": "join two models, feeding the outputs of one into the other",
     "extract": "cut a piece out of a model, or anonymize it",
     "profile": "measure where a model's time goes, or why one is faster",
@@ -38,7 +39,7 @@ _GROUPS = {
     "See what is in a model": ("describe", "inspect", "dump", "ortdump"),
     "Find what it costs": ("analyze", "profile"),
     "Try and compare": ("check", "run", "diff", "map-version"),
-    "Change or make one": ("convert", "merge", "extract", "create"),
+    "Change or make one": ("convert", "quantize", "merge", "extract", "create"),
 }
 _UNUSABLE, _INTERRUPTED, _PIPE_CLOSED, _SIGNALLED = 2, 130, 141, 128
 

@@ -24,6 +24,7 @@ PAGE_OF = {
     "diff": "diff.md",
     "map-version": "versions.md",
     "convert": "convert.md",
+    "quantize": "quantize.md",
     "merge": "interface.md",
     "extract": "extract.md",
     "create": "create.md",

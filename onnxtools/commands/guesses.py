@@ -21,6 +21,7 @@ _ELSEWHERE = {
     "convert MODEL --batch N": "batch rebatch",
     "convert MODEL --shape": "shape infer-shapes shape-inference",
     "convert MODEL --rename OLD=NEW": "rename",
+    "quantize MODEL --inputs SAMPLES": "int8 compress shrink",
     "merge A B": "join combine compose concat",
     "extract MODEL": "cut split subgraph slice",
     "extract MODEL --anonymize": "anonymize anonymise strip",
@@ -31,10 +32,7 @@ _ELSEWHERE = {
 }
 """Our command line for each job, and the words that other tools have for that job."""
 
-_NOT_OURS = {
-    "quantize": "onnxruntime.quantization quantizes, and `onnxtools diff A B --layers` finds what that broke.",
-    "export": "A model's own framework exports it. `onnxtools convert MODEL` changes one that is already ONNX.",
-}
+_EXPORT = "A model's own framework exports it. `onnxtools convert MODEL` changes one that is already ONNX."
 _SYNONYMS = {
     "--float16": "fp16 f16 half",
     "--float32": "fp32 f32",
@@ -56,10 +54,10 @@ def command_advice(word: str, commands: Collection[str]) -> str:
     lines = {other: line for line, others in _ELSEWHERE.items() for other in others.split()}
     word = word.lower().lstrip("-")
     meant = word
-    if word not in lines and word not in _NOT_OURS:
-        meant = _nearest(word, commands, _LIKELY) or _nearest(word, [*commands, *lines, *_NOT_OURS], _POSSIBLE) or ""
-    if meant in _NOT_OURS:
-        return _NOT_OURS[meant]
+    if word not in lines:
+        meant = _nearest(word, commands, _LIKELY) or _nearest(word, [*commands, *lines, "export"], _POSSIBLE) or ""
+    if meant == "export":
+        return _EXPORT
     if meant in lines:
         return f"Use `onnxtools {lines[meant]}`."
     return f"Did you mean `onnxtools {meant}`?" if meant else "`onnxtools --help` lists the commands."
