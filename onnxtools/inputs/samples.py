@@ -127,6 +127,8 @@ def _as_list(inputs: InputSource | Sequence[InputSource] | None) -> list[InputSo
         return []
     if isinstance(inputs, str | bytes | bytearray | memoryview) or not isinstance(inputs, Sequence):
         return [inputs]
+    if not inputs:
+        raise OnnxToolsError("inputs is an empty list. Give samples, or None for generated ones.")
     return list(cast(Sequence[InputSource], inputs))
 
 

@@ -31,6 +31,10 @@ class PreferredSizes:
     """Gives a decoder one new token, which is all that some take along with a cache."""
 
 
+FIRST_SIZES = PreferredSizes(5, spread=True)
+"""Those of the first inputs that are tried."""
+
+
 class Sizer:
     """Finds shapes that suit every one of `models`. The first one's graph decides what the others leave open."""
 

@@ -28,11 +28,11 @@ class Completer:
             return
 
         from onnxtools.inputs.generated import Recipe
-        from onnxtools.inputs.sizing import PreferredSizes
+        from onnxtools.inputs.sizing import FIRST_SIZES
 
         self._prepared = self._maker(self._settings.given)
         with suppress(FeedError):
-            self._prepared.make(Recipe(PreferredSizes(5, spread=True)), None)
+            self._prepared.make(Recipe(FIRST_SIZES), None)
 
     def run(self, session: Session, given: Feeds) -> tuple[Feeds, dict[str, Any]]:
         """The complete feeds, and the outputs for them."""
