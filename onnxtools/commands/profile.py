@@ -2,7 +2,7 @@
 
 import argparse
 
-from onnxtools.commands import shape_options
+from onnxtools.commands import input_options, shape_options, target_options
 from onnxtools.commands.console import OutputName, print_lines, progress, warn
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import load
@@ -10,7 +10,7 @@ from onnxtools.formats.outputs import OutputFiles, in_folder
 from onnxtools.render.json_output import document
 from onnxtools.render.tables import Style
 from onnxtools.render.text import escape
-from onnxtools.sources.opening import open_source
+from onnxtools.verify.settings import RunOptions, read_settings
 
 EXAMPLES = (
     "onnxtools profile model.onnx --dim N=1",
@@ -23,11 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX or ORT-format model, or - for standard input")
     parser.add_argument("other", metavar="OTHER", nargs="?", help="a second model, to compare its speed with the first")
     running = parser.add_argument_group("running")
-    running.add_argument("--inputs", metavar="FILE.npz", help="arrays to run on, by input name (default: seeded ones)")
+    input_options.add_arguments(running)
     running.add_argument("--runs", type=int, metavar="N", help="time N runs of each model")
     running.add_argument("--seconds", type=float, metavar="S", help="time each model for S seconds (default: 3)")
     running.add_argument("--threads", type=int, metavar="N", help="threads for each node (default: one for each core)")
-    running.add_argument("--provider", metavar="NAME", help="an installed execution provider, such as cuda")
+    target = target_options.add_arguments(parser)
+    target.add_argument(
+        "--runtime", metavar="RELEASE", help="an onnxruntime release, such as 1.16 (default: installed)"
+    )
     shape_options.add_arguments(parser)
     output = parser.add_argument_group("output")
     output.add_argument("--top", type=int, default=10, metavar="N", help="rows of operators and nodes (default: 10)")
@@ -37,37 +40,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from onnxtools.analysis.profiling.profiler import profile
+    from onnxtools.analysis.profiling.profiler import profile_models
     from onnxtools.render.profile import profile_lines
     from onnxtools.render.profile_json import profile_json
 
     for flag, count in (("--top", args.top), ("--depth", args.depth)):
         if count < 1:
             raise OnnxToolsError(f"{flag} is {count}. Give a whole number of 1 or more.")
-    if [args.model, args.other, args.inputs].count("-") > 1:
+    if [args.model, args.other, *(args.inputs or ())].count("-") > 1:
         raise OnnxToolsError("only one input can come from standard input. Give the others as files.")
-    model = load(args.model)
-    other = None if args.other is None else load(args.other)
-    arrays = None if args.inputs is None else open_source(args.inputs)
-    inputs = [source for source in (model, other, arrays) if source is not None]
-    page = in_folder(args.html, f"{model._source.stem}.html") if args.html else None
-    if page:
-        # A name that will be refused is refused before the wait.
-        OutputFiles(inputs).claim(page)
-
+    models = [load(path) for path in (args.model, args.other) if path is not None]
     with progress() as update:
-        result = profile(
-            model,
-            other,
-            inputs=arrays,
+        settings = read_settings(
+            models,
+            options=RunOptions(**input_options.keywords(args), **target_options.keywords(args)),
+            runtime=args.runtime,
             dims=args.dims,
             input_shapes=args.input_shapes,
-            runs=args.runs,
-            seconds=args.seconds,
-            threads=args.threads,
-            provider=args.provider,
             progress=update,
         )
+        inputs = (*models, *settings.files)
+        page = in_folder(args.html, f"{models[0]._source.stem}.html") if args.html else None
+        if page:
+            # A name that will be refused is refused before the wait.
+            OutputFiles(inputs).claim(page)
+        result = profile_models(models, settings, args.runs, args.seconds, args.threads)
     warn(result.warnings)
     if page:
         from onnxtools.render.report import profile_html

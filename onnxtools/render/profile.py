@@ -1,5 +1,6 @@
 """The tables of `profile`, which fit the terminal, or 100 columns in a pipe."""
 
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -86,7 +87,7 @@ def overview(model: ModelProfile) -> dict[str, str]:
     macs = _macs_text(model.macs)
     if model.macs:
         macs += f", at {_rate_text(model.macs / latency.median / 1e6)} GMAC/s"
-    return {
+    rows = {
         "latency": f"{ms_text(latency.median)} ms, median of {counted(model.runs, 'run')}",
         "p10 to p90": f"{ms_text(latency.p10)} to {ms_text(latency.p90)} ms",
         "first run": f"{ms_text(model.first_run_ms)} ms",
@@ -95,6 +96,10 @@ def overview(model: ModelProfile) -> dict[str, str]:
         "MACs": macs,
         "attributed": f"{model.attributed:.1%} of the time",
     }
+    if times := sorted(sample.ms for sample in model.samples):
+        median = ms_text(statistics.median(times))
+        rows["all samples"] = f"{ms_text(times[0])} to {ms_text(times[-1])} ms, median {median}"
+    return rows
 
 
 def _overview_lines(profile: Profile, style: Style) -> Iterator[str]:
@@ -105,8 +110,12 @@ def _overview_lines(profile: Profile, style: Style) -> Iterator[str]:
     rows = [(label, *(column[label] for column in columns)) for label in columns[0]]
     yield from style.table(("", "A", "B"), rows, "<<<") if profile.comparison else style.table((), rows, "<<")
     indent = max(map(len, columns[0]))
-    runtime = f"onnxruntime {escape(profile.onnxruntime)}, {escape(profile.provider)}, {threads}"
+    provider = escape(profile.provider) + (" on an emulator" if profile.emulated else "")
+    runtime = f"onnxruntime {escape(profile.onnxruntime)}, {provider}, {threads}"
     yield from style.paragraph(runtime, f"  {'runtime':{indent}}  ", " " * (indent + 4))
+    if profile.slowest_sample:
+        sample = f"{escape(profile.slowest_sample)}, the slowest of {len(first.samples):,}"
+        yield from style.paragraph(sample, f"  {'sample':{indent}}  ", " " * (indent + 4))
     same = all(model.input_shapes == first.input_shapes for model in profile.models)
     for label, model in [("", first)] if same else _labelled(profile):
         shapes = [f"{middle(escape(name), 40)} {shape_text(shape)}" for name, shape in model.input_shapes.items()]

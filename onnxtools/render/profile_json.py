@@ -14,6 +14,8 @@ def profile_json(profile: Profile) -> dict[str, Any]:
         "comparison": asdict(profile.comparison) if profile.comparison else None,
         "onnxruntime": profile.onnxruntime,
         "provider": profile.provider,
+        "emulated": profile.emulated,
+        "slowest_sample": profile.slowest_sample,
     }
 
 
@@ -34,6 +36,7 @@ def _model(model: ModelProfile) -> dict[str, Any]:
         "nodes": list(map(_node, model.nodes)),
         "providers": list(map(_provider, model.providers)),
         "notes": model.notes,
+        "samples": list(map(asdict, model.samples)),
     }
 
 

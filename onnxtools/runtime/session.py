@@ -152,7 +152,7 @@ class Session:
         """In onnxruntime's words, such as "tensor(float)"."""
         self.partitions: list[child.Partition] = []
         """Those that the runtime tells of, which may not be all. `placement.place` gives the whole picture."""
-        self._runtime, self._key = runtime, next(_keys)
+        self.runtime, self._key = runtime, next(_keys)
         self._options, self._extra_outputs = options or child.Options(), extra_outputs
         self._meanwhile = meanwhile
         self._cleanup = ExitStack()
@@ -172,30 +172,30 @@ class Session:
             name: str(value) for name, value in vars(self._options).items() if isinstance(value, Path)
         }
         options = replace(self._options, **fields)
-        provider = providers.ON_CPU if options.on_cpu else self._runtime._provider
+        provider = providers.ON_CPU if options.on_cpu else self.runtime._provider
         return self._call(child.open_session, str(path), file_format, options, provider, work=self._meanwhile)
 
     def __exit__(self, *exception: Any) -> None:
         # The child lets go first, since Windows removes no file that is open.
         with self._cleanup, suppress(WorkerError):
-            if self._runtime.alive:
+            if self.runtime.alive:
                 self._call(child.close_session)
 
     @property
     def alive(self) -> bool:
         """False once the child has crashed."""
-        return self._runtime.alive
+        return self.runtime.alive
 
     @cached_property
     def fallback_warning(self) -> str | None:
         """Says so if the target's provider took no node. Whoever reports on that provider must show it."""
-        provider = CPU if self._options.on_cpu else self._runtime.provider
+        provider = CPU if self._options.on_cpu else self.runtime.provider
         if provider == CPU or any(partition.provider == provider for partition in self.partitions):
             return None
         # Only the log is complete for a provider that compiles nothing.
         with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder:
             log = Path(folder, "log.txt")
-            with Session(self._runtime, self.model, child.Options(self._options.optimization, log_to=log)):
+            with Session(self.runtime, self.model, child.Options(self._options.optimization, log_to=log)):
                 if f"All nodes placed on [{CPU}]".encode() not in log.read_bytes():
                     return None
         return f"{provider} took none of its nodes, so all of it ran on the CPU"
@@ -238,7 +238,7 @@ class Session:
 
     def _call(self, function: Callable[..., R], *args: Any, work: Callable[[], object] = lambda: None) -> R:
         try:
-            return self._runtime.call_during(work, function, self._key, *args)
+            return self.runtime.call_during(work, function, self._key, *args)
         except WorkerError as error:
             message = _brief(str(error))
             if _TOO_NEW.search(message) and self._is_upgradable:
@@ -250,11 +250,11 @@ class Session:
     @property
     def _is_upgradable(self) -> bool:
         """A release that the user named is not the one to change."""
-        return not (self._runtime.target.release or self._runtime.target.python)
+        return not (self.runtime.target.release or self.runtime.target.python)
 
     def _if_outdated(self) -> str:
         """Advice to append to a failure that a later release may not have."""
-        version = self._runtime.version
+        version = self.runtime.version
         older = runtime_releases()[:-1]
         if self._is_upgradable and any(version.startswith(f"{release.release}.") for release in older):
             return f". It may need a newer onnxruntime than {version}. {UPGRADE_RUNTIME}"

@@ -1,4 +1,5 @@
 import json
+import platform
 
 import numpy as np
 import onnx
@@ -190,3 +191,36 @@ def test_a_provider_that_takes_no_node_is_a_warning(run, save, fake):
     outcome = run("profile", save("g (float[2] x) => (float[2] y) { y = Sin(x) }"), "--provider", "fake", *QUICK)
     assert "FakeExecutionProvider took none of its nodes" in outcome.err
     assert "Fell back to the CPU: 1 Sin." in outcome.out
+
+
+def test_every_sample_is_timed_and_the_slowest_is_looked_at(run, save, tmp_path):
+    model = save("g (float[N,64] x) => (float[N,N] y) { t = Transpose(x)  y = MatMul(x, t) }")
+    (tmp_path / "data").mkdir()
+    for name, rows in {"a": 1, "b": 1000, "c": 0}.items():
+        np.savez(tmp_path / "data" / name, x=np.ones((rows, 64), np.float32))
+    found = json.loads(run("profile", model, "--inputs", tmp_path / "data", *QUICK, "--json").out)
+    (measured,) = found["models"]
+    assert [sample["source"][-5:] for sample in measured["samples"]] == ["a.npz", "b.npz", "c.npz"]
+    assert found["slowest_sample"].endswith("b.npz") and measured["macs"] == 1000 * 1000 * 64
+
+
+@pytest.mark.parametrize("rows", [0, 5])
+def test_empty_tensors(run, save, tmp_path, rows):
+    text = """g (float[N,6] x) => (float[n,2] y) <float[6,2] w = {1,1,1,1,1,1,1,1,1,1,1,1}, int64[1] last = {1}> {
+        s = ReduceSum <keepdims = 0> (x, last)  k = Cast <to = 9> (s)  found = Compress <axis = 0> (x, k)
+        y = MatMul(found, w)
+    }"""
+    np.savez(tmp_path / "x.npz", x=np.zeros((rows, 6), np.float32))
+    outcome = run("profile", save(text), save(text), "--inputs", tmp_path / "x.npz", *QUICK, "--json")
+    assert [model["macs"] for model in json.loads(outcome.out)["models"]] == [0, 0]
+
+
+def test_a_model_that_does_not_load_has_its_node_named(run, save):
+    outcome = run("profile", save("g (int16[2] x) => (int16[2] y) { a = Neg(x)  b = Tanh(a)  y = Neg(b) }"))
+    assert outcome.status == 2 and "--from a --to b` cuts out" in outcome.err
+
+
+def test_the_times_of_an_emulator_are_called_that(run, save):
+    pytest.importorskip("onnxruntime_qnn")
+    outcome = run("profile", save("g (float[1,8] x) => (float[1,8] y) { y = Relu(x) }"), "--provider", "qnn", *QUICK)
+    assert ("emulator" in outcome.out) == ("emulator" in outcome.err) == (platform.machine() in ("x86_64", "AMD64"))

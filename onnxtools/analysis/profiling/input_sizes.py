@@ -16,12 +16,14 @@ from onnxtools.shapes.inputs import Inputs, ShapeError
 from onnxtools.shapes.sizes import FreeAxis, choose_sizes, ordinary_size
 from onnxtools.verify.input_search import first_run
 from onnxtools.verify.settings import Settings
+from onnxtools.wording import listing
 from onnxtools.worker import WorkerError
 
+_LISTED_DIMS = 10
 _REMEDY = "Give real sizes with --dim, --input-shape or --inputs."
 
 
-def own_settings(models: Sequence[Model], settings: Settings) -> list[Settings]:
+def own_settings(models: Sequence[Model], settings: Settings, source: str | None = None) -> list[Settings]:
     """For each model, the dims, shapes and arrays that it has a use for. One that no model takes is an error."""
     own = []
     for model in models:
@@ -33,7 +35,7 @@ def own_settings(models: Sequence[Model], settings: Settings) -> list[Settings]:
                 dims[name] = size
         shapes = {name: shape for name, shape in settings.input_shapes.items() if name in inputs}
         given = {name: array for name, array in settings.given.items() if name in inputs}
-        check_sizes(model, given, {})
+        check_sizes(model, given, {}, source)
         own.append(replace(settings, dims=dims, input_shapes=shapes, given=given))
     stray_dims = {name: size for name, size in settings.dims.items() if all(name not in s.dims for s in own)}
     stray_shapes = {
@@ -87,5 +89,5 @@ def choose_feeds(session: Session, settings: Settings, other: Mapping[str, Seque
             raise
         feeds, _ = first_run(session, settings)
         return Choice(feeds, f"it does not run at the sample sizes of its free dims, so others were found. {_REMEDY}")
-    made_up = ", ".join(f"{dim}={size}" for dim, size in sizes.dims.items() if borrowed.get(dim) != size)
+    made_up = listing((f"{dim}={size}" for dim, size in sizes.dims.items() if borrowed.get(dim) != size), _LISTED_DIMS)
     return Choice(feeds, f"its free dims were taken as {made_up}. {_REMEDY}" if made_up else None)

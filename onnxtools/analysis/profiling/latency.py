@@ -14,9 +14,10 @@ import numpy as np
 
 from onnxtools.analysis.profiling.results import Spread
 from onnxtools.errors import OnnxToolsError
-from onnxtools.model import Model
+from onnxtools.model import Model, node_label
 from onnxtools.progress import Progress
 from onnxtools.runtime import child
+from onnxtools.runtime.faults import locate
 from onnxtools.runtime.feeds import FeedError, Feeds
 from onnxtools.runtime.session import Runtime, Session
 from onnxtools.runtime.target import Target
@@ -84,14 +85,28 @@ def spread(samples: Sequence[float]) -> Spread:
 
 
 @contextmanager
-def blaming(model: Model, action: str = "run") -> Iterator[None]:
+def blaming(model: Model, action: str = "run it") -> Iterator[None]:
     """Turn the failures of a session into errors that name the model."""
     try:
         yield
     except FeedError as error:
         raise OnnxToolsError(f"{model.path}: can't make inputs to run on: {error}.") from error
     except WorkerError as error:
-        raise OnnxToolsError(f"{model.path}: onnxruntime can't {action} it: {error}.") from error
+        raise OnnxToolsError(f"{model.path}: onnxruntime can't {action}: {error}.") from error
+
+
+@contextmanager
+def open_session(runtime: Runtime, model: Model, options: child.Options) -> Iterator[Session]:
+    """If the model doesn't load, the error names the node at fault."""
+    with ExitStack() as cleanup:
+        try:
+            session = cleanup.enter_context(Session(runtime, model, options))
+        except WorkerError as error:
+            message = f"{model.path}: {runtime.label} can't load it: {error}."
+            if fault := locate(runtime, model, child.Options(options.optimization, options.on_cpu)):
+                message += f" It fails at {node_label(fault.vertex.node)}, which `{fault.command}` cuts out."
+            raise OnnxToolsError(message) from error
+        yield session
 
 
 def time_models(

@@ -16,13 +16,25 @@ Kind = Literal["node", "fused", "inserted", "unattributed"]
 
 @dataclass(frozen=True, slots=True)
 class Spread:
+    """The median of some measurements, with their 10th and 90th percentiles."""
+
     median: float
     p10: float
     p90: float
 
 
 @dataclass(frozen=True, slots=True)
+class SampleTime:
+    """The best of three runs on one of the user's samples."""
+
+    source: str
+    ms: float
+
+
+@dataclass(frozen=True, slots=True)
 class Time:
+    """A row of a table."""
+
     name: str
     time_share: float
     """Its part of the time of all kernels."""
@@ -103,6 +115,8 @@ class ModelProfile:
     """The model's costs at the shapes of the run."""
     node_ms: tuple[float, ...]
     """For each of `analysis.nodes`. A kernel that does several products is shared among them by their MACs."""
+    samples: tuple[SampleTime, ...] = ()
+    """In the order given. Empty unless there are several."""
 
     __repr__ = short_repr
 
@@ -142,5 +156,9 @@ class Profile:
     onnxruntime: str
     provider: str
     warnings: tuple[str, ...]
+    emulated: bool = False
+    """The provider ran on an emulator, so the times say nothing about its device."""
+    slowest_sample: str | None = None
+    """Of several, the one on which the models took longest. All figures but `samples` are measured on it."""
 
     __repr__ = short_repr

@@ -12,13 +12,13 @@ import numpy as np
 import onnx
 
 from onnxtools.analysis.profiling.events import Trace
-from onnxtools.analysis.profiling.latency import blaming
+from onnxtools.analysis.profiling.latency import blaming, open_session
 from onnxtools.formats.loader import load
 from onnxtools.model import Model
 from onnxtools.runtime.child import Options
 from onnxtools.runtime.feeds import Feeds
 from onnxtools.runtime.session import RUN_SECONDS, Runtime, Session
-from onnxtools.runtime.target import INSTALLED, Target
+from onnxtools.runtime.target import Target
 from onnxtools.worker import WorkerError
 
 _MOST_RUNS = 15
@@ -51,25 +51,24 @@ def open_tracer(model: Model, target: Target, options: Options) -> Iterator[Trac
         runtime = cleanup.enter_context(Runtime(target))
         options = replace(options, profile_in=folder)
         saving = replace(options, save_as=folder / "graph.onnx", weights_as="graph.data")
-        with blaming(model, "load"):
-            try:
-                session = cleanup.enter_context(Session(runtime, model, saving))
-                tracer = Tracer(session, load(folder / "graph.onnx"), None)
-            except WorkerError as error:
-                # Nodes that a provider has compiled can't be saved.
-                tracer = Tracer(cleanup.enter_context(Session(runtime, model, options)), None, str(error))
+        try:
+            session = cleanup.enter_context(Session(runtime, model, saving))
+            tracer = Tracer(session, load(folder / "graph.onnx"), None)
+        except WorkerError as error:
+            # Nodes that a provider has compiled can't be saved.
+            tracer = Tracer(cleanup.enter_context(open_session(runtime, model, options)), None, str(error))
         with blaming(model):
             yield tracer
 
 
 @functools.cache
-def profiler_overhead(threads: int | None) -> float:
+def profiler_overhead(release: str | None, python: str | None, threads: int | None) -> float:
     """The microseconds that the profiler adds to each kernel: what it reports for one that does next to nothing.
 
     That is 20 on some virtual machines, where it would make a graph of small nodes seem twice as slow.
     """
     nodes = " ".join(f"v{step + 1} = Sin(v{step})" for step in range(_IDLE_NODES))
     text = f'<ir_version: 7, opset_import: ["" : 13]> g (float v0) => (float v{_IDLE_NODES}) {{ {nodes} }}'
-    with open_tracer(load(onnx.parser.parse_model(text)), INSTALLED, Options(threads=threads)) as tracer:
+    with open_tracer(load(onnx.parser.parse_model(text)), Target(release, python), Options(threads=threads)) as tracer:
         trace = tracer.trace({"v0": np.zeros((), np.float32)}, 1)
     return statistics.median(map(trace.micros, trace.kernels)) if trace.kernels else 0.0
