@@ -7,9 +7,11 @@ from onnxtools.commands.console import OutputName, print_lines, progress, warn
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import load
 from onnxtools.formats.outputs import OutputFiles, in_folder
+from onnxtools.model import Model
 from onnxtools.render.json_output import document
 from onnxtools.render.tables import Style
 from onnxtools.render.text import escape
+from onnxtools.sources.source import Source
 from onnxtools.verify.settings import RunOptions, read_settings
 
 EXAMPLES = (
@@ -59,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
             input_shapes=args.input_shapes,
             progress=update,
         )
-        inputs = (*models, *settings.files)
+        inputs: list[Model | Source] = [*models, *settings.files]
         page = in_folder(args.html, f"{models[0]._source.stem}.html") if args.html else None
         if page:
             # A name that will be refused is refused before the wait.

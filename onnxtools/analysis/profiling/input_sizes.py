@@ -5,9 +5,9 @@ the same work, or else the sample size at which `analyze` states its shares.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from onnxtools.inputs.sizing import usable_dims
 from onnxtools.model import Model
 from onnxtools.operators.facts import Extent
 from onnxtools.runtime.feeds import FeedError, Feeds, check_sizes
@@ -16,7 +16,6 @@ from onnxtools.shapes.inputs import Inputs, ShapeError
 from onnxtools.shapes.sizes import FreeAxis, choose_sizes, ordinary_size
 from onnxtools.verify.input_search import first_run
 from onnxtools.verify.settings import Settings
-from onnxtools.wording import listing
 from onnxtools.worker import WorkerError
 
 _LISTED_DIMS = 10
@@ -28,11 +27,7 @@ def own_settings(models: Sequence[Model], settings: Settings, source: str | None
     own = []
     for model in models:
         inputs = {value.name for value in model.graph.inputs}
-        dims = {}
-        for name, size in settings.dims.items():
-            with suppress(ShapeError):
-                Inputs(model, {name: size}, {})
-                dims[name] = size
+        dims = usable_dims(model, settings.dims)
         shapes = {name: shape for name, shape in settings.input_shapes.items() if name in inputs}
         given = {name: array for name, array in settings.given.items() if name in inputs}
         check_sizes(model, given, {}, source)
@@ -89,5 +84,8 @@ def choose_feeds(session: Session, settings: Settings, other: Mapping[str, Seque
             raise
         feeds, _ = first_run(session, settings)
         return Choice(feeds, f"it does not run at the sample sizes of its free dims, so others were found. {_REMEDY}")
-    made_up = listing((f"{dim}={size}" for dim, size in sizes.dims.items() if borrowed.get(dim) != size), _LISTED_DIMS)
-    return Choice(feeds, f"its free dims were taken as {made_up}. {_REMEDY}" if made_up else None)
+    made_up = [f"{dim}={size}" for dim, size in sizes.dims.items() if borrowed.get(dim) != size]
+    if not made_up:
+        return Choice(feeds, None)
+    more = f" and {len(made_up) - _LISTED_DIMS:,} more" if len(made_up) > _LISTED_DIMS else ""
+    return Choice(feeds, f"its free dims were taken as {', '.join(made_up[:_LISTED_DIMS])}{more}. {_REMEDY}")
