@@ -9,8 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from onnxtools.arrays import numpy_dtype
-from onnxtools.edit.batch.arithmetic import Arithmetic, Operand, integers
+from onnxtools.edit.batch.arithmetic import Arithmetic, Operand, as_type, integers
 from onnxtools.edit.batch.fixes import TO_THE_END, Fix, Move, Multiply, Overwrite, Renumber, Repeat, Rescale
 from onnxtools.edit.batch.layout import Place
 from onnxtools.edit.batch.plan import BatchPlan
@@ -18,7 +17,6 @@ from onnxtools.edit.results import Repair
 from onnxtools.errors import OnnxToolsError
 from onnxtools.graph.names import node_name
 from onnxtools.model import Node, node_label
-from onnxtools.operators.facts import Fact
 from onnxtools.operators.registry import INT64
 from onnxtools.rewrite.editor import Editor
 
@@ -69,7 +67,7 @@ class _Rewriter:
             return self._scaled(compute, integers(fix.target) if known else value, len(fix.target), (fix.index,))
         if isinstance(fix, Multiply):
             scaled = self._scaled(compute, integers(fix.values), len(fix.values), fix.entries)
-            return _as_type(compute, scaled, fix.operand)
+            return as_type(compute, scaled, fix.operand)
         if isinstance(fix, Repeat):
             return self._repeated(compute, value, fix)
         if isinstance(fix, Renumber):
@@ -126,7 +124,7 @@ class _Rewriter:
         if not fix.counts:
             return first
         second = compute("Gather", value, compute("Add", in_first_row, inner), axis=place.axis)
-        rows = _as_type(compute, self._row_numbers(compute, place, outer, inner, rank), fix.operand)
+        rows = as_type(compute, self._row_numbers(compute, place, outer, inner, rank), fix.operand)
         return compute("Add", first, compute("Mul", compute("Sub", second, first), rows))
 
     def _renumbered(self, compute: Arithmetic, indices: Operand, data: str, fix: Renumber) -> Operand:
@@ -194,14 +192,6 @@ class _Rewriter:
             return integers(self._batch)
         name, axis = min(self._plan.axes.items(), key=lambda item: item[1])
         return self._ahead.length(name, axis)
-
-
-def _as_type(compute: Arithmetic, value: Operand, fact: Fact) -> Operand:
-    if fact.dtype is None or fact.dtype == INT64:
-        return value
-    if isinstance(value, str):
-        return compute("Cast", value, to=fact.dtype.number)
-    return value.astype(numpy_dtype(fact.dtype))
 
 
 def _in_words(name: str, fix: Fix) -> str:

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxtools.arrays import numpy_dtype
 from onnxtools.graph.links import Scope, Vertex
+from onnxtools.operators.facts import Fact
+from onnxtools.operators.registry import INT64
 from onnxtools.rewrite.editor import Before, Editor
 
 Operand = str | NDArray[Any]
@@ -59,3 +62,11 @@ class Arithmetic:
 
     def name(self, operand: Operand) -> str:
         return operand if isinstance(operand, str) else self._editor.constant(f"{self._hint}_constant", operand)
+
+
+def as_type(compute: Arithmetic, value: Operand, fact: Fact) -> Operand:
+    if fact.dtype is None or fact.dtype == INT64:
+        return value
+    if isinstance(value, str):
+        return compute("Cast", value, to=fact.dtype.number)
+    return value.astype(numpy_dtype(fact.dtype))

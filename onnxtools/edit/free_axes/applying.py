@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from onnxtools.arrays import numpy_dtype
-from onnxtools.edit.batch.arithmetic import Arithmetic, Operand, integers
+from onnxtools.edit.batch.arithmetic import Arithmetic, Operand, as_type, integers
 from onnxtools.edit.batch.fixes import NodeInput
-from onnxtools.edit.free_axes.fixes import Broadcast, Entries
+from onnxtools.edit.free_axes.fixes import Broadcast, Count, Entries, Fix
 from onnxtools.edit.free_axes.sizes import Factors, FreedSizes, length_of
 from onnxtools.edit.results import Repair
 from onnxtools.graph.links import Vertex
@@ -17,14 +16,14 @@ from onnxtools.operators.registry import INT64
 from onnxtools.rewrite.editor import Editor
 
 
-def apply_fixes(
-    editor: Editor, fixes: Mapping[NodeInput, Entries | Broadcast], sizes: FreedSizes
-) -> tuple[Repair, ...]:
+def apply_fixes(editor: Editor, fixes: Mapping[NodeInput, Fix], sizes: FreedSizes) -> tuple[Repair, ...]:
     repairs = []
     for (node, slot), fix in fixes.items():
         vertex = editor.index.vertex(node)
         if isinstance(fix, Broadcast):
             change = _keep_one_slice(editor, vertex, slot, fix)
+        elif isinstance(fix, Count):
+            change = _count(editor, vertex, slot, fix, sizes)
         else:
             change = _set_entries(editor, vertex, slot, fix, sizes)
         repairs.append(Repair(node_name(node), node.operator, change))
@@ -40,6 +39,16 @@ def _keep_one_slice(editor: Editor, vertex: Vertex, slot: int, fix: Broadcast) -
         array = array.take([0], axis)
     editor.set_constant(vertex, slot, array)
     return f"{wire.name!r} {shape_text(wire.constant.shape)} -> {shape_text(array.shape)}, which broadcasts"
+
+
+def _count(editor: Editor, vertex: Vertex, slot: int, fix: Count, sizes: FreedSizes) -> str:
+    name = vertex.node.inputs[slot]
+    compute = Arithmetic(editor, vertex, name)
+    value = compute("Add", compute.count_to(_length(compute, (fix.length,), sizes)), fix.start)
+    if (rank := len(fix.operand.shape or ())) > 1:
+        value = compute("Reshape", value, integers([-1 if axis == fix.axis else 1 for axis in range(rank)]))
+    editor.set_input(vertex, slot, compute.name(as_type(compute, value, fix.operand)))
+    return f"{name!r} now counts to {fix.length}"
 
 
 def _set_entries(editor: Editor, vertex: Vertex, slot: int, fix: Entries, sizes: FreedSizes) -> str:
@@ -62,9 +71,7 @@ def _set_entries(editor: Editor, vertex: Vertex, slot: int, fix: Entries, sizes:
     value = compute("Mul", value, integers(~np.isin(places, list(fix.factors))))
     for index, factors in fix.factors.items():
         value = compute("Add", value, compute("Mul", _length(compute, factors, sizes), integers(places == index)))
-    if dtype != INT64:
-        value = compute("Cast", value, to=dtype.number) if isinstance(value, str) else value.astype(numpy_dtype(dtype))
-    editor.set_input(vertex, slot, compute.name(value))
+    editor.set_input(vertex, slot, compute.name(as_type(compute, value, fix.operand)))
     return change
 
 

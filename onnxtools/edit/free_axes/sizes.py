@@ -26,6 +26,11 @@ class FreedSizes:
     def old(self, size: Size) -> Size:
         return substitute(size, self._old)
 
+    @property
+    def old_numbers(self) -> list[int]:
+        """What the sizes seen so far were in the original."""
+        return [old for size in self.sources if self.follows(size) and isinstance(old := self.old(size), int)]
+
     def iter_axes(self, fact: Fact | None) -> Iterator[tuple[int, Formula]]:
         """The axes of a value that follow the freed ones."""
         for axis, size in enumerate((fact and fact.shape) or ()):

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from onnxtools.edit.batch.step import ChangeBatch
-from onnxtools.edit.free_axes.applying import apply_fixes
-from onnxtools.edit.free_axes.repairs import RepairFinder
-from onnxtools.edit.results import EditResult, Repair
+from onnxtools.edit.free_axes.padding import restore_same_padding
+from onnxtools.edit.free_axes.plan import FreedModel, free_axes, sizes_text
+from onnxtools.edit.free_axes.visit import ObstacleError
+from onnxtools.edit.results import EditResult
 from onnxtools.edit.step import Job, Step
 from onnxtools.edit.stored_shapes import forget_derived_shapes, refresh_shapes
 from onnxtools.errors import OnnxToolsError
@@ -15,11 +16,9 @@ from onnxtools.formats.loader import load
 from onnxtools.formats.saving import write_model
 from onnxtools.inputs.batch_axes import find_batch
 from onnxtools.inputs.samples import NO_SAMPLES
-from onnxtools.model import Model, Node, node_label
+from onnxtools.model import Model, node_label
 from onnxtools.rewrite.dims import iter_dims, rename_dims, set_dim
 from onnxtools.rewrite.draft import Draft
-from onnxtools.rewrite.editor import Editor
-from onnxtools.shapes.inference import infer
 from onnxtools.shapes.inputs import Inputs
 from onnxtools.verify.interface import Interface
 from onnxtools.verify.model_pair import Rows
@@ -51,14 +50,6 @@ def sizing_steps(model: Model, shapes: InputShapes, *, changes_batch: bool) -> t
     return [*steps, FreeAxes(named)], others
 
 
-@dataclass(frozen=True, slots=True)
-class _Freed:
-    draft: Draft
-    repairs: tuple[Repair, ...]
-    trials: list[dict[str, int]]
-    """Other sizes of the freed dims that the shapes allow."""
-
-
 class FreeAxes(Step):
     name = "free"
 
@@ -68,7 +59,7 @@ class FreeAxes(Step):
                 raise OnnxToolsError(f"an axis can't be named {dim!r}. Give a size, or a name such as H to free it.")
         self._shapes = shapes
         self._old: dict[str, int] = {}
-        self._freed: _Freed | None = None
+        self._freed: FreedModel | None = None
 
     def apply(self, job: Job) -> str:
         job.settings.progress("freeing axes", 0, None)
@@ -83,31 +74,18 @@ class FreeAxes(Step):
             refresh_shapes(job.draft)
             return f"Sizes: no fixed axis of {listing(self._shapes)} was left to free"
         forget_derived_shapes(job.draft)
-        self._freed = self._free(job.draft, model)
-        job.draft = self._freed.draft.copy()
+        padded = restore_same_padding(job.draft, self._old)
+        try:
+            freed = free_axes(job.draft, self._old)
+        except ObstacleError as obstacle:
+            cause = f"{node_label(obstacle.node)}: {str(obstacle).rstrip('.')}"
+            raise OnnxToolsError(f"{self._cannot(model)} at {cause}. {self._remedy(model)}") from obstacle
+        refresh_shapes(freed.draft)
+        self._freed = replace(freed, repairs=(*padded, *freed.repairs))
+        job.draft = freed.draft.copy()
         repaired = len({repair.node for repair in self._freed.repairs})
         outcome = f"repaired {counted(repaired, 'node')}" if repaired else "no node needed repair"
         return f"Freed {', '.join(self._old)}: {outcome}"
-
-    def _free(self, draft: Draft, before: Model) -> _Freed:
-        """Guessing comes second, so a number that equals an old size by chance is left alone if it can be."""
-        model = draft.model()
-        for guesses in (False, True):
-            finder = RepairFinder(model, self._old, guesses=guesses)
-            infer(model, input_shapes=_with_names(model), _rewrite=finder)
-            if finder.obstacle:
-                node, reason = finder.obstacle.node, str(finder.obstacle)
-                continue
-            freed = draft.copy()
-            repairs = apply_fixes(Editor(freed, model), finder.fixes, finder.sizes)
-            trials, conflict = _other_sizes(freed.model(), self._old)
-            if conflict is None:
-                refresh_shapes(freed)
-                return _Freed(freed, repairs, trials)
-            node, reason = conflict
-        raise OnnxToolsError(
-            f"{self._cannot(before)} at {node_label(node)}: {reason.rstrip('.')}. {self._remedy(model)}"
-        )
 
     def _cannot(self, model: Model) -> str:
         return f"{model.path}: can't free {', '.join(self._old)}"
@@ -137,7 +115,7 @@ class FreeAxes(Step):
             settings = replace(job.settings, given=given, samples=NO_SAMPLES, dims={**job.settings.dims, **sizes})
             verdict = verify_result(reference, saved, Rows({}), settings, interface)
             if not verdict.runs:
-                failure = failure or f"at {_sizes_text(sizes)}, {verdict.reason}"
+                failure = failure or f"at {sizes_text(sizes)}, {verdict.reason}"
                 continue
             runs_with.update(name for name, size in sizes.items() if size != self._old[name])
             yield replace(verdict, culprit=None)
@@ -181,38 +159,3 @@ def _set_inputs(draft: Draft, model: Model, shapes: InputShapes) -> None:
                 dims.add()
             for stored, new in zip(iter_dims(proto.type), shapes[proto.name], strict=False):
                 set_dim(stored, new)
-
-
-def _with_names(model: Model) -> dict[str, list[int | str]]:
-    """The shapes of the inputs that have nameless dims, with names for those, so that they can be counted with."""
-    shapes: dict[str, list[int | str]] = {}
-    for number, value in enumerate(model.graph.inputs):
-        if value.type and value.type.kind == "tensor" and None in (shape := value.type.shape or ()):
-            shapes[value.name] = [f"dim_{number}_{axis}" if dim is None else dim for axis, dim in enumerate(shape)]
-    return shapes
-
-
-def _other_sizes(model: Model, old: Mapping[str, int]) -> tuple[list[dict[str, int]], tuple[Node, str] | None]:
-    """For each dim on its own, a larger and a smaller size that the shapes allow, and the conflict if one has neither.
-
-    A network that halves its input takes only some sizes, and a table of positions no larger ones.
-    """
-    trials = []
-    for name, size in old.items():
-        found, conflicts = [], []
-        for candidates in ((size + 3, size * 3 // 2, size * 2), (size - 1, size * 3 // 4, size // 2)):
-            for other in (other for other in candidates if other > 1):
-                sizes = {**old, name: other}
-                own = infer(model, dims=sizes).conflicts
-                if not own:
-                    found.append(sizes)
-                    break
-                conflicts.append((own[0].node, f"with {name}={other}, {own[0].reason}"))
-        if not found:
-            return [], conflicts[0]
-        trials += found
-    return trials, None
-
-
-def _sizes_text(sizes: Mapping[str, int]) -> str:
-    return ", ".join(f"{name}={size}" for name, size in sizes.items())

@@ -1,14 +1,15 @@
 """One node during the pass with freed axes: its operands, and the ways in which a rule may change them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from onnxtools.edit.free_axes.fixes import Broadcast, Entries
+from onnxtools.edit.batch.fixes import NodeInput
+from onnxtools.edit.free_axes.fixes import Entries, Fix
 from onnxtools.edit.free_axes.sizes import Factors, FreedSizes, length_of
 from onnxtools.graph.links import Vertex
 from onnxtools.model import Node
 from onnxtools.operators.facts import Element, Extent, Fact
-from onnxtools.symbolic.formulas import Formula
+from onnxtools.symbolic.formulas import Formula, Size
 
 
 class ObstacleError(Exception):
@@ -22,10 +23,14 @@ class ObstacleError(Exception):
 class Visit:
     """One node, with its operands as they will be after the repairs."""
 
-    def __init__(self, vertex: Vertex, facts: Sequence[Fact | None], sizes: FreedSizes, *, guesses: bool) -> None:
-        self.vertex, self.node, self.sizes, self._guesses = vertex, vertex.node, sizes, guesses
+    def __init__(
+        self, vertex: Vertex, facts: Sequence[Fact | None], sizes: FreedSizes, takes_guess: Callable[[NodeInput], bool]
+    ) -> None:
+        self.vertex, self.node, self.sizes, self._takes_guess = vertex, vertex.node, sizes, takes_guess
         self.inputs = list(facts)
-        self.fixes: dict[int, Entries | Broadcast] = {}
+        self.fixes: dict[int, Fix] = {}
+        self.guessed: list[int] = []
+        """The slots of the operands that could be guessed at."""
         self.merged: dict[Extent, Factors] = {}
         for wire in reversed(vertex.inputs):
             self.merged.update(sizes.merged.get(wire, {}))
@@ -60,8 +65,24 @@ class Visit:
         fix.factors[index] = factors
         self.inputs[slot] = replace(fact, value=(*fact.value[:index], length_of(factors), *fact.value[index + 1 :]))
 
-    def guess_entry(self, slot: int, index: int) -> None:
-        """If the pass may guess: an entry that is the old value of just one size is taken to be that size."""
-        candidates = self.sizes.once_were(self.values(slot)[index])
-        if self._guesses and len(candidates) == 1:
-            self.set_entry(slot, index, (candidates[0],))
+    def guess(self, slot: int, numbers: Mapping[int, Element]) -> dict[int, Size]:
+        """Of these numbers of an operand, by position, the sizes that they once were, if the pass takes that guess.
+
+        Equal numbers go to the sizes that had that value in turn, as to the height and width of a square image.
+        """
+        found: dict[int, Size] = {}
+        for index, number in numbers.items():
+            if candidates := self.sizes.once_were(number):
+                turn = sum(numbers[earlier] == number for earlier in found)
+                found[index] = candidates[turn % len(candidates)]
+        if not found:
+            return {}
+        self.guessed.append(slot)
+        return found if self._takes_guess((self.node, slot)) else {}
+
+    def guess_entries(self, slot: int, indices: Iterable[int] | None = None) -> None:
+        """By default, at all the entries of a list of sizes."""
+        values = self.values(slot)
+        numbers = {index: values[index] for index in (range(len(values)) if indices is None else indices)}
+        for index, size in self.guess(slot, numbers).items():
+            self.set_entry(slot, index, (size,))
