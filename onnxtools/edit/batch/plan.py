@@ -20,6 +20,7 @@ from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Wire
 from onnxtools.inputs.batch_axes import BatchAxes
 from onnxtools.model import Model, Node
+from onnxtools.rewrite.draft import Draft
 from onnxtools.runtime.session import Runtime
 from onnxtools.shapes.inference import infer
 from onnxtools.shapes.results import ModelShapes
@@ -85,9 +86,9 @@ class _Guesses:
             yield from ({**self.taken, key: other} for other in others)
 
 
-def plan_batch(model: Model, found: BatchAxes, batch: int | str) -> BatchPlan:
+def plan_batch(draft: Draft, model: Model, found: BatchAxes, batch: int | str) -> BatchPlan:
     with Runtime(seconds=_SECONDS_FOR_A_VALUE) as runtime:
-        planner = _Planner(model, found, runtime)
+        planner = _Planner(draft, model, found, runtime)
         if batch == planner.baked:
             untouched = planner.attempt(_Guesses({}), repair=False)
             return replace(untouched, failure=None, mixing=(), oddity=None, interleaved=())
@@ -104,14 +105,14 @@ def plan_batch(model: Model, found: BatchAxes, batch: int | str) -> BatchPlan:
 
 
 class _Planner:
-    def __init__(self, model: Model, found: BatchAxes, runtime: Runtime) -> None:
+    def __init__(self, draft: Draft, model: Model, found: BatchAxes, runtime: Runtime) -> None:
         self._model, self._found = model, found
         self.baked = found.dim if isinstance(found.dim, int) and found.dim > 0 else 1
         baseline = infer(model, input_shapes=self._input_shapes(found.likeliest, self.baked))
         if baseline.conflicts and (other := _batch_in_target(baseline, self.baked)):
             self.baked = other
             baseline = infer(model, input_shapes=self._input_shapes(found.likeliest, other))
-        self._statics = StaticValues(baseline, self.baked, runtime)
+        self._statics = StaticValues(draft, baseline, self.baked, runtime)
         # A branch that fails at the old batch as well is none that the model takes.
         every = {conflict.node for graph in baseline.graph.iter_graphs() for conflict in graph.conflicts}
         self._excused = every - {conflict.node for conflict in baseline.conflicts}

@@ -11,17 +11,18 @@ from onnxtools.edit.batch.axis_ops import computes_across_rows
 from onnxtools.edit.batch.fixes import Fix, NodeInput, Rescale
 from onnxtools.edit.batch.layout import holds_batch, position_of
 from onnxtools.edit.batch.provenance import Numbering
-from onnxtools.edit.batch.visit import ELEMENTWISE, INDEX_SLOT, Pass, Visit
+from onnxtools.edit.batch.visit import INDEX_SLOT, Pass, Visit
 from onnxtools.graph.index import graph_index
 from onnxtools.inputs.batch_axes import RECURRENT
 from onnxtools.model import Graph, Model, Node
+from onnxtools.operators.catalog import has_trait, operators_with
 from onnxtools.operators.facts import Fact
+from onnxtools.operators.registry import Trait
 
 # Operators that are told their whole output shape, and keep the axes of their first input.
 _OUTPUT_SHAPE_SLOT = {"Resize": 3, "MaxUnpool": 2, "AffineGrid": 1}
 _SEARCHES_EVERY_AXIS = frozenset({"NonZero", "NonMaxSuppression", "Unique"})
 _SEARCH_AXIS = {"TopK": -1, "ArgMax": 0, "ArgMin": 0}
-_GIVES_NO_NUMBERS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "OneHot"})
 
 
 class RepairFinder:
@@ -43,7 +44,7 @@ class RepairFinder:
 
     def __call__(self, graph: Graph, node: Node, facts: tuple[Fact | None, ...]) -> tuple[Fact | None, ...]:
         self.visits.pop(node, None)
-        if node.operator in ("Constant", "Shape", "Size"):
+        if node.operator == "Constant" or has_trait(node, Trait.READS_SHAPE):
             return facts
         scope, provenance = self._scopes[graph], self._shared.provenance
         visit = Visit(self._shared, scope, node, facts)
@@ -74,7 +75,7 @@ def _numbering(visit: Visit) -> Numbering:
         return Numbering.FOUND
     if operator == "CumSum" and visit.doubt:
         return Numbering.FOUND
-    if operator in _GIVES_NO_NUMBERS:
+    if has_trait(visit.node, Trait.COMPARES) or operator == "OneHot":
         return Numbering.NONE
     sources = (mark for slot, mark in enumerate(visit.marks) if slot != INDEX_SLOT.get(operator))
     return max((mark.numbering for mark in sources), default=Numbering.NONE)
@@ -111,7 +112,7 @@ def _squeeze(visit: Visit) -> None:
 
 
 _RULES: dict[str, Callable[[Visit], None]] = {
-    **dict.fromkeys(ELEMENTWISE, broadcasting.broadcast),
+    **dict.fromkeys(operators_with(Trait.BROADCASTS), broadcasting.broadcast),
     **dict.fromkeys(RECURRENT, broadcasting.recurrent),
     **dict.fromkeys(broadcasting.BATCH_FIRST, broadcasting.batch_first),
     **dict.fromkeys(_OUTPUT_SHAPE_SLOT, _output_shape),

@@ -9,21 +9,21 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import helper
 
 from onnxtools.arrays import numpy_dtype
 from onnxtools.edit.batch.layout import Place
+from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import as_model
-from onnxtools.formats.to_proto import array_proto, attribute_proto
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Node
 from onnxtools.operators.facts import Element, Fact
+from onnxtools.rewrite.cutting import Cutter
+from onnxtools.rewrite.draft import Draft
 from onnxtools.runtime.session import Runtime, Session
 from onnxtools.shapes.results import ModelShapes, NodeShapes
 from onnxtools.symbolic.formulas import Formula, names, substitute
-from onnxtools.verify.differences import MASK_MAGNITUDE
+from onnxtools.verify.error import MASK_MAGNITUDE
 from onnxtools.worker import WorkerError
 
 Array = NDArray[Any]
@@ -37,8 +37,8 @@ _ROUNDING = 1e-6
 class StaticValues:
     """Answers for the old batch, which is that of `baseline`."""
 
-    def __init__(self, baseline: ModelShapes, batch: int, runtime: Runtime) -> None:
-        self._baseline, self._batch, self._runtime = baseline, batch, runtime
+    def __init__(self, draft: Draft, baseline: ModelShapes, batch: int, runtime: Runtime) -> None:
+        self._draft, self._baseline, self._batch, self._runtime = draft, baseline, batch, runtime
         self._values: dict[Wire, Array | None] = {}
 
     @cached_property
@@ -101,58 +101,44 @@ class StaticValues:
         return np.array(numbers).astype(numpy_dtype(fact.dtype)).reshape(shape)
 
     def _compute(self, wanted: Wire) -> Array | None:
-        model = self._model_of(wanted)
-        if model is None:
+        known = self._known_sources(wanted)
+        if known is None:
             return None
         try:
-            with Session(self._runtime, as_model(model)) as session:
+            piece = self._cutter.cut(self._cutter.needed([wanted], known), [wanted], constants=known)
+            piece.proto.graph.ClearField("value_info")
+            piece.proto.graph.output[0].ClearField("type")
+            with Session(self._runtime, as_model(piece.proto)) as session:
                 (value,) = session.run({}).values()
-        except WorkerError:
+        except (WorkerError, OnnxToolsError):
             return None
         return value if isinstance(value, np.ndarray) else None
 
-    def _model_of(self, wanted: Wire) -> onnx.ModelProto | None:
+    @cached_property
+    def _cutter(self) -> Cutter:
+        return Cutter(self._draft, self._baseline.model)
+
+    def _known_sources(self, wanted: Wire) -> dict[Wire, Array] | None:
         """None if the value depends on an input or a subgraph, or is too large."""
-        labels: dict[Wire | None, str] = {None: ""}
-
-        def label(wire: Wire | None) -> str:
-            return labels.setdefault(wire, f"v{len(labels)}")
-
-        graph = onnx.GraphProto(name="static", output=[onnx.ValueInfoProto(name=label(wanted))])
-        pending, seen, added = [wanted], {wanted}, set()
-        room = _MOST_ELEMENTS
-        while pending:
-            wire = pending.pop()
-            producer = wire.producer
-            if (known := self._known(wire)) is not None:
-                room -= known.size
-                graph.initializer.append(array_proto(known, label(wire)))
-            elif producer is None or producer.subgraphs or not self._is_small(wire):
+        known: dict[Wire, Array] = {}
+        wires, room = [wanted], _MOST_ELEMENTS
+        seen = {wanted, None}
+        for wire in wires:
+            if (array := self._known(wire)) is not None:
+                known[wire] = array
+                room -= array.size
+            elif wire.producer is None or wire.producer.subgraphs or not self._is_small(wire):
                 return None
-            elif producer not in added:
-                added.add(producer)
-                graph.node.append(_node_proto(producer.node, [*map(label, producer.inputs)]))
-                for output in producer.outputs:
-                    is_stored = output is not None and self._known(output) is not None
-                    graph.node[-1].output.append(f"unused_{label(output)}" if is_stored else label(output))
-                unseen = {operand: None for operand in producer.inputs if operand and operand not in seen}
-                seen.update(unseen)
-                pending += unseen
+            else:
+                wires += (operand for operand in wire.producer.inputs if operand and operand not in seen)
+                seen.update(wire.producer.inputs)
             if room < 0:
                 return None
-        model = self._baseline.model
-        opsets = [helper.make_opsetid(domain, version) for domain, version in model.opsets.items()]
-        # onnxruntime sorts the nodes itself.
-        return onnx.ModelProto(ir_version=max(model.ir_version, 4), opset_import=opsets, graph=graph)
+        return known
 
     def _is_small(self, wire: Wire) -> bool:
         fact = self.fact(wire)
         return fact is not None and (self.number(fact.size) or 0) <= _MOST_ELEMENTS
-
-
-def _node_proto(node: Node, inputs: list[str]) -> onnx.NodeProto:
-    attributes = [attribute_proto(attribute) for attribute in node.attributes.values()]
-    return onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=inputs, attribute=attributes)
 
 
 def are_equal(rows: Array) -> bool:

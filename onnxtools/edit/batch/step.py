@@ -140,13 +140,13 @@ def change_batch(draft: Draft, model: Model, batch: int | str, named_axes: Mappi
     if found.is_sequence and found.fallback:
         cause = f"the first axis is named {found.dim!r}, so it isn't clear which axis is the batch"
         raise OnnxToolsError(f"{model.path}: {cause}. {_name_it(found.fallback)}.")
-    plan = plan_batch(model, found, batch)
+    plan = plan_batch(draft, model, found, batch)
     warnings = []
     if model.functions and _needs_inlining(plan, model):
         draft.inline_functions(model.path)
         warnings.append("the model's functions were inlined, since the batch had to be followed through them")
         model = draft.model()
-        plan = plan_batch(model, found, batch)
+        plan = plan_batch(draft, model, found, batch)
     if plan.failure:
         raise _unrepairable(model, found, plan.failure.reason)
     if node := _fixed_in_function(plan, model):

@@ -11,7 +11,9 @@ from onnxtools.edit.batch.static_values import StaticValues, are_equal, count_up
 from onnxtools.graph.links import Scope, Wire
 from onnxtools.model import Node
 from onnxtools.operators.axes import with_extent
+from onnxtools.operators.catalog import has_trait, moves_data, reads_elements
 from onnxtools.operators.facts import Element, Extent, Fact, Shape
+from onnxtools.operators.registry import Trait
 from onnxtools.symbolic.formulas import Formula, Size
 
 T = TypeVar("T")
@@ -21,6 +23,7 @@ INDEX_SLOT = {
     "RoiAlign": 2,
 }
 _TARGET_SLOT = {"Expand": 1, "ConstantOfShape": 0}
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Min", "Max"})
 _LONGEST_TRACE = 64
 
 
@@ -221,7 +224,7 @@ class Visit:
                 return True
             wire = pending.pop()
             shapes = self.shared.statics.shapes(wire.producer) if wire else None
-            if not wire or not wire.producer or not shapes or shapes.node.operator not in _SPREADING:
+            if not wire or not wire.producer or not shapes or not _spreads(shapes.node):
                 return False
             operands = list(zip(wire.producer.inputs, shapes.inputs, strict=True))
             data = operands[: _TARGET_SLOT.get(shapes.node.operator)]
@@ -229,15 +232,8 @@ class Visit:
         return False
 
 
-ELEMENTWISE = frozenset(
-    """Add Sub Mul Div Pow Mod Min Max Sum Mean And Or Xor BitwiseAnd BitwiseOr BitwiseXor BitShift PRelu Where
-    Equal Less LessOrEqual Greater GreaterOrEqual""".split()  # noqa: SIM905
-)
-_SPREADING = ELEMENTWISE | {"Identity", "Cast", "Not", "Neg", "Abs", "Sqrt", "Sin", "Cos", "Exp", *_TARGET_SLOT}
-_KEEPS_NUMBERS = frozenset(
-    """Add Sub Mul Min Max Where Cast CastLike Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Concat
-    Slice Split""".split()  # noqa: SIM905
-)
+def _spreads(node: Node) -> bool:
+    return has_trait(node, Trait.ELEMENTWISE) or node.operator in _TARGET_SLOT
 
 
 def _broadcasts(fact: Fact | None, axis: int) -> bool:
@@ -253,9 +249,9 @@ def _may_number_rows(start: Wire) -> bool:
             data = vertex.input(0)
             if slot == INDEX_SLOT.get(vertex.operator) and not (vertex.operator == "Gather" and data and data.constant):
                 return True
-            if vertex.operator in _KEEPS_NUMBERS or (vertex.operator in INDEX_SLOT and slot != 1):
+            if moves_data(vertex.node, slot) or vertex.operator in _ARITHMETIC:
                 wires += (output for output in vertex.outputs if output and output not in wires)
-            elif vertex.operator != "Shape":
+            elif reads_elements(vertex.node, slot):
                 is_read = True
         if len(wires) > _LONGEST_TRACE:
             return False
