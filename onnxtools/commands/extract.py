@@ -2,7 +2,7 @@
 
 import argparse
 
-from onnxtools.commands import console, edit_options, saving_options, shape_options
+from onnxtools.commands import console, input_options, saving_options, shape_options, verification_options
 from onnxtools.render.text import argument_text
 
 EXAMPLES = (
@@ -14,18 +14,11 @@ EXAMPLES = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     saving_options.add_arguments(parser)
-    parser.add_argument(
-        "-o",
-        "--output",
-        metavar="FILE",
-        type=console.OutputName,
-        help="where to save (default: STEM.piece.onnx, or anonymized.onnx)",
-    )
+    saving_options.add_output_argument(parser, "STEM.piece.onnx or anonymized.onnx")
     parser.add_argument(
         "--anonymize", action="store_true", help="use random weights and neutral names, and drop all metadata"
     )
-    parser.add_argument("--test-data", metavar="DIR", help="save the inputs and outputs of the verifying run there")
-    parser.add_argument("--no-verify", action="store_true", help="save without running anything in onnxruntime")
+    parser.add_argument("--test-data", metavar="DIR", help="save the inputs and outputs of each sample there")
     cut = parser.add_argument_group("the piece", "Each may be repeated. A VALUE may be a glob.")
     for flag, dest, metavar, text in (
         ("--module", "modules", "PATH", "a module as `analyze --modules` names it, such as encoder/layer.2"),
@@ -35,14 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         cut.add_argument(flag, dest=dest, metavar=metavar, type=argument_text, action="append", default=[], help=text)
     saving_options.add_weight_arguments(parser)
     shape_options.add_arguments(parser)
-    edit_options.add_verification_arguments(parser)
-    parser.set_defaults(batch=None, batch_axes=None)
+    verification_options.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from onnxtools.edit.extracting import extract
 
-    edit_options.check_conflicts(args)
+    verification_options.keywords(args)  # It refuses what --no-verify leaves without effect.
     model = console.open_model(args.model)
     with console.progress() as progress:
         edit = extract(
@@ -58,9 +50,9 @@ def run(args: argparse.Namespace) -> int:
             external_data=args.external_data,
             output_dir=args.output_dir,
             verify=not args.no_verify,
-            inputs=args.inputs,
             atol=args.atol,
             rtol=args.rtol,
             progress=progress,
+            **input_options.keywords(args),
         )
     return saving_options.report(model, edit, args)

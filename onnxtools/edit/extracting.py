@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Unpack, cast
 
 from onnxtools.arguments import checked
 from onnxtools.edit.extract.boundary import CutRequest
 from onnxtools.edit.extract.step import Extract
-from onnxtools.edit.extract.test_data import SavedRun
+from onnxtools.edit.extract.test_data import DataSets
+from onnxtools.edit.file_formats import ExternalData
 from onnxtools.edit.pipeline import run_steps, target_name
 from onnxtools.edit.results import EditResult
 from onnxtools.edit.step import Step
@@ -14,9 +16,9 @@ from onnxtools.edit.stored_shapes import FixSizes
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.formats.outputs import in_folder
+from onnxtools.inputs.options import InputOptions
 from onnxtools.progress import Progress
-from onnxtools.verify.results import InputSource
-from onnxtools.verify.settings import read_settings
+from onnxtools.verify.settings import RunOptions, read_settings
 
 _ANONYMOUS = "anonymized.onnx"
 
@@ -36,10 +38,10 @@ def extract(
     external_data: bool | None = None,
     output_dir: str | os.PathLike[str] = ".",
     verify: bool = True,
-    inputs: InputSource | None = None,
     atol: float | None = None,
     rtol: float | None = None,
     progress: Progress | None = None,
+    **options: Unpack[InputOptions],
 ) -> EditResult:
     """Save a piece of a model as `output`, by default `<stem>.piece.onnx` in `output_dir`.
 
@@ -54,17 +56,21 @@ def extract(
     if test_data is not None and not verify:
         raise OnnxToolsError("--test-data saves the run that verifies, so it can't go with --no-verify.")
     original = as_model(model)
-    saved_run = None if test_data is None else SavedRun(test_data)
+    settings = read_settings(
+        [original],
+        options=cast(RunOptions, options),
+        atol=atol,
+        rtol=rtol,
+        dims=dims,
+        input_shapes=input_shapes,
+        progress=progress,
+    )
+    count = 1 if anonymize else max(len(settings.samples), 1)
+    data_sets = None if test_data is None else DataSets(test_data, count, anonymized=anonymize)
+    # A file's name says something too, and a model stores that of its weight file.
+    anonymous = in_folder(output, _ANONYMOUS, output_dir) if anonymize else None
     steps: list[Step] = [FixSizes()] if dims or input_shapes else []
-    steps.append(Extract(request, saved_run, anonymize=anonymize))
-
-    settings = read_settings([original], inputs, atol, rtol, dims, input_shapes, progress)
-    if anonymize:
-        # A file's name says something too, and a model stores that of its weight file.
-        target = in_folder(output, _ANONYMOUS, output_dir)
-    else:
-        target = target_name(original, steps, output, output_dir)
-    result = run_steps(original, steps, target, settings, verify=verify, external_data=external_data)
-    if saved_run and result.path:
-        saved_run.remove_earlier()
-    return result
+    steps.append(Extract(request, data_sets, anonymous))
+    target = anonymous or target_name(original, steps, output, output_dir)
+    placing: ExternalData = "if-large" if external_data is None else external_data
+    return run_steps(original, steps, target, settings, verify=verify, external_data=placing)

@@ -3,6 +3,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from onnxtools import OnnxToolsError
 from onnxtools.edit.extracting import extract
 from onnxtools.formats.skeleton import iter_tensor_protos
 
@@ -207,13 +208,15 @@ def test_it_needs_no_weight_file(tmp_path, outputs_of):
     assert outputs_of(result.path, input0=X)[0].std() > 0
 
 
-def test_test_data_hold_no_activation_of_the_real_weights(hide, tmp_path, outputs_of):
+def test_test_data_hold_nothing_of_the_real_weights_or_inputs(hide, tmp_path, outputs_of):
     model = network("h = MatMul(x, w) y = MatMul(h, w)", w=W)
     result = hide(model, from_values=["h"], inputs={"x": X}, test_data=tmp_path / "data")
     fed, expected = (numpy_helper.to_array(onnx.load_tensor(path)) for path in sorted(tmp_path.rglob("*.pb")))
-    assert abs(np.corrcoef(fed.ravel(), (X @ W).ravel())[0, 1]) < 0.5
+    assert abs(np.corrcoef(fed[:2].ravel(), (X @ W).ravel())[0, 1]) < 0.5
     np.testing.assert_allclose(outputs_of(result.path, input0=fed)[0], expected, atol=1e-6)
-    assert any("--inputs" in warning for warning in result.warnings)
+    again = hide(model, from_values=["h"], inputs={"x": -X}, test_data=tmp_path / "data")
+    assert again.verification.samples == 1
+    np.testing.assert_array_equal(numpy_helper.to_array(onnx.load_tensor(min(tmp_path.rglob("*.pb")))), fed)
 
 
 def test_a_model_that_random_weights_break_is_not_saved(save, tmp_path):
@@ -230,3 +233,116 @@ def test_four_bit_weights_stay_packed(hide):
     new = onnx.load(result.path).graph.initializer[1]
     assert (new.data_type, len(new.raw_data), result.verification.status) == (TensorProto.INT4, 512, "passed")
     assert new.raw_data[:16] != codes[:16]
+
+
+def one_node(ends, operator, domain="ai.onnx.ml", **attributes):
+    model = network("", ends)
+    outputs = [value.name for value in model.graph.output]
+    model.graph.node.append(helper.make_node(operator, ["x"], outputs, domain=domain, **attributes))
+    return model
+
+
+def shuffled(random, values):
+    return random.permutation(values).tolist()
+
+
+def label_table(random):
+    keys, values = shuffled(random, 500), shuffled(random, np.arange(500) % 7)
+    return one_node("(int64[N] x) => (int64[N] y)", "LabelEncoder", keys_int64s=keys, values_int64s=values)
+
+
+def word_table(random):
+    keys, values = shuffled(random, list("abcdefghi")), shuffled(random, list("xxxyyyzzz"))
+    return one_node("(string[N] x) => (string[N] y)", "LabelEncoder", keys_strings=keys, values_strings=values)
+
+
+def ngrams(random):
+    pool = [*shuffled(random, 4), *np.ravel(shuffled(random, [[0, 1], [1, 2], [3, 0]])).tolist()]
+    sizes = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 0, "ngram_counts": [0, 4]}
+    learned = {"pool_int64s": pool, "ngram_indexes": shuffled(random, 7)}
+    return one_node("(int64[9] x) => (float[7] y)", "TfIdfVectorizer", "", mode="TF", **sizes, **learned)
+
+
+def svm(random):
+    fitted = {"kernel_params": [random.uniform(0.13, 0.24), 0.0, 3.0], "rho": [random.choice([5.0, 6.0, 7.0])]}
+    fitted |= {"coefficients": shuffled(random, [0.3, -0.7]), "support_vectors": shuffled(random, [0.1, 0.9, 1.3, 0.2])}
+    return one_node("(float[N, 2] x) => (float[N, 1] y)", "SVMRegressor", kernel_type="POLY", n_supports=2, **fitted)
+
+
+def slope(random):
+    return one_node("(float[N] x) => (float[N] y)", "LeakyRelu", "", alpha=random.uniform(0.13, 0.24))
+
+
+def zero_point(random):
+    constants = {"scale": np.float32(0.5), "zero": np.uint8(random.integers(65, 100))}
+    return network("q = QuantizeLinear(x, scale, zero) y = DequantizeLinear(q, scale, zero)", **constants)
+
+
+def edges(random, count=2000):
+    body = """last = ReduceMax(target) count = Add(last, one) zeros = ConstantOfShape(count) sent = Gather(x, target)
+        y = ScatterElements<reduction = "add">(zeros, target, sent)"""
+    return network(body, "(float[300] x) => (float[300] y)", target=random.permutation(count) % 300, one=[1])
+
+
+def few_edges(random):
+    model = edges(random)
+    model.graph.initializer[0].CopyFrom(numpy_helper.from_array(random.permutation([3, 8, 50, 120, 299]), "target"))
+    return model
+
+
+def selected_features(random):
+    mask = random.permutation(32) < 5
+    return network("y = Compress<axis = 1>(x, mask)", "(float[N, 32] x) => (float[N, 5] y)", mask=mask)
+
+
+def tree(random):
+    """Its second branch is on either side of the root."""
+    inner = int(random.integers(1, 3))
+    leaves = [3 - inner, 3, 4]
+    children = {"nodes_truenodeids": [1, 0, 0, 0, 0], "nodes_falsenodeids": [2, 0, 0, 0, 0]}
+    children["nodes_truenodeids"][inner], children["nodes_falsenodeids"][inner] = 3, 4
+    modes = ["LEAF" if number in leaves else "BRANCH_LEQ" for number in range(5)]
+    nodes = {"nodes_treeids": [0] * 5, "nodes_nodeids": range(5), "nodes_featureids": [0] * 5, "nodes_modes": modes}
+    targets = {"target_treeids": [0] * 3, "target_nodeids": leaves, "target_ids": [0] * 3}
+    numbers = {"nodes_values": shuffled(random, W[0, :5]), "target_weights": shuffled(random, W[1, :3])}
+    ends = "(float[N, 2] x) => (float[N, 1] y)"
+    return one_node(ends, "TreeEnsembleRegressor", n_targets=1, **children, **nodes, **targets, **numbers)
+
+
+def linked_tree(random):
+    inner, outer = shuffled(random, ["true", "false"])
+    links = {f"nodes_{inner}nodeids": [1, 1], f"nodes_{inner}leafs": [0, 1]}
+    links |= {f"nodes_{outer}nodeids": [0, 2], f"nodes_{outer}leafs": [1, 1]}
+    tensors = {"nodes_splits": W[0, :2], "leaf_weights": W[1, :3], "nodes_modes": np.uint8([0, 1])}
+    tensors = {name: numpy_helper.from_array(random.permutation(array)) for name, array in tensors.items()}
+    others = {"n_targets": 1, "tree_roots": [0], "nodes_featureids": [0, 0], "leaf_targetids": [0] * 3}
+    model = one_node("(float[N, 2] x) => (float[N, 1] y)", "TreeEnsemble", **links, **tensors, **others)
+    model.opset_import[1].version = 5
+    return model
+
+
+@pytest.mark.parametrize(
+    "train",
+    [label_table, word_table, ngrams, svm, slope, zero_point, edges, few_edges, selected_features, tree, linked_tree],
+)
+def test_no_trace_of_the_training_is_left(train, hide):
+    models = [train(np.random.default_rng(seed)) for seed in range(5)]
+    assert len({model.SerializeToString() for model in models}) > 1
+    assert len({hide(model, verify=False).path.read_bytes() for model in models}) == 1
+    assert hide(models[0]).verification.status == "passed"
+
+
+def test_a_dropout_in_training_mode_runs(hide):
+    result = hide(network("y = Dropout(x, ratio, on)", ratio=np.float32(0.5), on=True))
+    assert result.verification.status == "passed"
+
+
+def test_nothing_real_stays_of_the_piece_that_it_replaces(save, tmp_path):
+    path, bug = save(network("h = MatMul(x, w) y = Relu(h)", w=W)), tmp_path / "bug"
+    extract(path, bug / "model.onnx", to_values=["h"], external_data=True, test_data=bug, inputs=[{"x": X}, {"x": -X}])
+    with pytest.raises(OnnxToolsError, match="is not anonymized"):
+        extract(path, bug / "model.onnx", anonymize=True)
+    extract(path, bug / "model.onnx", anonymize=True, test_data=bug)
+    files = sorted(file.relative_to(bug).as_posix() for file in bug.rglob("*.*"))
+    assert files == ["model.onnx", "test_data_set_0/input_0.pb", "test_data_set_0/output_0.pb"]
+    assert extract(path, bug / "model.onnx", anonymize=True).path

@@ -191,3 +191,36 @@ def test_json_and_the_default_name(run, save, tmp_path):
     assert edit["path"] == str(tmp_path / "model.piece.onnx")
     assert edit["steps"][0]["summary"] == "Extracted 5 of 13 nodes, with 1 initializer"
     assert edit["verification"]["status"] == "passed"
+
+
+def test_each_sample_is_verified_and_saved(cut, tmp_path):
+    samples = [X, X[:0], -X[:1]]
+    result = cut(stack(), modules=["layer.1"], inputs=[{"h0": x} for x in samples], test_data=tmp_path / "data")
+    assert [(each.optimized, each.status) for each in result.verification.targets] == [
+        (False, "passed"),
+        (True, "passed"),
+    ]
+    for number, x in enumerate(samples):
+        saved = onnx.load_tensor(tmp_path / "data" / f"test_data_set_{number}" / "output_0.pb")
+        np.testing.assert_allclose(numpy_helper.to_array(saved), layer(1, layer(0, x)), atol=1e-5)
+
+
+def test_float8_ends_keep_their_type(cut, tmp_path):
+    model = onnx.parser.parse_model(f"""{HEADER} g (float[4] x) => (float[4] y) <float s = {{0.5}}> {{
+        k = QuantizeLinear(x, s, z) y = DequantizeLinear(k, s, z) }}""")
+    model.graph.initializer.append(onnx.helper.make_tensor("z", onnx.TensorProto.FLOAT8E4M3FN, [], [0]))
+    cut(model, from_values=["k"])
+    cut(model, to_values=["k"], test_data=tmp_path)
+    assert onnx.load_tensor(tmp_path / "test_data_set_0/output_0.pb").data_type == onnx.TensorProto.FLOAT8E4M3FN
+
+
+def test_a_random_piece_is_compared_on_the_same_draws(cut):
+    body = "a = RandomNormalLike(x) h = Add(x, a) b = RandomUniformLike(h) y = Mul(h, b)"
+    result = cut(f"g (float[8] x) => (float[8] y) {{ {body} }}", from_values=["h"])
+    assert (result.verification.status, result.verification.outputs[0].max_abs_error) == ("passed", 0)
+
+
+def test_a_small_piece_is_one_file(tmp_path):
+    onnx.save(stack(), tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+    extract(tmp_path / "model.onnx", tmp_path / "out" / "piece.onnx", modules=["layer.1"], verify=False)
+    assert names((tmp_path / "out").iterdir()) == ["piece.onnx"]

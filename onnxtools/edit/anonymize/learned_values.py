@@ -1,6 +1,7 @@
 """Replacing what a model has learned, wherever it is stored: initializers, Constant nodes and other attributes.
 
-An attribute is replaced unless it is known to be a setting of a public operator. One that is given to a function is
+An attribute is replaced unless it is known to be a setting of a public operator. A float never is: a Clip's bound may
+be fitted, so it stays only if it is round. One that is given to a function is
 treated as the attribute that it becomes in the body.
 """
 
@@ -15,8 +16,11 @@ from onnx import numpy_helper
 from onnxtools.edit.anonymize.fields import drop_shadowed_attributes
 from onnxtools.edit.anonymize.shape_constants import ShapeConstants
 from onnxtools.edit.anonymize.standard_names import is_public_attribute
-from onnxtools.edit.anonymize.tensors import Scrambler, Treatment
+from onnxtools.edit.anonymize.tensors import Role, Scrambler, Treatment
+from onnxtools.edit.anonymize.trees import rebuild_trees
+from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.onnx_records import ATTRIBUTE_KINDS
+from onnxtools.formats.skeleton import subgraph_protos
 from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.graph.reaching import reach
@@ -39,14 +43,21 @@ _CHOICES = _names(
     "v_cache_dtype v_quant_type"
 )
 """The attributes whose text is one of a few words that the operator defines."""
-_FLOAT_SETTINGS = _names("activation_alpha activation_beta activation_params kernel_params scales")
-_LABELS = _names(
-    "cats_int64s classlabels_int64s classlabels_ints default_tensor int64_vocabulary keys_int64s keys_tensor "
-    "pool_int64s values_int64s values_tensor"
+_SIZE_FACTORS = _names("height_scale scales width_scale")
+_NUMBER_LISTS = _names("activation_alpha activation_beta activation_params kernel_params")
+"""Each of their numbers has a meaning of its own."""
+_KEYS = _names(
+    "cats_int64s cats_strings classes_strings classlabels_int64s classlabels_ints classlabels_strings "
+    "int64_vocabulary keys_int64s keys_strings keys_tensor ngram_indexes pool_int64s pool_strings stopwords "
+    "string_vocabulary"
 )
+"""Their elements must stay distinct."""
 _LEARNED_INTEGERS = _names(
-    "class_ids default_int64 imputed_value_int64s nodes_featureids nodes_missing_value_tracks_true replaced_value_int64"
+    "class_ids default_int64 imputed_value_int64s leaf_targetids nodes_featureids nodes_missing_value_tracks_true "
+    "replaced_value_int64 target_ids values_int64s"
 )
+_DEGREE = 2
+"""Its place in an SVM's `kernel_params`. It is chosen, not fitted, and must stay whole."""
 _HOLDERS = ("Constant", "ConstantOfShape")
 _SINGLE_FIELDS = ("f", "i", "s", "t", "sparse_tensor")
 _LITERAL_TYPES = {"f": np.float32, "floats": np.float32, "i": np.int64, "ints": np.int64}
@@ -85,13 +96,18 @@ class _Contents:
                     yield TreatedTensor(sparse.values.name, self._sparse(sparse, [scope.find(sparse.values.name)]))
             for node, vertex in zip(body.node, scope.vertices, strict=True):
                 name = next(filter(None, node.output), "")
-                if vertex.node.op_type.startswith("TreeEnsemble"):
+                if vertex.node.op_type.startswith("TreeEnsemble") and vertex.node.domain == ML:
+                    rebuild_trees(node, vertex.node)
                     yield TreatedTensor(name, Treatment("trees"))
                 for attribute in node.attribute:
                     uses = self._final_uses([(vertex, attribute.name)])
                     yield from (TreatedTensor(name, outcome) for outcome in self._attribute(attribute, uses))
         for proto, function in zip(self._draft.proto.functions, self._model.functions, strict=True):
             for default in proto.attribute_proto:
+                if subgraph_protos(default):
+                    raise OnnxToolsError(
+                        f"function {proto.name!r} has a graph as a default, which can't be anonymized."
+                    )
                 uses = self._final_uses(self._references(function, default.name))
                 yield from (TreatedTensor(proto.name, outcome) for outcome in self._attribute(default, uses))
 
@@ -117,8 +133,12 @@ class _Contents:
 
     def _tensor(self, proto: onnx.TensorProto, wires: list[Wire | None]) -> Treatment:
         tensor = self._draft.skeleton.tensor(proto)
-        steers = any(self._steering.needs(wire, tensor) for wire in wires)
-        return self._scrambler.scramble(proto, steers=steers, is_scale=any(map(_is_scale, filter(None, wires))))
+        role: Role = "scale" if any(map(_is_scale, filter(None, wires))) else "weight"
+        if any(self._steering.needs(wire, tensor) for wire in wires):
+            role = "steering"
+        elif any(self._steering.bounds_a_size(wire, tensor) for wire in wires):
+            role = "bounds"
+        return self._scrambler.scramble(proto, role)
 
     def _sparse(self, proto: onnx.SparseTensorProto, wires: list[Wire | None]) -> Treatment:
         steers = any(wire and wire.constant and self._steering.needs(wire, wire.constant) for wire in wires)
@@ -135,31 +155,40 @@ class _Contents:
                 for tensor in items:
                     self._scrambler.keep(tensor)
             return []
-        if field in ("s", "strings"):
-            _set(proto, field, [self._scrambler.word(text) for text in items])
-            return [Treatment("replaced")]
-        wires = [vertex.output() for vertex, _ in uses if vertex.operator in _HOLDERS]
-        if field.startswith("sparse"):
-            return [self._sparse(sparse, wires) for sparse in items]
         names = {name for _, name in uses}
+        if field in ("s", "strings"):
+            _set(proto, field, self._scrambler.words(items, distinct=bool(names & _KEYS)))
+            return [Treatment("replaced")]
+        if field.startswith("sparse"):
+            return [self._sparse(sparse, _held_values(uses)) for sparse in items]
         if field in ("t", "tensors"):
-            return [self._numbers(tensor, names, wires) for tensor in items]
-        tensor = numpy_helper.from_array(np.array(items, _LITERAL_TYPES[field]))
-        outcome = self._numbers(tensor, names, wires)
-        _set(proto, field, self._draft.skeleton.tensor(tensor).numpy().tolist())
-        return [outcome]
+            return [self._numbers(tensor, uses) for tensor in items]
+        array = np.array(items, _LITERAL_TYPES[field])
+        parts = [numpy_helper.from_array(part) for part in (array[:, None] if names & _NUMBER_LISTS else [array])]
+        outcomes = [self._numbers(part, uses) for part in parts]
+        new = [number for part in parts for number in self._draft.skeleton.tensor(part).numpy().tolist()]
+        if "kernel_params" in names:
+            new[_DEGREE:] = items[_DEGREE:]
+        _set(proto, field, new)
+        return outcomes
 
-    def _numbers(self, proto: onnx.TensorProto, names: set[str], wires: list[Wire | None]) -> Treatment:
-        """`names` are those of the attributes that it is."""
-        skeleton = self._draft.skeleton
+    def _numbers(self, proto: onnx.TensorProto, uses: list[_Use]) -> Treatment:
+        skeleton, names = self._draft.skeleton, {name for _, name in uses}
         before = skeleton.tensor(proto)
-        if names & _LABELS and before.dtype.kind == "int":
-            return self._scrambler.relabel(proto)
-        outcome = self._tensor(proto, wires)
+        if names & _KEYS and before.dtype.kind == "int":
+            # The largest of a TfIdfVectorizer's indexes sets the size of its output.
+            return self._scrambler.renumber(proto, keeps_largest="ngram_indexes" in names)
+        if not any(vertex.node.domain == ML for vertex, _ in uses):
+            return self._tensor(proto, _held_values(uses))
+        outcome = self._scrambler.scramble(proto, "fitted")
         if "membership_values" in names:  # A NaN ends each of TreeEnsemble's sets.
             old, new = before.numpy(), skeleton.tensor(proto).numpy()
             proto.CopyFrom(numpy_helper.from_array(np.where(np.isnan(old), old, new)))
         return outcome
+
+
+def _held_values(uses: list[_Use]) -> list[Wire | None]:
+    return [vertex.output() for vertex, _ in uses if vertex.operator in _HOLDERS]
 
 
 def _is_setting(vertex: Vertex, name: str, field: str) -> bool:
@@ -170,10 +199,8 @@ def _is_setting(vertex: Vertex, name: str, field: str) -> bool:
         case "s" | "strings" | "t":
             return name in _CHOICES
         case "i" | "ints":
-            return name not in _LABELS and name not in _LEARNED_INTEGERS
-        case "f":
-            return node.domain != ML
-    return field == "floats" and name in _FLOAT_SETTINGS
+            return name not in _KEYS and name not in _LEARNED_INTEGERS
+    return name in _SIZE_FACTORS
 
 
 def _is_scale(wire: Wire) -> bool:

@@ -14,6 +14,7 @@ integer_limits: Callable[[Any], Any] = ml_dtypes.iinfo
 
 _WELL_KNOWN = (
     *(0.044715, math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi), 1.702),  # The forms of Gelu.
+    *(1.6732632423543772, 1.0507009873554805),  # Selu's.
     *(math.e, math.log(2), 1 / math.log(2), math.log(10), 1 / math.log(10), math.log(10_000), math.log(2 * math.pi)),
 )
 _POWERS = (1, -1, 2, -2, -4)
@@ -23,16 +24,27 @@ _POWERS = (1, -1, 2, -2, -4)
 def is_round(number: Any) -> bool:
     """`number` is a numpy scalar. About one learned float32 in a thousand passes."""
     if number.dtype.kind in "biu" or "int" in number.dtype.name:
-        return _is_round_integer(abs(int(number)))
+        size = abs(int(number))
+        # Most bytes have two digits, and a zero point is measured on the user's data.
+        return _is_binary(size) or (number.dtype.itemsize > 1 and len(str(size).rstrip("0")) <= 2)
     if number.dtype.kind == "c":
         return is_round(number.real) and is_round(number.imag)
+    return _is_round_float(number)
+
+
+def is_neutral(number: Any) -> bool:
+    """0, 1, -1, NaN or infinity. Any other number of a fitted model may be a median or a threshold, however round."""
+    return bool(abs(number) in (0, 1) or not np.isfinite(number))
+
+
+def _is_round_float(number: Any) -> bool:
     size, limits = abs(float(number)), float_limits(number.dtype)
     if math.isnan(size) or size >= float(limits.max):
         return True
     if size <= float(limits.smallest_normal):
         return size in (0, float(limits.smallest_normal))
     # Exporters compute in float32 or wider. A narrow type has so few values that many would pass with three digits.
-    digits, error = (3, 2.0**-23) if limits.bits >= 32 else (2, float(limits.eps) / 2)
+    digits, error = (3, 2.0**-23) if limits.bits >= 32 else (1, float(limits.eps) / 2)
 
     def is_near(other: float) -> bool:
         return math.isclose(size, other, rel_tol=error)
@@ -55,9 +67,9 @@ def _rounded(value: float, digits: int) -> float:
     return float(f"{value:.{digits}g}")
 
 
-def _is_round_integer(size: int) -> bool:
-    """It has at most two digits ahead of its zeros, or is a power of two, or one less."""
-    return len(str(size).rstrip("0")) <= 2 or size & (size - 1) == 0 or size & (size + 1) == 0
+def _is_binary(size: int) -> bool:
+    """A power of two, or one less."""
+    return size & (size - 1) == 0 or size & (size + 1) == 0
 
 
 def is_count(flat: NDArray[Any]) -> bool:

@@ -68,6 +68,20 @@ class RandomValues:
         return _uniform(0.0, math.sqrt(3 / fan_in))
 
 
+def similar_table(tensor: Tensor, seed: int) -> NDArray[Any]:
+    """Other integers with the same extremes, or of a mask the same number of set elements."""
+    old = tensor.numpy()
+    if old.min() >= 0 and old.max() <= 1:
+        return np.random.default_rng(seed).permutation(np.sort(old, axis=None))
+    new = np.concatenate(list(RandomValues(tensor, seed).iter_chunks())).reshape(old.shape)
+    # Each of a few columns may be a coordinate, with extremes of its own.
+    longest = int(np.argmax(old.shape))
+    columns = old.size // old.shape[longest] if old.size // old.shape[longest] <= _MOST_COORDINATES else 1
+    before, after = (np.moveaxis(each, longest, 0).reshape(-1, columns) for each in (old, new))
+    after[0], after[-1] = before.min(axis=0), before.max(axis=0)
+    return np.moveaxis(after.reshape(np.moveaxis(old, longest, 0).shape), 0, longest).ravel()
+
+
 def similar_number(number: Any, random: np.random.Generator) -> Any:
     """Another numpy scalar of that type, sign and octave. An integer doesn't grow, so that an index stays valid.
 

@@ -1,8 +1,8 @@
 """Which constants steer shapes, so that the model would not run with other values in them.
 
-The walk goes back from each operand that sets a shape. As long as it meets only sizes and constants, all that it finds
-is needed. A size can also come from the data, as a count of detections does, and then the whole network lies upstream.
-There the walk takes only short lists of integers, and stops at the first layer with weights.
+The walk goes back from each operand that sets a shape, and stops at the first layer with weights. It keeps single
+numbers, and short lists whose elements become sizes. A table may lie upstream too: a mask whose count is a size, or
+indices whose maximum is one. Only that count or maximum is needed, so the table is replaced.
 """
 
 from collections import defaultdict
@@ -32,6 +32,8 @@ _SHAPE_OPERANDS = {
 }
 _SLOTS = {name: slots for names, slots in _SHAPE_OPERANDS.items() for name in names.split()}
 _INDEXING = ("Gather", "Scatter", "ArrayFeatureExtractor")
+_SUMMARIES = ("ArgMax", "ArgMin", "Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique")
+_MASKS = {"Compress": 1, "NonZero": 0}
 _SIZE_TYPES = ("int32", "int64", "bool")
 
 
@@ -44,10 +46,12 @@ class ShapeConstants:
                 self._calls[function].append(vertex)
         self._sources = {wire: self._upstream(wire) for wire in index.wires}
 
-        data = self._data_wires()
+        self._data = data = self._data_wires()
         operands = list(self._iter_shape_operands())
         self._exact = reach(operands, lambda wire: () if wire in data else self._sources.get(wire, ())) - data
-        self._near = reach([*operands, *self._iter_unknown_operands()], self._within_layer)
+        self._near = reach(operands, self._within_layer)
+        self._operands = {wire for wire in operands if not _is_mask(wire)}
+        self._listed = reach(self._operands, self._element_sources)
         indices = (vertex.input(1) for vertex in index.vertices if vertex.node.op_type.startswith(_INDEXING))
         self._indexing = reach(filter(None, indices), self._within_layer)
 
@@ -55,11 +59,26 @@ class ShapeConstants:
         """`tensor` is what the wire holds."""
         if tensor.dtype.kind == "string":
             return False
-        if tensor.dtype.name not in _SIZE_TYPES:
-            return wire in self._exact and tensor.size <= READ_OTHERS
-        # A table of indices can be drawn anew within its range, but not the divisor with which one is computed.
-        short = wire in self._near and tensor.size <= READ_OTHERS
-        return wire in self._exact or short or (wire in self._indexing and tensor.size == 1)
+        is_integer = tensor.dtype.name in _SIZE_TYPES
+        if tensor.size == 1:
+            # A table of indices can be drawn anew within its range, but not the divisor with which one is computed.
+            return wire in self._exact or (is_integer and (wire in self._near or wire in self._indexing))
+        if is_integer and wire in self._operands:
+            return True
+        return wire in self._listed and tensor.size <= READ_OTHERS and (is_integer or wire in self._exact)
+
+    def bounds_a_size(self, wire: Wire | None, tensor: Tensor) -> bool:
+        """Whether a size may depend on the table's extremes, or on how many of its elements are set."""
+        return tensor.dtype.name in _SIZE_TYPES and (wire in self._exact or wire in self._near)
+
+    def _element_sources(self, wire: Wire) -> list[Wire]:
+        """The values whose elements go into this one each for itself: not counted, ranked or looked up by the data."""
+        producer = wire.producer
+        if producer is None:
+            return self._within_layer(wire)
+        is_reduced = has_trait(producer.node, Trait.REDUCES) and producer.operator != "ReduceProd"
+        is_looked_up = producer.node.op_type.startswith(_INDEXING) and producer.input(1) in self._data
+        return [] if is_reduced or is_looked_up or producer.operator in _SUMMARIES else self._within_layer(wire)
 
     def _upstream(self, wire: Wire) -> list[Wire]:
         """The values whose elements go into this one, also across calls and subgraphs."""
@@ -98,10 +117,9 @@ class ShapeConstants:
             if vertex.operator == "Loop":
                 yield from (wire for body in vertex.subgraphs for wire in body.outputs[:1])
 
-    def _iter_unknown_operands(self) -> Iterator[Wire]:
-        for vertex in self._index.vertices:
-            if not is_public(vertex.node.domain, vertex.node.op_type) and not self._index.callee(vertex.node):
-                yield from filter(None, vertex.inputs)
+
+def _is_mask(wire: Wire) -> bool:
+    return any(_MASKS.get(vertex.operator) == slot for vertex, slot in wire.uses)
 
 
 def _is_weight(tensor: Tensor) -> bool:

@@ -47,7 +47,7 @@ def _iter_kept(fates: Mapping[Fate, list[TreatedTensor]]) -> Iterator[str]:
     if fates["pattern"]:
         yield f"plain numberings and band masks: {_names(fates['pattern'])}"
     if fates["trees"]:
-        yield f"the branching of the trees in {counted(len(fates['trees']), 'ensemble')}"
+        yield f"the numbers of trees and nodes in {counted(len(fates['trees']), 'ensemble')}"
 
 
 def _names(entries: Sequence[TreatedTensor]) -> str:

@@ -7,36 +7,39 @@ verified against the whole, with no weight file, and no real activation gets int
 from dataclasses import replace
 
 from onnxtools.edit.anonymize.learned_values import TreatedTensor, replace_contents
+from onnxtools.edit.anonymize.leftovers import refuse_leftovers
 from onnxtools.edit.anonymize.naming import Namer
 from onnxtools.edit.anonymize.standard_names import require_known_names
 from onnxtools.edit.anonymize.summary import account
 from onnxtools.edit.extract.boundary import CutRequest, find_piece
 from onnxtools.edit.extract.end_types import EndTypes
-from onnxtools.edit.extract.test_data import SavedRun
-from onnxtools.edit.extract.verify import EndValues, FailedRunError, NoRunError, PieceVerifier, judge
+from onnxtools.edit.extract.test_data import DataSets
+from onnxtools.edit.extract.verify import compare_with_whole, iter_finite, try_on_targets
+from onnxtools.edit.extract.whole_runs import EndValues, FailedRunError, NoRunError, WholeModel
 from onnxtools.edit.results import EditResult, StepSummary
 from onnxtools.edit.step import Job, Step
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.saving import require_weights
-from onnxtools.graph.index import graph_index
+from onnxtools.inputs.samples import NO_SAMPLES
 from onnxtools.model import Model, Value
 from onnxtools.operators.facts import shape_text
 from onnxtools.rewrite.cutting import Cutter, drop_unused_functions
 from onnxtools.rewrite.draft import Draft
 from onnxtools.shapes.inference import infer
+from onnxtools.verify.random_draws import fixed_copy, random_nodes
 from onnxtools.verify.results import Verification
 from onnxtools.wording import counted, listing
 
 
 class Extract(Step):
     name, needs_weights = "extract", False
-    _trial: PieceVerifier
+    _whole: WholeModel
     _real: Draft
     """The whole model with its own weights."""
 
-    def __init__(self, request: CutRequest | None, saved_run: SavedRun | None, *, anonymize: bool) -> None:
-        """Without a request, nothing is cut."""
-        self._request, self._saved_run, self._anonymize = request, saved_run, anonymize
+    def __init__(self, request: CutRequest | None, data_sets: DataSets | None, anonymize_to: str | None) -> None:
+        """Without a request, nothing is cut. `anonymize_to` is the result's name, if it is to be anonymized."""
+        self._request, self._data_sets, self._anonymize_to = request, data_sets, anonymize_to
         self._summaries: list[StepSummary] = []
 
     @property
@@ -44,18 +47,18 @@ class Extract(Step):
         return "piece"
 
     def apply(self, job: Job) -> str:
-        self._real = job.draft
-        if self._anonymize:
+        self._real, self._summaries = job.draft, []
+        if self._anonymize_to:
             job.settings.progress("replacing the weights", 0, None)
             job.draft, job.untouched = job.draft.copy(), False
             entries = replace_contents(job.draft)
         if self._request:
             self._cut(job, self._request)
         else:
-            self._trial = PieceVerifier.of_all(job.draft)
+            self._whole = WholeModel.uncut(job.draft)
             job.draft = job.draft.copy()
             drop_unused_functions(job.draft.proto)
-        if self._anonymize:
+        if self._anonymize_to:
             self._rename(job, entries)
         return self._summaries[0].summary
 
@@ -66,7 +69,7 @@ class Extract(Step):
         piece = find_piece(cutter, shapes, request)
         ends = EndTypes(cutter, shapes, piece)
         inputs, outputs = ([ends.types[wire] for wire in side] for side in (ends.inputs, piece.outputs))
-        self._trial = PieceVerifier(job.draft, shapes.model, piece.scope, inputs, outputs)
+        self._whole = WholeModel(job.draft, shapes.model, piece.scope, inputs, outputs)
         job.draft = cutter.cut(
             piece.vertices, piece.outputs, inputs=ends.inputs, constants=ends.folded, types=ends.types
         )
@@ -87,60 +90,85 @@ class Extract(Step):
         model, namer = job.draft.model(), Namer()
         require_known_names(model)
         namer.rename(job.draft)
-        self._trial.renamed = namer.values
+        self._whole.renamed = namer.values
         self._summaries.append(account(model, entries, namer, job.warnings))
-        if self._saved_run and job.settings.given:
-            job.warnings.append("the test data come from your --inputs, which are not anonymized")
 
     def verify(self, job: Job, saved: Model) -> Verification:
+        is_random = bool(random_nodes(saved))
+        # The draws of two models are paired by the names of their nodes, which anonymizing changes.
+        fix_draws = is_random and not self._anonymize_to
         try:
-            run = self._trial.run_whole(job)
+            runs = self._whole.run(job, job.settings.samples, fix_draws=fix_draws)
         except NoRunError as error:
-            if self._anonymize and isinstance(error, FailedRunError) and self._run_real(job):
+            if self._anonymize_to and isinstance(error, FailedRunError) and self._run_real(job):
                 return Verification("mismatch", f"the original runs, but with random weights {error}")
-            if self._saved_run:
+            if self._data_sets:
                 raise OnnxToolsError(f"{job.original.path}: there is no test data to save: {error}.") from error
             return Verification("not_verified", str(error))
-        verdict = judge(saved, run, job)
-        if self._anonymize and verdict.status != "mismatch":
-            verdict = self._for_random_weights(verdict, run, job)
-        if verdict.status != "mismatch":
-            self._save(run, job)
-        return verdict
+        job.warnings += runs.warnings
+        piece = fixed_copy(saved, job.scratch / "fixed.onnx", like=[self._whole.model]) if fix_draws else saved
+        verdict = compare_with_whole(piece, runs, job.settings, values=fix_draws or not is_random)
+        if self._anonymize_to and verdict.status != "mismatch":
+            verdict = self._for_random_weights(verdict, runs, job)
+        if verdict.status == "mismatch":
+            return verdict
+        if self._data_sets:
+            self._save(self._data_sets, self._runs_to_save(runs, job, fixed_draws=fix_draws), job)
+            if is_random:
+                job.warnings.append("the piece is random, so a run won't repeat the outputs in the test data")
+        return try_on_targets(saved, runs, job.settings, verdict)
 
     def _run_real(self, job: Job) -> EndValues | None:
         """A model that is to show a bug may fail with any weights."""
-        model = self._real.model()
-        scopes = zip(graph_index(self._trial.model).scopes.values(), graph_index(model).scopes.values(), strict=False)
-        scope = next(real for random, real in scopes if random is self._trial.scope)
         try:
-            return replace(self._trial, whole=self._real, model=model, scope=scope).run_whole(job)
+            return self._whole.with_weights_of(self._real).run(job, job.settings.samples)
         except NoRunError:
             return None
 
-    def _for_random_weights(self, verdict: Verification, run: EndValues, job: Job) -> Verification:
+    def _for_random_weights(self, verdict: Verification, runs: EndValues, job: Job) -> Verification:
         """No figure here compares with the original, so none is shown."""
-        if run.is_finite:
-            reason = "it runs, and its outputs are finite" if verdict.status == "passed" else verdict.reason
-            return replace(verdict, reason=reason, outputs=())
+        verdict = replace(verdict, outputs=(), worst_sample=None)
+        if _is_finite(runs):
+            return replace(verdict, reason=verdict.reason or "it runs, and its outputs are finite")
         real = self._run_real(job)
-        if real and real.is_finite:
-            return Verification("mismatch", "with random weights, the outputs have NaN or infinity", (), verdict.runs)
+        if real and _is_finite(real):
+            return replace(verdict, status="mismatch", reason="with random weights, the outputs have NaN or infinity")
         cause = "as the original's do" if real else "and the original can't be tried"
-        return Verification("not_verified", f"it runs, but its outputs have NaN or infinity, {cause}", (), verdict.runs)
+        return replace(verdict, status="not_verified", reason=f"it runs, but its outputs have NaN or infinity, {cause}")
 
-    def _save(self, run: EndValues, job: Job) -> None:
-        if self._saved_run is None:
-            return
-        if others := [value.name for value in self._trial.outputs if not value.type.HasField("tensor_type")]:
+    def _runs_to_save(self, verified: EndValues, job: Job, *, fixed_draws: bool) -> EndValues:
+        """Nothing that comes from the user's samples goes with an anonymized model."""
+        samples = NO_SAMPLES if self._anonymize_to else job.settings.samples
+        if len(samples) == len(job.settings.samples) and not fixed_draws:
+            return verified
+        try:
+            return self._whole.run(job, samples)
+        except NoRunError as error:
+            cause = "" if samples else "anonymized test data can't come from --inputs, and on generated inputs "
+            raise OnnxToolsError(f"{job.original.path}: {cause}{error}. Leave out --test-data.") from error
+
+    def _save(self, data_sets: DataSets, runs: EndValues, job: Job) -> None:
+        whole = self._whole
+        if others := [value.name for value in whole.outputs if not value.type.HasField("tensor_type")]:
             raise OnnxToolsError(f"{job.original.path}: test data holds only tensors, and {others[0]!r} is none.")
-        self._saved_run.stage(job.outputs, run.inputs, run.outputs)
-        files = f"{counted(len(run.inputs), 'input')} and {counted(len(run.outputs), 'output')}"
-        self._summaries.append(StepSummary("test-data", f"Test data: {files} in {self._saved_run.folder}"))
+        for number, run in zip(runs.files, runs, strict=True):
+            data_sets.stage(job.outputs, number, run.feeds, run.expected)
+        data_sets.remove_earlier(job.outputs)
+        first, *later = runs.files
+        place = f"each of {len(runs.files):,} folders in {data_sets.folder}" if later else data_sets.data_set(first)
+        summary = f"Test data: {counted(len(whole.inputs), 'input')} and {counted(len(whole.outputs), 'output')}"
+        origin = ", from generated inputs and not from yours" if self._anonymize_to and job.settings.samples else ""
+        self._summaries.append(StepSummary("test-data", f"{summary} in {place}{origin}"))
 
     def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
+        if self._anonymize_to and result.verification.status != "mismatch":
+            refuse_leftovers(self._anonymize_to, job.outputs)
         place = [summary.step for summary in result.steps].index(self.name)
         return replace(result, steps=(*result.steps[:place], *self._summaries, *result.steps[place + 1 :]))
+
+
+def _is_finite(runs: EndValues) -> bool:
+    return all(finite.all() for finite in iter_finite(runs))
 
 
 def _count_nodes(model: Model) -> int:
