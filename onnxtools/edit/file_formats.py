@@ -1,6 +1,7 @@
 """The two ends of an edit: starting from an ORT file, and saving in the format that the target's extension names."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -60,7 +61,7 @@ def _is_the_runtimes_own(node: Node, model: Model) -> bool:
 class Saver:
     """Writes the draft for one target."""
 
-    def __init__(self, original: Model, target: str, external: ExternalData) -> None:
+    def __init__(self, originals: Sequence[Model], target: str, external: ExternalData) -> None:
         suffix = Path(target).suffix.lower()
         self._format = _ORT if suffix == ".ort" else onnx_text.FORM_OF_SUFFIX.get(suffix, _BINARY)
         self._target, self._asked = target, None if external == "if-large" else external
@@ -68,7 +69,8 @@ class Saver:
             if self._asked:
                 raise OnnxToolsError(f"{target}: an ORT file holds its weights itself. Leave out --external-data.")
             extras.require("onnxruntime", f"{target}: writing ORT format")
-        keeps_weight_file = bool(original.external_files) and not is_stream(target) and self._format != _ORT
+        has_weight_file = any(model.external_files for model in originals)
+        keeps_weight_file = has_weight_file and not is_stream(target) and self._format != _ORT
         self._only_if_large = keeps_weight_file and external == "if-large"
         self.external = keeps_weight_file if external is None else external is True
 

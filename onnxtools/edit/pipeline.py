@@ -53,12 +53,12 @@ def run_steps(
 
     The target's extension picks its format. `external_data=None` gives it a weight file if the original has one.
     """
-    saver = Saver(original, target, external_data)
+    others = [model for step in steps for model in step.reads]
+    saver = Saver([original, *others], target, external_data)
     if all(step.needs_weights for step in steps):
         require_weights(original)
     if original.format == "ort":
         steps = [FromOrt(), *steps]
-    others = [model for step in steps for model in step.reads]
 
     for tries_left in reversed(range(_MOST_TRIES)):
         with OutputFiles([original, *others, *settings.files]) as outputs:

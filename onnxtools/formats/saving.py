@@ -2,11 +2,8 @@
 
 import os
 import re
-import shutil
-import tempfile
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,8 +12,6 @@ import onnx
 from onnxtools.errors import OnnxToolsError, WeightsError
 from onnxtools.formats import wire
 from onnxtools.formats.external import problem
-from onnxtools.formats.loader import is_text
-from onnxtools.formats.onnx_records import Origin
 from onnxtools.formats.outputs import data_path
 from onnxtools.formats.skeleton import Skeleton, iter_tensor_protos
 from onnxtools.model import Model, Tensor
@@ -77,35 +72,6 @@ def _is_streamed(tensor: onnx.TensorProto, external: bool) -> bool:
     if Skeleton.is_elsewhere(tensor):
         return True
     return external and tensor.data_type != onnx.TensorProto.STRING and tensor.ByteSize() >= wire.CUT_FROM
-
-
-@contextmanager
-def binary_file(model: Model) -> Iterator[Path]:
-    """A file that a runtime can open: the model's own, or a copy of one that is piped in, in memory or text.
-
-    Raises `WeightsError` if the file or its weight files are no longer those that were loaded.
-    """
-    source = model._source
-    require_unchanged(model)
-    if source.place and not is_text(source):
-        yield source.place
-        require_unchanged(model)
-        return
-    with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder:
-        path = Path(folder, f"model.{model.format}")
-        if model.format == "ort":
-            with source.open() as original, open(path, "wb") as copy:
-                shutil.copyfileobj(original, copy)
-        else:
-            skeleton = Skeleton(model)
-            write_model(skeleton.proto(), skeleton, path, external=bool(model.external_files))
-        yield path
-
-
-def require_unchanged(model: Model) -> None:
-    weights = model._origin.tensors.weight_files.sources() if isinstance(model._origin, Origin) else []
-    for source in (model._source, *weights):
-        next(source.read_at(0, 1), None)
 
 
 def _size(tensor: Tensor) -> int:
