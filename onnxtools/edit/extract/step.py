@@ -7,12 +7,12 @@ verified against the whole, with no weight file, and no real activation gets int
 from dataclasses import replace
 
 from onnxtools.edit.anonymize.learned_values import TreatedTensor, replace_contents
-from onnxtools.edit.anonymize.leftovers import refuse_leftovers
 from onnxtools.edit.anonymize.naming import Namer
 from onnxtools.edit.anonymize.standard_names import require_known_names
 from onnxtools.edit.anonymize.summary import account
 from onnxtools.edit.extract.boundary import CutRequest, find_piece
 from onnxtools.edit.extract.end_types import EndTypes
+from onnxtools.edit.extract.leftovers import refuse_leftovers
 from onnxtools.edit.extract.test_data import DataSets
 from onnxtools.edit.extract.verify import compare_with_whole, iter_finite, try_on_targets
 from onnxtools.edit.extract.whole_runs import EndValues, FailedRunError, NoRunError, WholeModel
