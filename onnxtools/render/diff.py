@@ -1,11 +1,14 @@
 """The text of `diff`: a summary that fits a screen, or everything."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from onnxtools.analysis.comparing.contents import is_setting
+from onnxtools.analysis.comparing.gates import error_text
 from onnxtools.analysis.comparing.results import (
+    Accuracy,
     Change,
     Gate,
     ModelDiff,
@@ -42,16 +45,39 @@ class _Report:
 
     def lines(self) -> Iterator[str]:
         result = self._result
-        yield from (f"{side}: {escape(path)}" for side, path in zip("AB", result.paths, strict=True))
-        if self._verbose or not result.layers:
+        places = [f", in {place}" for place in result.ran_in] if result.ran_in else ["", ""]
+        for side, path, place in zip("AB", result.paths, places, strict=True):
+            yield escape(f"{side}: {path}{place}")
+        if not result.one_model and (self._verbose or not result.layers):
             yield from _fitted(self._differences())
         if result.verification:
             yield from _fitted(verification_lines(result.verification))
+        if result.accuracy:
+            yield from _fitted(self._accuracy(result.accuracy))
         if result.layers:
-            yield from layer_lines(result.layers, verbose=self._verbose)
-        if not result.layers or result.equivalent:
+            yield from layer_lines(result.layers, verbose=self._verbose, one_model=result.one_model)
+        if not result.one_model and (not result.layers or result.equivalent):
             yield from _fitted([_verdict(result) + (" --verbose lists everything." if self._left_out else "")])
-        yield from _gate_lines(result.gates)
+        # For one model, that gate alone would only repeat the verification.
+        if not result.one_model or [gate.name for gate in result.gates] != ["outputs"]:
+            yield from _gate_lines(result.gates)
+
+    def _accuracy(self, accuracy: Accuracy) -> Iterator[str]:
+        title = f"accuracy on {counted(accuracy.samples, 'sample') if accuracy.samples else 'generated inputs'}:"
+        yield escape(f"{title} {accuracy.failure or accuracy.problem or ''}".rstrip())
+        shown, rest = self._first(accuracy.outputs)
+        rows = []
+        for output in shown:
+            # Rounded down, so that only all rows make 100%.
+            top1 = "-" if output.top1 is None else f"{math.floor(round(output.top1 * 1000, 6)) / 10:g}%"
+            rows.append((error_text(output.error), top1, self._name(output.name), escape(output.worst_sample or "")))
+        if rows:
+            yield from table_lines(
+                ("error", "top-1", "output", "worst sample" if accuracy.samples else ""), rows, ">><"
+            )
+        others = {"changed": accuracy.others_changed, "added": accuracy.added, "removed": accuracy.removed}
+        yield from (f"  {line}" for line in rest)
+        yield from self._indented([f"{self._name(name)}: {what}" for what, names in others.items() for name in names])
 
     def _differences(self) -> Iterator[str]:
         result = self._result

@@ -45,6 +45,8 @@ def diff_json(result: ModelDiff) -> dict[str, Any]:
         "weights_removed": list(map(_weight, weights.removed if weights else ())),
         "weights_unread": list(map(_weight_change, weights.unread if weights else ())),
         "verification": result.verification and verification_json(result.verification),
+        "accuracy": result.accuracy and asdict(result.accuracy),
+        "ran_in": result.ran_in,
         "layers": result.layers and asdict(result.layers),
         "gates": list(map(asdict, result.gates)),
         "passed": result.passed,

@@ -21,21 +21,40 @@ _INDEX = re.compile(r"(?<![0-9])(?:0|[1-9][0-9]{0,8})(?![0-9])")
 _SIDES = {"A": "in A alone", "B": "in B alone", "both": "in both models"}
 
 
-def layer_lines(layers: LayerComparison, *, verbose: bool) -> Iterator[str]:
-    shapes = [f"{escape(name)} {shape_text(shape)}" for name, shape in layers.inputs.items()]
-    ran_on = f"ran on {', '.join(shapes) or 'no inputs'}"
-    yield ran_on if verbose else shorten(ran_on, _width())
-    yield "outputs:" if layers.outputs else "outputs: none that both have"
-    yield from _output_lines(layers.outputs, verbose)
+def layer_lines(layers: LayerComparison, *, verbose: bool, one_model: bool = False) -> Iterator[str]:
+    if one_model:
+        yield from _first_difference_lines(layers, verbose)
+        if not layers.compared:
+            yield from _note_lines(layers)
+            return
+    else:
+        shapes = [f"{escape(name)} {shape_text(shape)}" for name, shape in layers.inputs.items()]
+        sample = f"{escape(layers.sample)}: " if layers.sample else ""
+        ran_on = f"ran on {sample}{', '.join(shapes) or 'no inputs'}"
+        yield ran_on if verbose else shorten(ran_on, _width())
+        yield "outputs:" if layers.outputs else "outputs: none that both have"
+        yield from _output_lines(layers.outputs, verbose)
     if layers.first_non_finite is None:
         yield "first NaN or infinity: none"
     else:
         title = f"first NaN or infinity, {_SIDES[layers.non_finite_in or 'B']}: "
         yield title + _end(layers.first_non_finite, _width() - len(title), verbose)
     yield from _culprit_lines(layers, verbose)
+    yield from _note_lines(layers)
+    yield from _keep_lines(layers, verbose)
+
+
+def _first_difference_lines(layers: LayerComparison, verbose: bool) -> Iterator[str]:
+    if layers.first_difference:
+        first, title = layers.culprits[0], "first node that differs: "
+        operator = f" ({escape(shorten(first.operator, _NAME_WIDTH))})"
+        yield title + _end(first.node, _width() - len(title) - len(operator), verbose) + operator
+        yield from _wrapped(first.cause or "", "  ", "  ")
+
+
+def _note_lines(layers: LayerComparison) -> Iterator[str]:
     for note in layers.notes:
         yield from _wrapped(note, "", "  ")
-    yield from _keep_lines(layers, verbose)
 
 
 def names_module(name: str, module: str) -> bool:

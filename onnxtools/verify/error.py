@@ -44,7 +44,7 @@ class Deviation:
 
     @property
     def sqnr_db(self) -> float:
-        return -20 * math.log10(self.error) if self.error else math.inf
+        return 0.0 - 20 * math.log10(self.error) if self.error else math.inf
 
     def __add__(self, other: "Deviation") -> "Deviation":
         original = math.hypot(self.original, other.original)
@@ -99,14 +99,18 @@ class ErrorTally:
         """For each output, its error on its worst sample, and that sample."""
         self.rows: dict[str, tuple[int, int]] = {}
         """For each output, the sums of `count_top1`."""
+        self.latest_error = 0.0
+        """That of the worst output on the sample that was added last."""
 
     def add(self, original: Mapping[str, Any], result: Mapping[str, Any], sample: str = "") -> None:
         """The outputs of one run of each model, by name. One that `result` lacks has an infinite error."""
         self.samples += 1
+        self.latest_error = 0.0
         for name, expected in original.items():
             if not any(tensor.dtype.kind == "f" for tensor in iter_tensors(expected)):
                 continue
             deviation = measure(expected, result.get(name))
+            self.latest_error = max(self.latest_error, deviation.error)
             self.totals[name] = self.totals.get(name, Deviation()) + deviation
             if name not in self.worst or deviation.error > self.worst[name][0]:
                 self.worst[name] = deviation.error, sample

@@ -1,150 +1,111 @@
-"""`diff`: what differs between two models."""
+"""`diff`: what differs between two models, or between two places where one model runs."""
 
 import os
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
-from onnxtools.analysis.comparing import gates, headers
-from onnxtools.analysis.comparing.contents import Contents
-from onnxtools.analysis.comparing.learned import Learned
-from onnxtools.analysis.comparing.matching import Matching, match
-from onnxtools.analysis.comparing.nodes import NodeComparer
-from onnxtools.analysis.comparing.results import Change, ModelDiff, NodeComparison, WeightComparison
-from onnxtools.analysis.comparing.totals import both_totals
-from onnxtools.analysis.comparing.weights import WeightComparer, count_retyped
-from onnxtools.analysis.summary import count_operators, total_file_bytes
+from onnxtools.analysis.comparing import gates
+from onnxtools.analysis.comparing.copies import are_copies
+from onnxtools.analysis.comparing.results import ModelDiff
+from onnxtools.analysis.comparing.structure import compare_structure, structure_of_copies
 from onnxtools.arguments import checked
-from onnxtools.errors import OnnxToolsError, WeightsError
+from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import ModelSource, as_model
-from onnxtools.formats.onnx_records import has_annotations
-from onnxtools.graph.index import GraphIndex, graph_index
 from onnxtools.model import Graph, Model
 from onnxtools.progress import Progress, no_progress
-from onnxtools.sources.opening import open_source
-from onnxtools.verify.results import InputSource, Verification
+from onnxtools.runtime.target import INSTALLED, Target
+from onnxtools.verify.results import Verification
+from onnxtools.verify.settings import RunOptions, read_settings
 
 
 @checked
 def diff(
     a: ModelSource,
-    b: ModelSource,
+    b: ModelSource | None = None,
     *,
     dims: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     weights: bool = True,
     run: bool = False,
-    inputs: InputSource | None = None,
     atol: float | None = None,
     rtol: float | None = None,
     progress: Progress | None = None,
     layers: bool = False,
     fail_on: Sequence[str] = (),
     max_growth: float | Mapping[str, float] | None = None,
+    max_error: float | None = None,
+    min_top1: float | None = None,
+    runtime: str | None = None,
+    **options: Unpack[RunOptions],
 ) -> ModelDiff:
-    """Compare two models. `run` also compares their outputs in onnxruntime, with `inputs`, `atol` and `rtol`.
+    """Compare two models. `run` also compares their outputs in onnxruntime, and `layers` their inner values.
 
-    `layers` runs both and compares their inner values, on the same options.
-    `fail_on` and `max_growth` set the result's `gates`. A growth of 5% is 0.05; a mapping gives limits for any of
-    "size", "parameters" and "macs". The null device as one of the two stands for a model that has nothing.
+    A runs in the installed onnxruntime on the CPU, and B on the target that `runtime` and `options` name. Without `b`,
+    the model with the optimizer off is compared with itself on that target with the optimizer on.
+
+    `fail_on`, `max_growth`, `max_error` and `min_top1` set the result's `gates`. 5% is 0.05. `max_growth` may map any
+    of "size", "parameters" and "macs" to a limit. The null device stands for a model that has nothing.
     """
     kinds, limits = gates.read_kinds(fail_on), gates.read_limits(max_growth)
-    run = run or "outputs" in kinds
+    gates.check_shares(max_error, min_top1)
     if "weights" in kinds and not weights:
         raise OnnxToolsError("--fail-on weights needs the weights. Leave --no-weights out.")
-    if not run and not layers and not (inputs is None and atol is None and rtol is None):
-        raise OnnxToolsError("--inputs, --atol and --rtol are for comparing outputs. Add --run or --layers.")
-    update = progress or no_progress
-    models = _open(a, b)
-    if layers and not all(model.file_size for model in models):
-        raise OnnxToolsError(f"--layers needs two models, and one is {os.devnull}.")
-    if run and layers and inputs is not None and not isinstance(inputs, Mapping):
-        inputs = open_source(inputs)  # A pipe can be read only once.
-    update("counting costs", 0, None)
-    totals, modules, warnings = both_totals(models, dims or {}, input_shapes or {})
-    verification = None
-    if run:
-        verification = _run(
-            models, inputs=inputs, atol=atol, rtol=rtol, dims=dims, input_shapes=input_shapes, progress=update
+    measures = max_error is not None or min_top1 is not None
+    has_target = Target.of(runtime, options) != INSTALLED
+    run = run or "outputs" in kinds or (has_target and not layers and not measures)
+    runs_models = run or layers or measures
+    if not runs_models and b is None:
+        raise OnnxToolsError(
+            "give a second model, or compare one with itself by --run, --layers, --runtime or --provider."
         )
+    if not runs_models and (atol is not None or rtol is not None or any(options.values())):
+        raise OnnxToolsError("--inputs, --atol and --rtol are for comparing outputs. Add --run or --layers.")
+    if b is None and not measures:
+        # The files can't differ, so only the outputs can decide.
+        kinds = gates.read_kinds([*kinds, "outputs"])
 
-    update("matching nodes", 0, None)
-    contents = Contents(weights)
-    # The two sides need records of their own, also where a model is compared with itself.
-    second = GraphIndex(models[1].graph, models[1].functions) if models[0] is models[1] else graph_index(models[1])
-    matching = match(graph_index(models[0]), second, contents)
-    node_comparer = NodeComparer(models, matching, contents)
-    weight_comparer = WeightComparer(matching, contents, modules)
-    nodes = node_comparer.compare()
-    compared = weight_comparer.compare(update) if weights else None
-    inner_values = None
-    if layers:
-        from onnxtools.analysis.comparing.layers.diagnosis import Findings, compare_layers
-        from onnxtools.verify.settings import read_settings
+    update, dims, input_shapes = progress or no_progress, dims or {}, input_shapes or {}
+    models = _open(a, b)
+    if weights and not layers and are_copies(*models):
+        structure = structure_of_copies(models, dims, input_shapes, update)
+    else:
+        structure = compare_structure(models, dims, input_shapes, update, weights=weights)
+    result = structure.result
 
-        settings = read_settings(models, inputs, atol, rtol, dims, input_shapes, update)
-        inner_values = compare_layers(Findings(models, matching, modules[0], nodes, compared), settings)
-    opsets, calls = tuple(headers.opset_changes(*models)), tuple(headers.call_changes(*models))
-    inner = (
-        *headers.function_changes(*models, contents),
-        *_boundaries(matching, node_comparer),
-        *_annotations(models, matching, contents),
-    )
-    interface = opsets + calls + inner
-    labels = tuple(headers.label_changes(*models))
-    renamed = (*node_comparer.iter_renames(), *weight_comparer.iter_renames())
-    changed_inputs = headers.port_changes(models[0].graph.inputs, models[1].graph.inputs)
-    changed_outputs = headers.port_changes(models[0].graph.outputs, models[1].graph.outputs)
+    if runs_models and not all(model.file_size for model in models):
+        if layers or measures:
+            raise OnnxToolsError(f"--layers, --max-error and --min-top1 need two models, and one is {os.devnull}.")
+        result = replace(result, verification=Verification("not_verified", "there is only one model"))
+    elif runs_models:
+        from onnxtools.analysis.comparing.running import add_runs
 
-    ports = changed_inputs + changed_outputs
-    equivalent = (
-        not interface
-        and all(one and other and one.type == other.type for one, other in ports)
-        and _same_content(nodes, compared)
-        # Where weights are skipped or shared differently, only their totals can show it.
-        and totals[0].parameters == totals[1].parameters
-        and (weights or totals[0].weight_bytes == totals[1].weight_bytes)
-        and not (verification and verification.status == "mismatch")
-        and not (inner_values and any(output.matches is False for output in inner_values.outputs))
-    )
-    left, right = (count_operators(model) for model in models)
-    result = ModelDiff(
-        paths=(models[0].path, models[1].path),
-        identical=equivalent and not (labels or renamed or ports),
-        equivalent=equivalent,
-        properties=interface + labels,
-        inputs=changed_inputs,
-        outputs=changed_outputs,
-        file_bytes=(total_file_bytes(models[0]), total_file_bytes(models[1])),
-        node_counts=(left.total(), right.total()),
-        totals=totals,
-        operators=_differing_counts(left, right),
-        nodes=nodes,
-        renamed=renamed,
-        weights=compared,
-        verification=verification,
-        warnings=tuple(dict.fromkeys([*warnings, *_unread(compared, contents), *_unknown_defaults(models, nodes)])),
-        layers=inner_values,
-    )
-    if not kinds and not limits:
-        return result
-    keeper = gates.Gates(
-        result,
-        call_changes=calls,
-        graph_changes=opsets + inner,
-        learned=Learned(matching.a),
-        unread=list(contents.problems),
-    )
-    return replace(result, gates=tuple(keeper.judge(kinds, limits)))
+        settings = read_settings(
+            models,
+            options=options,
+            runtime=runtime,
+            atol=atol,
+            rtol=rtol,
+            dims=dims,
+            input_shapes=input_shapes,
+            progress=update,
+        )
+        result = add_runs(models, structure, settings, itself=b is None, verifies=run, measures=measures, layers=layers)
+
+    judged = tuple(gates.Gates(result, structure).judge(kinds, limits))
+    if result.accuracy:
+        judged += tuple(gates.iter_accuracy_gates(result.accuracy, max_error, min_top1))
+    return replace(result, gates=judged, one_model=b is None)
 
 
-def _open(a: ModelSource, b: ModelSource) -> tuple[Model, Model]:
+def _open(a: ModelSource, b: ModelSource | None) -> tuple[Model, Model]:
     """git gives the null device in the place of a file that was added or removed."""
-    if _is_null(a):
+    if b is not None and _is_null(a):
         model = as_model(b)
         return _nothing(model), model
     model = as_model(a)
+    if b is None:
+        return model, model
     return model, _nothing(model) if _is_null(b) else as_model(b)
 
 
@@ -158,71 +119,3 @@ def _nothing(like: Model) -> Model:
     return replace(
         like, path=os.devnull, file_size=0, graph=empty, functions=(), external_files=(), warnings=(), _origin=None
     )
-
-
-def _run(models: tuple[Model, Model], **options: Any) -> Verification:
-    from onnxtools.verify.verification import verify
-
-    if not all(model.file_size for model in models):
-        return Verification("not_verified", "there is only one model")
-    try:
-        return verify(*models, renamed=headers.renamed_ports(*models), **options)
-    except WeightsError as error:
-        return Verification("not_verified", str(error).rstrip("."))
-
-
-def _unknown_defaults(models: tuple[Model, Model], nodes: NodeComparison) -> Iterator[str]:
-    """An attribute that one side leaves out is compared with onnx's default, which an older onnx may lack."""
-    operators = [node.a.operator for node in nodes.changed if any(map(_is_one_sided_attribute, node.changes))]
-    if not operators:
-        return
-
-    from onnxtools.analysis.checking.installed import is_newer
-    from onnxtools.formats.installed_onnx import UPGRADE
-
-    opset = max(model.opsets.get("", 0) for model in models)
-    for operator in operators:
-        if is_newer("", operator, opset):
-            yield (
-                f"{operator} in opset {opset} is newer than the installed onnx, so an attribute that only "
-                f"one model states may be at its default. {UPGRADE}"
-            )
-
-
-def _is_one_sided_attribute(change: Change) -> bool:
-    return change.what.startswith("attribute ") and (change.a is None or change.b is None)
-
-
-def _boundaries(matching: Matching, comparer: NodeComparer) -> Iterator[Change]:
-    """Those of the main graph and the functions. A subgraph's belong to its node."""
-    for one, other in matching.scopes.items():
-        if one.owner is None:
-            yield from comparer.boundary_changes(one, other)
-
-
-def _annotations(models: tuple[Model, Model], matching: Matching, contents: Contents) -> Iterator[Change]:
-    if any(map(has_annotations, models)):
-        from onnxtools.analysis.comparing.annotations import annotation_changes
-
-        yield from annotation_changes(models, matching, contents)
-
-
-def _same_content(nodes: NodeComparison, weights: WeightComparison | None) -> bool:
-    if nodes.changed or nodes.added or nodes.removed:
-        return False
-    if weights is None:
-        return True
-    return not (weights.changed or weights.added or weights.removed or count_retyped(weights))
-
-
-def _differing_counts(left: Counter[str], right: Counter[str]) -> dict[str, tuple[int, int]]:
-    """The largest change first."""
-    names = sorted(left | right, key=lambda name: (-abs(left[name] - right[name]), name))
-    return {name: (left[name], right[name]) for name in names if left[name] != right[name]}
-
-
-def _unread(weights: WeightComparison | None, contents: Contents) -> Iterator[str]:
-    if weights and weights.unread:
-        yield f"{len(weights.unread):,} of the weights can't be compared. The first: {weights.unread[0].note}"
-    elif contents.problems:
-        yield f"some constants can't be compared. The first: {next(iter(contents.problems))}"

@@ -2,7 +2,7 @@
 
 from onnxtools.analysis.comparing.contents import is_setting, same_content
 from onnxtools.errors import WeightsError
-from onnxtools.formats.onnx_records import Origin
+from onnxtools.formats.onnx_records import Origin, has_annotations
 from onnxtools.graph.constants import constant_tensor
 from onnxtools.model import Model
 
@@ -11,6 +11,8 @@ def are_copies(a: Model, b: Model) -> bool:
     """Whether every field of two ONNX files is equal, and every tensor can be read and is equal too."""
     one, other = a._origin, b._origin
     if not isinstance(one, Origin) or not isinstance(other, Origin) or one.skeleton != other.skeleton:
+        return False
+    if has_annotations(a):  # Those may hold tensors that the records don't list.
         return False
     try:
         return all(map(same_content, a.iter_tensors(), b.iter_tensors()))

@@ -12,11 +12,31 @@ def plain_form(vertex: Vertex) -> str:
     node, operator = vertex.node, find_operator(vertex.node)
     if operator and operator.plain:
         return operator.plain
+    if _rescales(vertex):
+        return "rescaling Mul"
     return node.op_type if node.domain in ("", MICROSOFT) else vertex.operator
 
 
 def same_form(a: Vertex, b: Vertex) -> bool:
-    return a.operator == b.operator or plain_form(a) == plain_form(b)
+    return a.operator == b.operator != "Mul" or plain_form(a) == plain_form(b)
+
+
+def holds_sums(wire: Wire | None) -> bool:
+    """Whether it is an integer product, perhaps with its bias or cast to float, whose scale is yet to be applied."""
+    for between in ("Cast", "Add"):
+        if wire and wire.producer and wire.producer.operator == between:
+            wire = wire.producer.input(0)
+    return bool(wire and wire.producer and wire.producer.operator in ("MatMulInteger", "ConvInteger"))
+
+
+def _rescales(vertex: Vertex) -> bool:
+    """Whether it is one of the Mul nodes that dynamic quantization adds, which stand for no Mul of the float model."""
+    if vertex.operator != "Mul":
+        return False
+    for wire in filter(None, vertex.inputs):
+        if holds_sums(wire) or (wire.producer and wire.producer.operator == "DynamicQuantizeLinear"):
+            return True
+    return False
 
 
 def is_adapter(vertex: Vertex) -> bool:

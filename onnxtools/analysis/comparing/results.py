@@ -132,22 +132,66 @@ class LayerComparison:
     outputs_if_kept: tuple[OutputDifference, ...] | None
     """From a run of B with A's nodes in their place. None if there was no such run."""
     notes: tuple[str, ...]
+    sample: str | None = None
+    """The user's sample that both ran on. Of several, it is the worst."""
+    first_difference: str | None = None
+    """For one model on a target: the first node whose result differs there. It leads `culprits`."""
+
+    __repr__ = short_repr
+
+
+@dataclass(frozen=True, slots=True)
+class OutputError:
+    """How far one float output of B is from A's."""
+
+    name: str
+    error: float
+    """norm(b - a) / norm(a), on the worst sample."""
+    worst_sample: str | None
+    """None for generated inputs."""
+    top1: float | None
+    """The share of its rows whose largest element stays the same. None if it has no rows."""
+    rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class Accuracy:
+    """B's outputs against A's, over all samples."""
+
+    samples: int
+    """How many the user gave. With none, the models ran once on generated inputs."""
+    error: float | None = None
+    top1: float | None = None
+    worst_sample: str | None = None
+    """These three are of the worst output, and None if no output has the figure."""
+    outputs: tuple[OutputError, ...] = ()
+    """Worst first."""
+    others_changed: tuple[str, ...] = ()
+    """The outputs of integers, booleans or text that differ."""
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    failure: str | None = None
+    """Why B did not run, although A did."""
+    problem: str | None = None
+    """Why nothing could be measured."""
 
     __repr__ = short_repr
 
 
 @dataclass(frozen=True, slots=True)
 class Gate:
-    """The verdict on one condition of `fail_on` or `max_growth`."""
+    """The verdict on one condition of `fail_on`, `max_growth`, `max_error` or `min_top1`."""
 
     name: str
-    """One of "interface", "graph", "weights", "outputs", "size", "parameters" and "macs"."""
+    """One of "interface", "graph", "weights", "outputs", "size", "parameters", "macs", "error" and "top1"."""
     status: Literal["passed", "failed", "not_evaluated"]
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class ModelDiff:
+    """All that `diff` found."""
+
     paths: tuple[str, str]
     identical: bool
     """No difference was found. Weights that were skipped or can't be read don't count against it."""
@@ -171,6 +215,11 @@ class ModelDiff:
     warnings: tuple[str, ...]
     gates: tuple[Gate, ...] = ()
     layers: LayerComparison | None = None
+    accuracy: Accuracy | None = None
+    ran_in: tuple[str, str] | None = None
+    """Where each side ran, if that differs."""
+    one_model: bool = False
+    """Whether A was compared with itself on a target."""
 
     __repr__ = short_repr
 

@@ -34,7 +34,7 @@ def both_totals(
         try:
             inferred = infer_or_refuse(model, its_dims, its_shapes)
         except OnnxToolsError as error:
-            if refused:
+            if refused or models[0] is models[1]:
                 raise
             refused = True
             warnings.append(f"{model.path} is counted at its declared sizes. {error}")
@@ -43,7 +43,9 @@ def both_totals(
         totals.append(costs.totals())
         modules.append(Modules(inferred.graph))
         warnings += [f"{model.path}: {warning}" for warning in costs.warnings()]
-    return (totals[0], totals[1]), (modules[0], modules[1]), warnings
+        if models[0] is models[1]:
+            break
+    return (totals[0], totals[-1]), (modules[0], modules[-1]), warnings
 
 
 def _takers(models: tuple[Model, Model], dims: Dims, shapes: InputShapes, warnings: list[str]) -> list[int]:

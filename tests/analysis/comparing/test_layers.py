@@ -4,6 +4,7 @@ import json
 import math
 import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ import pytest
 from onnx import numpy_helper
 
 import onnxtools
-from onnxtools.analysis.comparing.layers import sweep
+from onnxtools.analysis.comparing.layers import diagnosis, sweep
 from onnxtools.analysis.comparing.layers.noise import breaks, sqnr_db
 from onnxtools.render.layers import layer_lines
 
@@ -148,6 +149,7 @@ def test_a_mask_that_sets_a_scale(save, form):
     assert "scale of 1.3e+36, set by a mask" in found.culprits[0].cause
     assert found.outputs[0].sqnr_db < 5
     assert found.keep_in_float == ("m_node", "s_node")
+    assert "onnxtools quantize" in found.notes[0]
     mended = output_of(quantize(source, form, feeds, found.keep_in_float), feeds)
     assert decibels(output_of(source, feeds), mended) > 25
 
@@ -220,6 +222,20 @@ def test_integer_sums_are_not_held_against_the_float_product():
               p = Cast <to = 1> (i) r = Relu(p) y = Mul(r, s)"""
     found = layers(one, build(body, w=np.eye(32, dtype="u1")))
     assert found.culprits and all(culprit.total_sqnr_db > 30 for culprit in found.culprits)
+
+
+def test_the_mul_that_applies_a_scale_stands_for_no_mul_of_the_float_model(save):
+    tensors = {"w": weight(0), "k": np.full(32, 50, "f")}
+    one = build("p = MatMul(x, w) m = Mul(p, k) y = Tanh(m)", **tensors)
+    fused = build('p = MatMul(x, w) e = Einsum <equation = "ij,j->ij"> (p, k) y = Tanh(e)', **tensors)
+    found = layers(one, quantize(save(fused), "dynamic", {"x": X}))
+    assert found.culprits[0].node == "p_node" and found.culprits[0].total_sqnr_db > 30
+
+
+def test_values_behind_an_operator_that_only_the_runtime_knows(monkeypatch):
+    monkeypatch.setattr(diagnosis, "infer", lambda *_, **__: SimpleNamespace(graph=SimpleNamespace(facts={})))
+    found = layers(chain(), chain(w1=weight(9)))
+    assert (found.compared, [culprit.node for culprit in found.culprits]) == (5, ["q_node"])
 
 
 def test_nodes_that_were_only_fused_are_not_kept(save):

@@ -12,6 +12,10 @@ from onnxruntime.quantization import quantize_dynamic
 
 from onnxtools.analysis.comparing import dequantizing
 from onnxtools.analysis.comparing.comparison import diff
+from onnxtools.analysis.comparing.structure import compare_structure
+from onnxtools.formats.loader import load
+from onnxtools.progress import no_progress
+from onnxtools.render.diff_json import diff_json
 
 RANDOM = np.random.default_rng(0)
 K, N = 40, 6
@@ -277,3 +281,13 @@ def test_prepacked_codes_get_no_error():
     for one in (model("y = MatMul(x, w)", w=WEIGHT), nbits(4), prepacked[0]):
         change = next(each for each in diff(one, prepacked[1]).weights.changed if each.b.name == "q")
         assert (change.relative_error, change.note) == (None, "no scale was found to dequantize it")
+
+
+def test_copies_get_the_report_of_a_full_comparison(save):
+    text = """g (float[2] x, bool c) => (float[2] y) <float[2] w = {1, 2}, float unused = {3}> {
+        k = Constant <value = float[2] {3, 4}> ()  s = Constant <value_float = 2.0> ()  t = Sum(x, w, k, s)
+        y = If (c) <then_branch = a () => (float[2] p) <float[2] v = {5, 6}> { p = Mul(t, v) },
+                    else_branch = b () => (float[2] q) { q = Neg(t) }> }"""
+    paths = save(text, "a.onnx"), save(text, "b.onnx")
+    full = compare_structure(tuple(map(load, paths)), {}, {}, no_progress, weights=True)
+    assert diff_json(diff(*paths)) == diff_json(full.result)

@@ -1,13 +1,11 @@
 """`compare_layers`: run both models, measure their layers, and say what to do about the worst."""
 
 import math
-import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnxtools import extras
+from onnxtools.analysis.comparing.accuracy import Side
 from onnxtools.analysis.comparing.headers import renamed_ports
 from onnxtools.analysis.comparing.layers import exclusions, float_fallback
 from onnxtools.analysis.comparing.layers.causes import Causes
@@ -19,21 +17,21 @@ from onnxtools.analysis.comparing.layers.partial_model import StagedModel
 from onnxtools.analysis.comparing.layers.repeats import Repeats
 from onnxtools.analysis.comparing.layers.sweep import Sweep
 from onnxtools.analysis.comparing.layers.value_forms import Values
-from onnxtools.analysis.comparing.matching import Matching
-from onnxtools.analysis.comparing.modules import Modules
-from onnxtools.analysis.comparing.results import Culprit, LayerComparison, NodeComparison, WeightComparison
+from onnxtools.analysis.comparing.results import Culprit, LayerComparison
+from onnxtools.analysis.comparing.structure import Structure
+from onnxtools.dtypes import BY_NAME
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.saving import require_weights
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex
 from onnxtools.model import Model
+from onnxtools.operators.facts import UNKNOWN, Fact
 from onnxtools.runtime.feeds import FeedError, Feeds, feed_shapes, for_model
-from onnxtools.runtime.session import Runtime, Session
 from onnxtools.shapes.inference import infer
 from onnxtools.verify.differences import compare
 from onnxtools.verify.error import iter_tensors
 from onnxtools.verify.input_search import first_run
-from onnxtools.verify.renaming import rename, reverse
+from onnxtools.verify.interface import Interface
+from onnxtools.verify.random_draws import random_nodes
 from onnxtools.verify.results import OutputDifference
 from onnxtools.verify.settings import Settings
 from onnxtools.worker import WorkerError
@@ -42,63 +40,54 @@ from onnxtools.worker import WorkerError
 _NEGLIGIBLE_DB = 90
 _RUINED_DB, _APART_DB, _GOOD_DB = -3, 3, 40
 _MOST_SWEEPS = 3
+_RUNTIME_TYPES = {"float": "float32", "double": "float64"}
+_USE_QUANTIZE = "To stay within an error budget instead, run `onnxtools quantize A --inputs SAMPLES --max-error 2%`."
 _STILL_APART = (
     "No choice that was tried brings the outputs close, so the list also has the nodes with the worst own errors. "
     "Where a small shift does no harm, as in a waveform, judge B on its task."
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Findings:
-    """What `diff` knows of the two models before it runs them."""
-
-    models: tuple[Model, Model]
-    matching: Matching
-    modules: Modules
-    """Those of A."""
-    nodes: NodeComparison
-    weights: WeightComparison | None
+class RunError(OnnxToolsError):
+    """One of the two models does not run."""
 
 
-def compare_layers(findings: Findings, settings: Settings) -> LayerComparison:
-    """Raises `OnnxToolsError` if either model can't be run."""
-    extras.require("onnxruntime", "comparing layers")
-    models, matching = findings.models, findings.matching
-    for model in models:
-        require_weights(model)
+def compare_layers(
+    a: Side, b: Side, structure: Structure, settings: Settings, folder: Path, *, advises: bool = True
+) -> LayerComparison:
+    """Both run with the optimizer off. `advises` adds the nodes to keep in float.
+
+    Raises `RunError` if either model can't be run.
+    """
     settings.progress("preparing the models", 0, None)
-    try:
-        with tempfile.TemporaryDirectory(prefix="onnxtools-") as folder, Runtime() as runtime:
-            a = StagedModel(models[0], matching.a, "A", Path(folder))
-            b = StagedModel(models[1], matching.b, "B", Path(folder))
-            return _Diagnosis(findings, settings, a, b, runtime).report()
-    except OSError as error:
-        message = f"can't write a temporary copy of the models: {error.strerror}. Set TMPDIR to another folder."
-        raise OnnxToolsError(message) from error
+    return _Diagnosis(a, b, structure, settings, folder).report(advises)
 
 
 class _Diagnosis:
-    def __init__(
-        self, findings: Findings, settings: Settings, a: StagedModel, b: StagedModel, runtime: Runtime
-    ) -> None:
-        self._findings, self._settings, self._a, self._b, self._runtime = findings, settings, a, b, runtime
-        self._renamed = renamed_ports(*findings.models)
+    def __init__(self, a: Side, b: Side, structure: Structure, settings: Settings, folder: Path) -> None:
+        assert structure.matching
+        self._structure, self._matching, self._settings = structure, structure.matching, settings
+        self._models = a.model, b.model
+        self._a = StagedModel(a.model, self._matching.a, "A", folder, a.runtime)
+        self._b = StagedModel(b.model, self._matching.b, "B", folder, b.runtime)
+        self._renamed = renamed_ports(*self._models)
+        self._interface = Interface.of_names(self._renamed)
         self._notes: list[str] = []
         self._feeds, self._expected = self._run_a()
         self._got = self._run_b()
         self._values = (
-            self._read_values(findings.models[0], findings.matching.a, a, self._feeds),
-            self._read_values(findings.models[1], findings.matching.b, b, rename(self._feeds, self._renamed)),
+            self._read_values(a.model, self._matching.a, self._a, self._feeds),
+            self._read_values(b.model, self._matching.b, self._b, self._interface.result_feeds(self._feeds)),
         )
         self._layers, self._sweep = self._measure()
         self._readings = self._sweep.readings
-        self._repeats = Repeats(self._layers, findings.modules)
+        self._repeats = Repeats(self._layers, structure.modules)
 
-    def report(self) -> LayerComparison:
-        kept, outputs_if_kept = self._keep_in_float()
+    def report(self, advises: bool) -> LayerComparison:
+        kept, outputs_if_kept = self._keep_in_float() if advises else ((), None)
         vertices = exclusions.find_nodes(kept, self._values[0])
         other_names = exclusions.find_other_names(kept, self._values[0])
-        inner = {vertex.node.name for vertex in self._findings.matching.a.vertices}
+        inner = {vertex.node.name for vertex in self._matching.a.vertices}
         non_finite, sides = self._first_non_finite()
         return LayerComparison(
             compared=sum(reading.own is not None for reading in self._readings.values()),
@@ -118,11 +107,8 @@ class _Diagnosis:
     def _run_a(self) -> tuple[Feeds, dict[str, Any]]:
         self._settings.progress("running both models", 0, 2)
         try:
-            with Session(self._runtime, self._a.whole) as session:
+            with self._a.session(self._a.whole) as session:
                 feeds, outputs = first_run(session, self._settings, [self._b.whole], self._renamed)
-            if self._a.is_random:  # Only a session's first run draws what the pieces draw.
-                with Session(self._runtime, self._a.whole) as session:
-                    outputs = session.run(feeds)
         except (FeedError, WorkerError) as error:
             raise self._refusal(0, error) from error
         return feeds, outputs
@@ -130,19 +116,21 @@ class _Diagnosis:
     def _run_b(self) -> dict[str, Any]:
         self._settings.progress("running both models", 1, 2)
         try:
-            with Session(self._runtime, self._b.whole) as session:
-                return session.run(rename(self._feeds, self._renamed))
+            with self._b.session(self._b.whole) as session:
+                if session.fallback_warning:
+                    raise RunError(f"{self._models[1].path}: {session.fallback_warning}. `check --provider` says why.")
+                return session.run(self._interface.result_feeds(self._feeds))
         except (FeedError, WorkerError) as error:
             raise self._refusal(1, error) from error
 
-    def _refusal(self, side: int, error: Exception) -> OnnxToolsError:
-        path = self._findings.models[side].path
-        return OnnxToolsError(
+    def _refusal(self, side: int, error: Exception) -> RunError:
+        path = self._models[side].path
+        return RunError(
             f"{path}: --layers needs a run, which fails: {error}. If the inputs are at fault, give some with --inputs."
         )
 
     def _differences(self, outputs_of_b: Mapping[str, Any]) -> tuple[OutputDifference, ...]:
-        got, tolerance = rename(outputs_of_b, reverse(self._renamed)), self._settings.tolerance
+        got, tolerance = self._interface.original_outputs(outputs_of_b), self._settings.tolerance
         shared = [name for name in self._expected if name in got]
         return tuple(compare(name, self._expected[name], got[name], tolerance) for name in shared)
 
@@ -150,15 +138,16 @@ class _Diagnosis:
         own = for_model(model, feeds)
         staged.inputs = {wire: own[wire.name] for wire in index.main.inputs}
         shapes = infer(model, input_shapes=feed_shapes(own))
-        return Values(index, shapes.graph.facts, self._findings.matching.partner.__contains__)
+        facts = _with_runtime_types(shapes.graph.facts, index, staged)
+        return Values(index, facts, self._matching.partner.__contains__)
 
     def _measure(self) -> tuple[list[Layer], Sweep]:
         """A false pair misleads the layers that read it, so they are measured again without it."""
-        matching = self._findings.matching
+        matching = self._matching
         pairs = pair_values(matching, *self._values)
         for _ in range(_MOST_SWEEPS):
             layers = build_layers(pairs, matching, *self._values)
-            sweep = Sweep(layers, self._values[0], self._a, self._b, self._runtime)
+            sweep = Sweep(layers, self._values[0], self._a, self._b)
             sweep.run(self._settings.progress)
             false = find_false_pairs(layers, sweep.readings)
             if not false:
@@ -184,14 +173,14 @@ class _Diagnosis:
         return ratios
 
     def _culprits(self) -> tuple[Culprit, ...]:
-        findings, readings = self._findings, self._readings
-        causes = Causes(readings, findings.nodes, findings.weights)
+        result, readings = self._structure.result, self._readings
+        causes = Causes(readings, result.nodes, result.weights)
         ratios = self._own_errors()
         groups = {layer: number for number, group in enumerate(self._repeats.group(ratios)) for layer in group}
         culprits: dict[object, Culprit] = {}
         for layer in sorted(ratios, key=ratios.__getitem__):
             node, total = layer.node, readings[layer].total
-            module, cause = findings.modules.of_node(node), causes.explain(layer)
+            module, cause = self._structure.modules.of_node(node), causes.explain(layer)
             culprits.setdefault(
                 node, Culprit(node.label, node.operator, module, ratios[layer], total, cause, groups[layer])
             )
@@ -212,7 +201,9 @@ class _Diagnosis:
         if is_sound and self._noise(self._got) < _share(_GOOD_DB):
             self._notes.append("The outputs are close, so no node needs to be kept in float.")
             return (), None
-        mixer = MixedPrecision(self._layers, narrowed, self._a, self._b, self._runtime)
+        if not any(layer.b.form.halves for layer in narrowed):
+            self._notes.append(_USE_QUANTIZE)
+        mixer = MixedPrecision(self._layers, narrowed, self._a, self._b)
         try:
             kept = float_fallback.choose(
                 remedies, most, lambda some: self._noise(mixer.run(some)), self._settings.progress
@@ -237,7 +228,7 @@ class _Diagnosis:
     def _noises(self, outputs_of_b: Mapping[str, Any]) -> list[float]:
         """That of each output. Past some point, a ruined output is no better or worse than another."""
         shares = []
-        for name, output in rename(outputs_of_b, reverse(self._renamed)).items():
+        for name, output in self._interface.original_outputs(outputs_of_b).items():
             for exact, got in zip(iter_tensors(self._expected.get(name)), iter_tensors(output), strict=False):
                 if exact.dtype.kind in "biuf" and got.dtype.kind in "biuf":
                     ratio = sqnr_db(exact, got)
@@ -259,10 +250,29 @@ class _Diagnosis:
             if layer.node.subgraphs:
                 yield f"A node with subgraphs, such as {layer.node.label}, is measured as a whole."
                 break
-        if self._a.is_random:
-            yield "The models draw random numbers. Both were given the same seed."
+        if random_nodes(self._models[0]):
+            yield "The models draw random numbers. Each random node was given one fixed value in both."
         if self._sweep.failure:
             yield f"Some layers can't run by themselves: {self._sweep.failure}."
+
+
+def _with_runtime_types(facts: Mapping[str, Fact], index: GraphIndex, staged: StagedModel) -> Mapping[str, Fact]:
+    """Behind an operator that the shape pass doesn't know, only the runtime can tell a value's element type."""
+    results = {wire.name: facts.get(wire.name, UNKNOWN) for wire in index.main.wires if wire.producer}
+    untyped = [name for name, fact in results.items() if not fact.dtype and not fact.element]
+    if not untyped:
+        return facts
+    try:
+        with staged.session(staged.whole, untyped) as session:
+            types = session.output_types
+    except WorkerError:
+        return facts
+    known = dict(facts)
+    for name in untyped:
+        element = types[name].removeprefix("tensor(").removesuffix(")")
+        if dtype := BY_NAME.get(_RUNTIME_TYPES.get(element, element)):
+            known[name] = Fact(dtype, results[name].shape)
+    return known
 
 
 def _share(decibels: float) -> float:

@@ -13,7 +13,6 @@ from onnxtools.analysis.comparing.contents import is_setting
 from onnxtools.analysis.comparing.layers.pairing import Layer, Region
 from onnxtools.analysis.comparing.layers.partial_model import PartialModel, StagedModel, own_name
 from onnxtools.analysis.comparing.layers.value_forms import QuantParams, Tap, Values
-from onnxtools.runtime.session import Runtime
 from onnxtools.verify.error import Array
 
 _FLOAT = np.dtype(np.float32)
@@ -48,10 +47,10 @@ def _least_bits(region: Region, values: Values) -> int:
 
 
 class MixedPrecision:
-    def __init__(
-        self, layers: Sequence[Layer], narrowed: Collection[Layer], a: StagedModel, b: StagedModel, runtime: Runtime
-    ) -> None:
-        self._layers, self._narrowed, self._a, self._b, self._runtime = layers, narrowed, a, b, runtime
+    """B, with a choice of its layers replaced by A's."""
+
+    def __init__(self, layers: Sequence[Layer], narrowed: Collection[Layer], a: StagedModel, b: StagedModel) -> None:
+        self._layers, self._narrowed, self._a, self._b = layers, narrowed, a, b
         self._outputs = [tap for layer in layers for tap in layer.b.form.taps if tap.wire.is_output]
 
     def run(self, kept: Collection[Layer]) -> dict[str, Array]:
@@ -61,16 +60,15 @@ class MixedPrecision:
         bridged = {source for layer in from_a for source in layer.a.sources.values()} - from_a
         cut.update(tap.wire for layer in bridged for tap in layer.a.form.taps)
         piece = PartialModel(self._b)
+        piece.add_regions(self._a, [layer.a for layer in self._layers if layer in from_a], cut)
+        piece.add_regions(self._b, [layer.b for layer in self._layers if layer not in from_a], cut)
         for layer in self._layers:
             if layer in from_a:
-                piece.add_region(self._a, layer.a, cut)
                 self._hand_to_b(piece, layer, kept)
-            else:
-                piece.add_region(self._b, layer.b, cut)
-                if layer in bridged:
-                    tap = layer.b.form.coarsest
-                    _write(piece, _read(piece, self._b.name(tap.wire), tap), self._a, layer.a.form.taps)
-        results: Mapping[str, Array] = piece.run(self._runtime, [self._b.name(tap.wire) for tap in self._outputs])
+            elif layer in bridged:
+                tap = layer.b.form.coarsest
+                _write(piece, _read(piece, self._b.name(tap.wire), tap), self._a, layer.a.form.taps)
+        results: Mapping[str, Array] = piece.run([self._b.name(tap.wire) for tap in self._outputs])
         return {tap.wire.name: results[self._b.name(tap.wire)] for tap in self._outputs}
 
     def _is_freed(self, layer: Layer, kept: Collection[Layer]) -> bool:

@@ -15,7 +15,7 @@ from onnxtools.analysis.comparing.contents import is_setting
 from onnxtools.analysis.comparing.joining import side_by_side
 from onnxtools.analysis.comparing.layers.value_forms import Form, Tap, Values
 from onnxtools.analysis.comparing.matching import Matching
-from onnxtools.analysis.comparing.operator_forms import same_form
+from onnxtools.analysis.comparing.operator_forms import holds_sums, same_form
 from onnxtools.graph.links import Vertex, Wire
 
 # What ONNX Runtime's quantizers add to the name of a value.
@@ -90,7 +90,7 @@ def _iter_candidates(matching: Matching, a: Values, b: Values) -> Iterator[tuple
         if same_form(first, second):
             yield from ((one, other, False) for one, other in matching.input_pairs(first, second))
     for first, second in nodes:
-        if first.operator == second.operator:
+        if first.operator == second.operator and same_form(first, second):
             yield from ((one, other, False) for one, other in side_by_side(first.outputs, second.outputs))
 
 
@@ -109,7 +109,7 @@ def _after_lost_clamp(form: Form, values: Values, matching: Matching) -> Form:
 def _fit(one: Form, other: Form, a: Values, b: Values) -> bool:
     """Whether the two are of one kind and, as far as is known, of one shape."""
     left, right = a.fact(one.root).shape, b.fact(other.root).shape
-    if one.is_real != other.is_real or (one.root in a.unscaled) != (other.root in b.unscaled):
+    if one.is_real != other.is_real or holds_sums(one.root) != holds_sums(other.root):
         return False
     if left is None or right is None:
         return True

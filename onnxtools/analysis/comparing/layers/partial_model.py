@@ -5,7 +5,7 @@ beside them that holds only nodes, and the runtime maps just the weights that th
 with its model's letter.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,59 +14,63 @@ import onnx
 from onnx import helper
 
 from onnxtools.analysis.comparing.layers.pairing import Region
-from onnxtools.formats.encoding import text
 from onnxtools.formats.loader import load
 from onnxtools.formats.saving import write_model
-from onnxtools.formats.skeleton import Skeleton, iter_graphs
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Model
+from onnxtools.rewrite.cutting import Cutter
+from onnxtools.rewrite.draft import Draft
+from onnxtools.rewrite.editor import FIRST_IR_WITH_CONSTANT_INITIALIZERS, Editor
+from onnxtools.runtime.child import Options
 from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.error import Array
-from onnxtools.verify.evidence import RANDOM_OPERATORS
-
-_FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
-_SEED = 1
 
 
 class StagedModel:
-    """A model in the folder."""
+    """A model in the folder, and the runtime that runs its pieces."""
 
-    def __init__(self, model: Model, index: GraphIndex, letter: str, folder: Path) -> None:
-        self.folder, self._prefix = folder, f"{letter}:"
-        skeleton = Skeleton(model)
-        proto = skeleton.proto()
-        self.is_random = _seed(proto)
-        path = folder / f"{letter}.onnx"
-        write_model(proto, skeleton, path, external=True)
+    def __init__(self, model: Model, index: GraphIndex, letter: str, folder: Path, runtime: Runtime) -> None:
+        self.folder, self._runtime, self._prefix = folder, runtime, f"{letter}:"
+        # A provider such as QNN can't compile a graph whose constants are not folded.
+        self._options = Options(optimization="basic" if runtime.target.provider else "none")
+        source, path = Draft.of(model), folder / f"{letter}.onnx"
+        write_model(source.proto, source.skeleton, path, external=True)
         self.whole = load(path)
-        self.proto = Skeleton(self.whole).proto()
-        graph = self.proto.graph
-        for inner in iter_graphs(graph):
-            _add_prefix(inner, self._prefix)
+        draft = Draft.of(self.whole)
+        editor = Editor(draft, self.whole)
+        editor.rename({wire: self.name(wire) for wire in editor.index.wires})
+        for vertex in editor.index.vertices:
+            editor.node(vertex).name = vertex.node.name and self._prefix + vertex.node.name
+        self.proto, self._cutter = draft.proto, Cutter(draft)
         nodes = index.order(model.graph) if model.format == "ort" else model.graph.nodes
-        self.nodes = dict(zip(map(index.vertex, nodes), graph.node, strict=True))
-        self.initializers = {tensor.name: tensor for tensor in graph.initializer}
-        self.sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+        self._vertices = dict(zip(map(index.vertex, nodes), self._cutter.index.main.vertices, strict=True))
         self.inputs: dict[Wire, Array] = {}
         """What the model is fed."""
 
     def name(self, wire: Wire) -> str:
         return self._prefix + wire.name
 
+    def session(self, model: Model, extra_outputs: Sequence[str] = ()) -> Session:
+        """For the whole model or a piece of it."""
+        return Session(self._runtime, model, self._options, extra_outputs)
+
+    def cut(self, vertices: Sequence[Vertex]) -> onnx.GraphProto:
+        """These nodes in this order, with the initializers that they read."""
+        return self._cutter.cut([self._vertices[vertex] for vertex in vertices], ()).proto.graph
+
 
 class PartialModel:
-    """A graph under construction. It takes its opsets from the model that it starts with."""
+    """A graph under construction. It takes its opsets and its runtime from the model that it starts with."""
 
     def __init__(self, staged: StagedModel) -> None:
-        self._folder = staged.folder
-        version = max(staged.proto.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
+        self._staged = staged
+        version = max(staged.proto.ir_version, FIRST_IR_WITH_CONSTANT_INITIALIZERS)
         self._proto = onnx.ModelProto(ir_version=version, opset_import=staged.proto.opset_import)
         self._proto.functions.extend(staged.proto.functions)
         self._graph = self._proto.graph
         self._graph.name = "piece"
         self._feeds: dict[str, Array] = {}
-        self._added: set[Vertex | Wire] = set()
 
     def feed(self, name: str, array: Array) -> None:
         if name not in self._feeds:
@@ -76,36 +80,29 @@ class PartialModel:
             )
             self._graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
 
-    def add_region(self, staged: StagedModel, region: Region, cut: Collection[Wire]) -> None:
-        """Nodes write a wire of `cut` under its `own_name`. Those that read it get whatever else has its name."""
-        for vertex in region.vertices:
-            if vertex in self._added:
-                continue
-            self._added.add(vertex)
-            node = self._graph.node.add()
-            node.CopyFrom(staged.nodes[vertex])
+    def add_regions(self, staged: StagedModel, regions: Sequence[Region], cut: Collection[Wire]) -> None:
+        """All that the piece has of one model. Nodes write a wire of `cut` under its `own_name`.
+
+        Those that read such a wire get whatever else has its name. onnxruntime puts the nodes in order.
+        """
+        forms = {vertex: region.form for region in reversed(regions) for vertex in region.vertices}
+        graph = staged.cut(list(forms))
+        for (vertex, form), node in zip(forms.items(), graph.node, strict=True):
             for slot, wire in enumerate(vertex.outputs):
                 if wire in cut:
                     node.output[slot] = own_name(node.output[slot])
-                if wire in region.form.halves:
+                if wire in form.halves:
                     name = node.output[slot]
                     node.output[slot] = f"unrounded {name}"
                     self.store(node.output[slot], name)
-            if vertex in region.form.adapters and vertex.input(0) in cut:
+            if vertex in form.adapters and vertex.input(0) in cut:
                 node.input[0] = own_name(node.input[0])
             for wire in vertex.needs:
-                if not wire.producer and wire not in self._added:
-                    self._add_given(staged, wire)
-
-    def _add_given(self, staged: StagedModel, wire: Wire) -> None:
-        self._added.add(wire)
-        name = staged.name(wire)
-        if wire in staged.inputs:
-            self.feed(name, staged.inputs[wire])
-        elif name in staged.initializers:
-            self._graph.initializer.append(staged.initializers[name])
-        elif name in staged.sparse:
-            self._graph.sparse_initializer.append(staged.sparse[name])
+                if wire in staged.inputs:
+                    self.feed(staged.name(wire), staged.inputs[wire])
+        self._graph.node.extend(graph.node)
+        self._graph.initializer.extend(graph.initializer)
+        self._graph.sparse_initializer.extend(graph.sparse_initializer)
 
     def compute(self, operator: str, *operands: str | float, to: np.dtype[Any] | None = None, name: str = "") -> str:
         """Add a node, and give the name of its result. A number is a float32 constant, and `to` is for a Cast."""
@@ -129,39 +126,14 @@ class PartialModel:
         """
         self.compute("Identity", self.compute("Identity", value), name=name)
 
-    def run(self, runtime: Runtime, names: Sequence[str]) -> Mapping[str, Any]:
+    def run(self, names: Sequence[str]) -> Mapping[str, Any]:
         """Raises `WorkerError`."""
         self._graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
-        path = self._folder / "piece.onnx"
+        path = self._staged.folder / "piece.onnx"
         path.write_bytes(self._proto.SerializeToString())
-        with Session(runtime, load(path)) as session:
+        with self._staged.session(load(path)) as session:
             return session.run(self._feeds)
 
 
 def own_name(name: str) -> str:
     return f"own {name}"
-
-
-def _add_prefix(graph: onnx.GraphProto, prefix: str) -> None:
-    def renamed(names: Iterable[str]) -> list[str]:
-        return [name and prefix + text(name) for name in names]
-
-    sparse = [tensor.values for tensor in graph.sparse_initializer]
-    named: list[Any] = [*graph.input, *graph.output, *graph.value_info, *graph.initializer, *sparse, *graph.node]
-    for item in named:
-        (item.name,) = renamed([item.name])
-    for node in graph.node:
-        node.input[:], node.output[:] = renamed(node.input), renamed(node.output)
-
-
-def _seed(model: onnx.ModelProto) -> bool:
-    """Make both models, and every piece of them, draw the same numbers. Returns whether any node draws some."""
-    found = False
-    bodies: list[Any] = [model.graph, *model.functions]
-    for body in bodies:
-        for node in (node for graph in iter_graphs(body) for node in graph.node):
-            if not node.domain and node.op_type in RANDOM_OPERATORS:
-                found = True
-                if all(attribute.name != "seed" for attribute in node.attribute):
-                    node.attribute.append(helper.make_attribute("seed", float(_SEED)))
-    return found

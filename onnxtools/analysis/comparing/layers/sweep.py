@@ -19,7 +19,6 @@ from onnxtools.analysis.comparing.layers.partial_model import PartialModel, Stag
 from onnxtools.analysis.comparing.layers.rounding import Rounding, rounding_at, rounding_at_run_time
 from onnxtools.analysis.comparing.layers.value_forms import Tap, Values
 from onnxtools.progress import Progress
-from onnxtools.runtime.session import Runtime
 from onnxtools.verify.error import Array
 from onnxtools.worker import WorkerError
 
@@ -57,10 +56,10 @@ class LayerErrors:
 
 
 class Sweep:
-    def __init__(
-        self, layers: Sequence[Layer], values: Values, a: StagedModel, b: StagedModel, runtime: Runtime
-    ) -> None:
-        self._layers, self._values, self._a, self._b, self._runtime = layers, values, a, b, runtime
+    """Runs the layers in order, and fills `readings`."""
+
+    def __init__(self, layers: Sequence[Layer], values: Values, a: StagedModel, b: StagedModel) -> None:
+        self._layers, self._values, self._a, self._b = layers, values, a, b
         self._held: _Arrays = {}
         self._largest = 0
         self.readings = {layer: LayerErrors() for layer in layers}
@@ -204,10 +203,9 @@ class Sweep:
         piece, cut = PartialModel(staged), {tap.wire for tap in fed}
         for tap, array in fed.items():
             piece.feed(staged.name(tap.wire), array)
-        for region in runnable:
-            piece.add_region(staged, region, cut)
+        piece.add_regions(staged, runnable, cut)
         names = {tap: own_name(staged.name(tap.wire)) if tap in fed else staged.name(tap.wire) for tap in made}
-        results = piece.run(self._runtime, list(names.values()))
+        results = piece.run(list(names.values()))
         return {tap: results[name] for tap, name in names.items()}
 
 

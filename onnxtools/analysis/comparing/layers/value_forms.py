@@ -4,7 +4,7 @@ A node's result may pass through quantizers and casts before other nodes compute
 wire that the node writes, the adapters, and the *taps*, which are the wires that other nodes read.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -107,8 +107,6 @@ class Values:
         self.rank = {vertex: position for position, vertex in enumerate(self.order)}
         self._facts, self._is_matched = facts, is_matched
         self.varying: set[Wire] = set(self.scope.inputs)
-        self.unscaled = _find_unscaled(self.order)
-        """The values that mean something only after their scale is applied, even as floats."""
         self.forms: dict[Wire, Form] = {}
         """By each wire of the tree."""
         for vertex in self.order:
@@ -180,16 +178,6 @@ class Values:
         if codes.producer and codes.producer.node.op_type == "QuantizeLinear":
             return _grid(codes.producer.input(1), codes.producer.input(2), type_name)
         return None
-
-
-def _find_unscaled(order: Sequence[Vertex]) -> set[Wire]:
-    """The sums of an integer product, through the bias and the cast that come before its scale."""
-    found: set[Wire] = set()
-    for vertex in order:
-        hands_on = vertex.operator in ("Cast", "Add") and not found.isdisjoint(vertex.needs)
-        if hands_on or vertex.operator in ("MatMulInteger", "ConvInteger"):
-            found.update(filter(None, vertex.outputs))
-    return found
 
 
 def _grid(scale: Wire | None, zero_point: Wire | None, type_name: str) -> QuantParams | None:
