@@ -2,8 +2,9 @@
 
 import argparse
 import re
+from contextlib import nullcontext
 
-from onnxtools.commands import shape_options
+from onnxtools.commands import input_options, shape_options, target_options
 from onnxtools.commands.console import models_in, print_lines, progress, report_error, warn
 from onnxtools.errors import LoadError, OnnxToolsError
 
@@ -11,6 +12,7 @@ EXAMPLES = (
     "onnxtools check model.onnx",
     "onnxtools check model.onnx model.ort --runtime 1.16",
     "onnxtools check model.onnx --run --dim N=2",
+    "onnxtools check model.onnx --provider qnn",
     "onnxtools check model.onnx --weights --strict --ignore float16-overflow --json",
 )
 
@@ -34,21 +36,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="exit 1 on warnings too")
     parser.add_argument("-j", "--json", action="store_true", help="print one line of JSON for each model")
     running = parser.add_argument_group("running")
-    running.add_argument("--run", action="store_true", help="also load and run it in the installed onnxruntime")
-    running.add_argument("--inputs", metavar="FILE.npz", help="arrays to run on, by input name (default: seeded ones)")
+    running.add_argument("--run", action="store_true", help="also run it, in that release or else the installed one")
+    input_options.add_arguments(running)
+    target_options.add_arguments(parser)
     shape_options.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    from onnxtools.worker import head_start
+
+    uses_installed = (args.run or args.provider) and not (args.runtime or args.python)
+    with head_start() if uses_installed else nullcontext():
+        return _check_all(args)
+
+
+def _check_all(args: argparse.Namespace) -> int:
     from onnxtools.analysis.checking.checker import check
     from onnxtools.render import check as render
     from onnxtools.render.json_output import document
     from onnxtools.sources.opening import open_source
+    from onnxtools.verify.settings import RunOptions
 
-    if args.inputs == "-" and "-" in args.models:
-        raise OnnxToolsError("only one input can come from standard input. Give the other as a file.")
+    options = RunOptions(**input_options.keywords(args), **target_options.keywords(args))
+    if "-" in (args.inputs or ()):
+        if "-" in args.models:
+            raise OnnxToolsError("only one input can come from standard input. Give the other as a file.")
+        # It is read once, for all the models.
+        options["inputs"] = [open_source(name) if name == "-" else name for name in args.inputs]
     ignore = re.findall(r"[^,\s]+", ",".join(args.ignore))
-    arrays = None if args.inputs is None else open_source(args.inputs)
     failing = ("error", "warning") if args.strict else ("error",)
     status, printed = 0, False
     paths = []
@@ -69,10 +84,10 @@ def run(args: argparse.Namespace) -> int:
                     weights=args.weights,
                     ignore=ignore,
                     run=args.run,
-                    inputs=arrays,
                     dims=args.dims,
                     input_shapes=args.input_shapes,
                     progress=update,
+                    **options,
                 )
         except LoadError as error:
             if args.debug:

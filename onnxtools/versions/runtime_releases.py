@@ -1,15 +1,20 @@
 """The newest IR and opset versions that each ONNX Runtime release loads."""
 
 import csv
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 
 from onnxtools import bundled
+from onnxtools.errors import OnnxToolsError
 
 OLDEST_SUPPORTED_OPSET = 7
 """ONNX Runtime opens older models too, but has kernels for few of their operators."""
+
+# As pip, npm and NuGet print a version: 1.20.1, 1.20.0rc1, 1.20.0.dev2024, 1.20.0-dev.2024-5f3a, 1.20.0+cu121.
+_RELEASE = re.compile(r"v?(\d+\.\d+)(\.\d+)*([._-]?(a|b|rc|alpha|beta|pre|post|dev)([\d._-][\w.-]*)?)?(\+[\w.-]+)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,3 +67,20 @@ def oldest_runtime(ir_version: int, opset: int, ml_opset: int = 0, ort_format: i
         ):
             return each
     return None
+
+
+def release_of(version: str) -> str | None:
+    """The major and the minor number, which is all that the tables go by: they hold each release's newest patch."""
+    spelled = _RELEASE.fullmatch(version.strip().lower())
+    return spelled[1] if spelled else None
+
+
+def find_release(name: str) -> RuntimeRelease:
+    releases = runtime_releases()
+    for release in releases:
+        if release.release == release_of(name):
+            return release
+    raise OnnxToolsError(
+        f"{name!r} is no ONNX Runtime release that this onnxtools knows. "
+        f"Give one from {releases[0].release} to {releases[-1].release}, such as 1.20."
+    )

@@ -69,7 +69,8 @@ def test_run_with_inputs(run, save, tmp_path):
     outcome = run("check", path, "--run", "--inputs", tmp_path / "in.npz", "-j")
     session = json.loads(outcome.out)["session"]
     assert (outcome.status, session["loads"], session["runs"]) == (1, True, False)
-    assert list(session) == ["onnxruntime", "loads", "runs", "error"] and "out of data bounds" in session["error"]
+    assert (session["provider"], session["optimizer_fault"]) == ("CPUExecutionProvider", False)
+    assert "out of data bounds" in session["error"]
 
 
 def test_json_is_alone_although_the_checker_prints(save):

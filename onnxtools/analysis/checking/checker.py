@@ -1,23 +1,24 @@
-"""`check`: every part of the check, and the verdict."""
+"""`check`: the prediction of the tables, the trial on a target, and the verdict of both."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from functools import cache
+from typing import TYPE_CHECKING, Unpack
 
-from onnxtools.analysis.checking import operators, storage
-from onnxtools.analysis.checking.compatibility import Compatibility, find_release, is_measured, release_of
-from onnxtools.analysis.checking.findings import CODES, CheckResult, Fault, SessionTrial, grouped
-from onnxtools.analysis.checking.operator_uses import list_bodies, list_uses
+from onnxtools.analysis.checking.findings import CODES, CheckResult, Fault, grouped
 from onnxtools.arguments import checked
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.load_warnings import iter_load_warnings
 from onnxtools.formats.loader import ModelSource, as_model
-from onnxtools.model import Model
 from onnxtools.progress import Progress
-from onnxtools.shapes.inference import infer
-from onnxtools.verify.results import InputSource
-from onnxtools.versions.runtime_releases import RuntimeRelease
+from onnxtools.verify.settings import RunOptions, read_settings
+from onnxtools.versions.runtime_releases import find_release, release_of
+
+if TYPE_CHECKING:
+    from onnxtools.analysis.checking.prediction import Prediction
 
 
 @checked
@@ -28,61 +29,78 @@ def check(
     weights: bool = False,
     ignore: Iterable[str] = (),
     run: bool = False,
-    inputs: InputSource | None = None,
     dims: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     progress: Progress | None = None,
+    **options: Unpack[RunOptions],
 ) -> CheckResult:
-    """Tell whether a model is valid, and whether ONNX Runtime loads it on the CPU. Only `run` needs onnxruntime.
+    """Tell whether a model is valid, and whether ONNX Runtime loads it. By default it needs no onnxruntime.
 
     `runtime` is a release such as "1.16"; without it, the findings are those that no release gets past. `weights`
     also reads every weight, calling `progress(step, done, total)` with bytes. `ignore` lists codes to leave out.
-    `run` also tries the installed onnxruntime, on `inputs` or on generated ones, sized by `dims` and `input_shapes`.
+
+    `run`, `python` or `provider` also tries the model in that release, or else in the installed one. It runs on every
+    sample of `inputs`, or on generated inputs that `dims` and `input_shapes` size.
     """
     ignored = known_codes(ignore)
     release = None if runtime is None else find_release(runtime)
-    if not run and (inputs is not None or dims or input_shapes):
+    tries = run or any(options.get(name) is not None for name in ("python", "provider"))
+    if not tries and (options.get("inputs") is not None or dims or input_shapes):
         raise OnnxToolsError("inputs and their sizes are only for running the model. Add --run, or run=True.")
-    model = as_model(model)
-    session = None
+    loaded = as_model(model)
+
+    @cache
+    def predict() -> Prediction:
+        """It is slow to import and to run, so that goes on while the runtime loads the model."""
+        from onnxtools.analysis.checking import prediction
+
+        return prediction.predict(loaded, release)
+
+    session = placement = None
     observed: list[Fault] = []
-    if run:
-        from onnxtools.analysis.checking.smoke_run import try_session
-        from onnxtools.verify.settings import read_settings
+    warnings = list(loaded.warnings)
+    if warnings:
+        # The findings tell more about each of the loader's doubts.
+        doubts = set(iter_load_warnings(loaded))
+        warnings = [warning for warning in warnings if warning not in doubts]
+    # `read_settings` refuses an option that lacks the one it depends on.
+    if tries or any(options.values()):
+        from onnxtools.analysis.checking.target_trial import try_target
 
-        settings = read_settings([model], inputs, dims=dims, input_shapes=input_shapes, progress=progress)
-        session, observed = try_session(model, settings)
+        wanted = None if runtime is None else _wheel_version(runtime)
+        settings = read_settings(
+            [loaded], options=options, runtime=wanted, dims=dims, input_shapes=input_shapes, progress=progress
+        )
+        trial = try_target(loaded, settings, run=run or bool(settings.samples), meanwhile=predict)
+        session, placement, observed = trial.session, trial.placement, trial.faults
+        warnings += settings.samples.warnings
 
-    stored = list(storage.iter_faults(model))
-    fit, faults = _judge(model, release, stored)
-    oldest = fit.loading[0] if fit.loading else None
-    judged = release or oldest
-    # A missing weight file says nothing about which release the graph needs.
-    loads = judged is not None and fit.loads(judged) and not stored
-    loads_in = tuple(loading.release for loading in fit.loading if is_measured(loading))
-    if session and _speaks_for(session, release):
-        faults = [found for found in faults if not _is_disproved(found, session)]
-        # An installed release that is known to be too old says nothing about the others.
-        if release or session.loads or release_of(session.onnxruntime) in loads_in:
-            loads = session.loads
+    verdict = predict()
+    if session:
+        verdict.overrule(session)
+    faults = [*observed, *verdict.faults]
     if weights:
         from onnxtools.analysis.checking import weight_values
 
-        faults += weight_values.iter_faults(model, progress, {found.locations[0] for found in stored})
-    doubts = set(iter_load_warnings(model)) if model.warnings else set()
+        faults += weight_values.iter_faults(loaded, progress, verdict.unreadable)
     return CheckResult(
-        path=model.path,
-        runtime=release.release if release else None,
-        loads=loads,
-        min_onnxruntime=oldest.release if oldest else None,
-        bound=fit.bound(),
-        kernels_checked=judged is None or is_measured(judged),
-        findings=grouped(found for found in [*observed, *faults] if found.code not in ignored),
-        # The findings tell more about each of the loader's doubts.
-        warnings=tuple(warning for warning in model.warnings if warning not in doubts),
-        loads_in=loads_in,
+        path=loaded.path,
+        runtime=verdict.runtime,
+        loads=verdict.loads,
+        min_onnxruntime=verdict.min_onnxruntime,
+        bound=verdict.bound,
+        kernels_checked=verdict.kernels_checked,
+        findings=grouped(found for found in faults if found.code not in ignored),
+        warnings=tuple(warnings),
+        loads_in=verdict.loads_in,
         session=session,
+        placement=placement,
     )
+
+
+def _wheel_version(runtime: str) -> str | None:
+    """A plain patch number stays. A build's suffix names no wheel that could be fetched, so any patch will do."""
+    return runtime if re.fullmatch(r"\s*v?[0-9]+(\.[0-9]+){2}\s*", runtime) else release_of(runtime)
 
 
 def known_codes(codes: Iterable[str]) -> frozenset[str]:
@@ -92,31 +110,3 @@ def known_codes(codes: Iterable[str]) -> frozenset[str]:
         hint = f"Did you mean {similar[0]}?" if similar else f"The codes are {', '.join(sorted(CODES))}."
         raise OnnxToolsError(f"{code!r} is not the code of a finding. {hint}")
     return listed
-
-
-def _judge(model: Model, release: RuntimeRelease | None, stored: list[Fault]) -> tuple[Compatibility, list[Fault]]:
-    from onnxtools.analysis.checking import validity
-
-    shapes = infer(model)
-    bodies = list_bodies(shapes)
-    uses = list_uses(model, bodies)
-    damaged = any(found.code == "damaged-tensor" for found in stored)
-    fit = Compatibility(model, uses, validity.list_faults(shapes, bodies, uses, damaged=damaged))
-    faults = [*fit.faults(release or fit.nearest()), *stored]
-    judged = release or next(iter(fit.loading), None)
-    if judged and not is_measured(judged):
-        faults += operators.iter_unmeasured(uses, judged.release)
-    if fit.loading and not release:
-        faults += fit.regressions()
-    return fit, faults
-
-
-def _speaks_for(session: SessionTrial, release: RuntimeRelease | None) -> bool:
-    return release is None or release.release == release_of(session.onnxruntime)
-
-
-def _is_disproved(found: Fault, session: SessionTrial) -> bool:
-    """The runtime's own answer beats a prediction. It may be newer than the tables, or built with other kernels."""
-    if found.code == "wrong-values":
-        return False  # A run that ends says nothing about its values.
-    return CODES[found.code] == "error" and bool(session.runs if found.at_run else session.loads)

@@ -2,44 +2,22 @@
 
 from __future__ import annotations
 
-import os
-import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
-from onnxtools.analysis.checking.findings import CODES, Fault, fault
+from onnxtools.analysis.checking.findings import CODES, Fault, convert_command, fault
 from onnxtools.analysis.checking.kernel_support import Support, Unsupported, is_custom, opset_limit, run_obstacle
 from onnxtools.analysis.checking.operator_uses import Use
 from onnxtools.analysis.checking.version_limits import LOWEST_CONVERTED, ModelVersions
-from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model
 from onnxtools.versions import kernels
 from onnxtools.versions.runtime_releases import RuntimeRelease, runtime_releases, span_text
+from onnxtools.versions.runtime_releases import find_release as find_release
 
 _MOST_TYPES = 8
 _MOST_REASONS = 5
-# As pip, npm and NuGet print a version: 1.20.1, 1.20.0rc1, 1.20.0.dev2024, 1.20.0-dev.2024-5f3a, 1.20.0+cu121.
-_RELEASE = re.compile(r"v?(\d+\.\d+)(\.\d+)*([._-]?(a|b|rc|alpha|beta|pre|post|dev)([\d._-][\w.-]*)?)?(\+[\w.-]+)?")
-
-
-def release_of(version: str) -> str | None:
-    """The major and the minor number, which is all that the tables go by: they hold each release's newest patch."""
-    spelled = _RELEASE.fullmatch(version.strip().lower())
-    return spelled[1] if spelled else None
-
-
-def find_release(name: str) -> RuntimeRelease:
-    releases = runtime_releases()
-    for release in releases:
-        if release.release == release_of(name):
-            return release
-    raise OnnxToolsError(
-        f"{name!r} is no ONNX Runtime release that this onnxtools knows. "
-        f"Give one from {releases[0].release} to {releases[-1].release}, such as 1.20."
-    )
 
 
 def is_measured(release: RuntimeRelease) -> bool:
@@ -47,6 +25,8 @@ def is_measured(release: RuntimeRelease) -> bool:
 
 
 class Compatibility:
+    """One model, judged by the tables of every release."""
+
     def __init__(self, model: Model, uses: list[Use], invalid: list[Fault]) -> None:
         """`invalid` has the faults of the model in itself, of which some releases may mind only a part."""
         self._path = model.path
@@ -163,11 +143,7 @@ class Compatibility:
         return sorted(later, key=lambda each: each not in self.loading)
 
     def _conversion(self, release: RuntimeRelease) -> str:
-        source = self._path if os.path.isfile(self._path) else "MODEL"
-        if source.startswith("-"):
-            source = os.path.join(os.curdir, source)
-        target = f"{os.path.splitext(source)[0]}.runtime-{release.release}.onnx"
-        command = shlex.join(["onnxtools", "convert", source, "--runtime", release.release, "-o", target])
+        command = convert_command(self._path, f"runtime-{release.release}", "--runtime", release.release)
         return f"run `{command}`"
 
     def _converts(self, release: RuntimeRelease) -> bool:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+import os
+import shlex
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from onnxtools.reprs import short_repr
 
 Severity = Literal["error", "warning", "info"]
+ShareBasis = Literal["macs", "counted_macs", "nodes"]
 
 CODES: dict[str, Severity] = {
     "ir-version": "error",
@@ -46,6 +49,8 @@ CODES: dict[str, Severity] = {
     "float16-overflow": "warning",
     "inf-mask": "info",
     "session-error": "error",
+    "cpu-fallback": "warning",
+    "not-verified": "warning",
 }
 """Every code has one severity. docs/check.md explains them."""
 
@@ -71,19 +76,61 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class SessionTrial:
-    """What the installed onnxruntime did with the model."""
+    """What the target's onnxruntime did with the model."""
 
     onnxruntime: str
     """Its version."""
     loads: bool
     runs: bool | None
-    """None if it loads, and no inputs could be made for it."""
+    """None if it loads, and no run was made."""
     error: str | None
     """In the runtime's own words."""
+    provider: str = "CPUExecutionProvider"
+    optimizer_fault: bool = False
+    """Whether it runs with the optimizer off, and not with it on."""
+    highest_level: str | None = None
+    """With such a fault, the highest level of the optimizer that works: "none", "basic" or "extended"."""
+    emulated: bool = False
+    """Whether the provider has no device here."""
+    samples: int = 0
+    """How many samples ran, up to the first failure. Generated inputs count as one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fallback:
+    """A node that the provider leaves to the CPU."""
+
+    node: str
+    operator: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderPlacement:
+    """How a model is divided between an execution provider and the CPU."""
+
+    provider: str
+    tried: bool
+    """False for an estimate from a table."""
+    partitions: int
+    mac_share: float
+    """The provider's part, from 0 to 1."""
+    share_of: ShareBasis
+    """It is "counted_macs" if some could not be counted or assigned, and "nodes" if no placed node has counted MACs."""
+    taken: int
+    """How many nodes the provider takes. Those that the runtime folds or fuses away are on neither side."""
+    fallback: tuple[Fallback, ...]
+    """In graph order."""
+    input_shapes: Mapping[str, tuple[int, ...]]
+    """The sizes at which the MACs were counted, for the inputs that have a free dim."""
+
+    __repr__ = short_repr
 
 
 @dataclass(frozen=True, slots=True)
 class CheckResult:
+    """The verdict on one model, with its findings."""
+
     path: str
     runtime: str | None
     """The release that was asked about, as major and minor."""
@@ -101,7 +148,9 @@ class CheckResult:
     loads_in: tuple[str, ...] = ()
     """Of the releases whose kernels are known, those that load the model, given its weight files."""
     session: SessionTrial | None = None
-    """None unless the model was to be run."""
+    """None unless the model was tried in onnxruntime."""
+    placement: ProviderPlacement | None = None
+    """None unless a provider was named, and the model loads there or could be estimated."""
 
     __repr__ = short_repr
 
@@ -125,6 +174,14 @@ class Fault:
 
 def fault(code: str, message: str, location: str, fix: str, kind: Hashable = None) -> Fault:
     return Fault(code, message, (location,), fix, kind)
+
+
+def convert_command(path: str, tag: str, *flags: str) -> str:
+    """For a fix to quote. The result is named after the model and `tag`."""
+    source = path if os.path.isfile(path) else "MODEL"
+    if source.startswith("-"):
+        source = os.path.join(os.curdir, source)
+    return shlex.join(["onnxtools", "convert", source, *flags, "-o", f"{os.path.splitext(source)[0]}.{tag}.onnx"])
 
 
 def grouped(faults: Iterable[Fault]) -> tuple[Finding, ...]:

@@ -1,19 +1,20 @@
-"""`--run`: the verdict of the installed onnxruntime itself, on one session and one run."""
+"""`--run`: the verdict of the target's onnxruntime itself, with the session options that an application gets.
+
+If the load or a run fails, the model is tried with less of the optimizer, and on the CPU, to tell whose fault that is.
+"""
 
 from __future__ import annotations
 
 import re
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
-from onnxtools import extras
 from onnxtools.analysis.checking.findings import Fault, SessionTrial, fault
 from onnxtools.graph.names import place
 from onnxtools.model import Model
-from onnxtools.runtime import child
-from onnxtools.runtime.feeds import FeedError
+from onnxtools.runtime.child import CPU, DEFAULT_OPTIONS, Level, Options
+from onnxtools.runtime.feeds import FeedError, Feeds
 from onnxtools.runtime.session import Runtime, Session
-from onnxtools.shapes.inputs import Inputs
-from onnxtools.verify.input_search import first_run
 from onnxtools.verify.settings import Settings
 from onnxtools.worker import WorkerError
 
@@ -28,56 +29,157 @@ _NODE_PATTERNS = (
 )
 # The Python binding can't pass every type in and out, which is no fault of the model.
 _BINDING = re.compile(r"No corresponding Numpy type|Numpy_type \d+ can't be converted", re.IGNORECASE)
+_LEVEL_NAMES: dict[Level, str] = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+}
 
 
-def try_session(model: Model, settings: Settings) -> tuple[SessionTrial, list[Fault]]:
-    """The session has the runtime's default optimizations, as a program's would."""
-    extras.require("onnxruntime", "check --run")
-    # Raises for a dim or a shape that the model doesn't have.
-    Inputs(model, settings.dims, settings.input_shapes)
-    with Runtime() as runtime, ExitStack() as stack:
-        settings.progress("creating a session", 0, None)
-        version, _ = runtime.call(child.installed)
-        try:
-            session = stack.enter_context(Session(runtime, model, child.Options(optimization="all")))
-        except WorkerError as error:
-            message = f"onnxruntime {version} can't create a session: {error}"
-            found = fault("session-error", message, _location(model, str(error)), "Mend what the runtime names.")
-            return SessionTrial(version, False, False, str(error)), [found]
+@dataclass(slots=True)
+class _Attempt:
+    """How far one session got."""
+
+    loads: bool = False
+    samples: int = 0
+    """How many ran."""
+    error: str | None = None
+    not_run: str | None = None
+    """Why no run could be made."""
+    feeds: Feeds | None = None
+    """Those that failed, or else the last that ran."""
+    source: str = "generated inputs"
+    fallback_warning: str | None = None
+
+
+def try_session(
+    runtime: Runtime, model: Model, settings: Settings, *, runs: bool, meanwhile: Callable[[], object]
+) -> tuple[SessionTrial, list[Fault]]:
+    """Without `runs` the model is only loaded. `meanwhile` is called while the child does that."""
+    attempt = _attempt(runtime, model, DEFAULT_OPTIONS, settings if runs else None, meanwhile)
+    trial = SessionTrial(
+        onnxruntime=runtime.version,
+        loads=attempt.loads,
+        runs=False if attempt.error else (attempt.samples > 0 or None),
+        error=attempt.error,
+        provider=runtime.provider,
+        emulated=runtime.emulated,
+        samples=attempt.samples,
+    )
+    if attempt.error:
+        settings.progress("finding the node that fails", 0, None)
+        return _diagnose(runtime, model, settings, attempt, trial)
+    faults = []
+    if attempt.not_run:
+        message = f"the session was created, but not run: {attempt.not_run}"
+        faults.append(fault("not-checked", message, "model", "Give --inputs if it takes tensors.", "run"))
+    # The placement tells more, but only of an ONNX file.
+    if attempt.fallback_warning and model.format != "onnx":
+        faults.append(fault("cpu-fallback", attempt.fallback_warning, "model", "Check the ONNX file to see why."))
+    return trial, faults
+
+
+def _attempt(
+    runtime: Runtime,
+    model: Model,
+    options: Options,
+    settings: Settings | None,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> _Attempt:
+    attempt = _Attempt()
+    try:
+        with Session(runtime, model, options, meanwhile=meanwhile) as session:
+            attempt.loads, attempt.fallback_warning = True, session.fallback_warning
+            for source, sample in _iter_samples(model, settings) if settings else ():
+                attempt.source = source
+                _run(session, sample, attempt)
+                attempt.samples += 1
+    except FeedError as error:
+        attempt.not_run = str(error)
+    except WorkerError as error:
+        if attempt.loads and _BINDING.search(str(error)):
+            attempt.not_run = "onnxruntime's Python API can't pass one of its input or output types"
+        else:
+            attempt.error = str(error)
+    return attempt
+
+
+def _iter_samples(model: Model, settings: Settings) -> Iterator[tuple[str, Settings]]:
+    """The settings of each run, with what messages call its inputs."""
+    if not settings.samples:
         settings.progress("running the model", 0, None)
-        try:
-            first_run(session, settings)
-        except FeedError as error:
-            return _not_run(version, str(error))
-        except WorkerError as error:
-            if _BINDING.search(str(error)):
-                return _not_run(version, "onnxruntime's Python API can't pass one of its input or output types")
-            return SessionTrial(version, True, False, str(error)), [_run_fault(model, settings, version, str(error))]
-    return SessionTrial(version, True, True, None), []
+        yield "generated inputs", settings
+    for sample in settings.samples.tracked("running the model", settings.progress):
+        source = sample.source if len(settings.samples) > 1 else "the given inputs"
+        if any(value.name not in sample.feeds for value in model.graph.inputs):
+            source += " with generated ones"
+        yield source, replace(settings, given=sample.feeds)
 
 
-def _not_run(version: str, reason: str) -> tuple[SessionTrial, list[Fault]]:
-    message = f"the session was created, but not run: {reason}"
-    found = fault("not-checked", message, "model", "Give --inputs if it takes tensors that numpy has.", "run")
-    return SessionTrial(version, True, None, None), [found]
+def _run(session: Session, settings: Settings, attempt: _Attempt) -> None:
+    """One run that ends. Generated inputs of several kinds are tried, and the first failure is raised if none does."""
+    from onnxtools.inputs.batch_axes import find_batch
+    from onnxtools.inputs.generated import FeedMaker, Recipe
+    from onnxtools.verify.evidence import weigh
+    from onnxtools.verify.input_search import Found, search
+
+    attempt.feeds = None
+
+    def run(recipe: Recipe, feeds: Feeds) -> Found[Feeds]:
+        if attempt.feeds is None:
+            attempt.feeds = feeds
+        session.run(feeds)
+        # Any outputs will do, so the search is told of nothing to improve on.
+        return Found(feeds, weigh([], []), recipe)
+
+    batch = find_batch(session.model)
+    axes = batch.likeliest if batch else {}
+    maker = FeedMaker([session.model], axes, settings.given, settings.dims, settings.input_shapes)
+    attempt.feeds = search(session, maker, None, run).outcome
 
 
-def _run_fault(model: Model, settings: Settings, version: str, error: str) -> Fault:
-    if all(value.name in settings.given for value in model.graph.inputs):
-        inputs, fix = "the given inputs", "Mend the node, or the inputs."
+def _diagnose(
+    runtime: Runtime, model: Model, settings: Settings, attempt: _Attempt, trial: SessionTrial
+) -> tuple[SessionTrial, list[Fault]]:
+    from onnxtools.runtime import faults
+
+    feeds = attempt.feeds
+    if not attempt.loads:
+        first_sample = replace(settings, samples=settings.samples[:1])
+        feeds = _attempt(runtime, model, Options("none"), first_sample).feeds
+    level = faults.highest_level(runtime, model, feeds)
+    located = faults.locate(runtime, model, DEFAULT_OPTIONS, attempt.feeds)
+
+    failure = f"fails on {attempt.source}" if attempt.loads else "can't create a session"
+    message = f"{runtime.label} {failure}: {attempt.error}"
+    if level:
+        message = f"the model {'loads' if feeds is None else 'runs'} with the optimizer off. With it on, {message}"
+        fix = f"Set the session's graph_optimization_level to {_LEVEL_NAMES[level]}, the highest that works."
+    elif runtime.provider != CPU and not faults.failure(runtime, model, replace(DEFAULT_OPTIONS, on_cpu=True), feeds):
+        fix = "It works on the CPU. Check any --provider-option, or replace what the provider can't run."
+    elif not attempt.loads:
+        fix = f"Mend {'the node' if located else 'what the runtime names'}, or use another release."
+    elif "generated" in attempt.source:
+        fix = "Mend the node. If the model needs particular inputs, give --inputs or --dim."
     else:
-        inputs, fix = "generated inputs", "Mend the node. If the model needs particular inputs, give --inputs or --dim."
-    return fault("session-error", f"onnxruntime {version} fails on {inputs}: {error}", _location(model, error), fix)
+        fix = "Mend the node, or the inputs."
+
+    if located:
+        function = located.vertex.scope.function
+        location = place(located.vertex.node, function.name if function else None)
+        fix += f" To cut out the part that fails, run `{located.command}`."
+    else:
+        location = _named_node(model, attempt.error or "")
+    trial = replace(trial, optimizer_fault=level is not None, highest_level=level)
+    return trial, [fault("session-error", message, location, fix)]
 
 
-def _location(model: Model, error: str) -> str:
+def _named_node(model: Model, error: str) -> str:
+    """For a model that can't be cut, such as one in ORT format. A node that the optimizer made is no location."""
     named = [found for pattern in _NODE_PATTERNS for found in re.finditer(pattern, error)]
     if not named:
         return "model"
     last = max(named, key=re.Match.start)
     nodes = (node for graph in model.iter_graphs() for node in graph.nodes)
     alike = [node for node in nodes if (node.op_type, node.name) == (last["op"], last["name"])]
-    if len(alike) == 1:
-        return place(alike[0])
-    # The runtime may have made the node itself, by fusing others.
-    return f"{last['op']} node {last['name']!r}" if last["name"] else f"a nameless {last['op']} node"
+    return place(alike[0]) if len(alike) == 1 else "model"

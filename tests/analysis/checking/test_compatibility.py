@@ -7,9 +7,9 @@ import onnxruntime
 import pytest
 
 from onnxtools.analysis.checking.checker import check
-from onnxtools.analysis.checking.compatibility import find_release
 from onnxtools.errors import OnnxToolsError
 from onnxtools.versions import kernels
+from onnxtools.versions.runtime_releases import find_release
 
 ORT_SAMPLES = Path(__file__).parents[2] / "samples" / "ort"
 RELU = "g (float[2] x) => (float[2] y) { y = Relu(x) }"

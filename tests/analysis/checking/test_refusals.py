@@ -8,7 +8,6 @@ import pytest
 
 from onnxtools import convert, describe
 from onnxtools.analysis.checking.checker import check
-from onnxtools.analysis.checking.compatibility import release_of
 from onnxtools.analysis.checking.late_rules import RULES
 from onnxtools.analysis.checking.operator_uses import list_bodies, list_uses
 from onnxtools.analysis.checking.refusal_rows import ROWS
@@ -16,6 +15,7 @@ from onnxtools.formats.loader import load
 from onnxtools.shapes.inference import infer
 from onnxtools.versions import kernels
 from onnxtools.versions.refusals import failing_stage
+from onnxtools.versions.runtime_releases import release_of
 from scripts.refusal_examples import EXAMPLES, build
 from scripts.runtime_probe import session_error
 

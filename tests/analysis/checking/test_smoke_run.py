@@ -1,9 +1,14 @@
-"""`run=True`: the installed onnxruntime's own verdict."""
+"""`run=True`: the runtime's own verdict."""
+
+import re
+import shlex
+import sys
 
 import numpy as np
 import onnxruntime
 import pytest
 
+from onnxtools import convert, load
 from onnxtools.analysis.checking import validity
 from onnxtools.analysis.checking.checker import check
 from onnxtools.analysis.checking.findings import SessionTrial, fault
@@ -20,7 +25,7 @@ def session_error(result):
 
 def test_a_model_that_runs(save):
     result = check(save(RELU), run=True)
-    assert result.session == SessionTrial(onnxruntime.__version__, True, True, None)
+    assert result.session == SessionTrial(onnxruntime.__version__, True, True, None, samples=1)
     assert result.findings == ()
     assert check(save(RELU)).session is None
 
@@ -51,9 +56,55 @@ def test_the_runtime_overrules_a_prediction(save, monkeypatch):
     assert result.loads and result.findings == ()
 
 
-def test_it_says_nothing_about_another_release(save):
-    result = check(save(RELU), run=True, runtime="1.16")
-    assert result.session.runs and not result.loads
+def test_a_release_that_is_not_at_hand_is_not_verified(run, save, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNXTOOLS_OFFLINE", "1")
+    monkeypatch.setenv("ONNXTOOLS_CACHE_DIR", str(tmp_path / "cache"))
+    result = check(save(RELU), run=True, runtime="1.19.0+cu121")
+    (finding,) = result.findings
+    assert result.session is None and finding.code == "not-verified" and "ONNXTOOLS_OFFLINE" in finding.message
+    outcome = run("check", save(RELU), "--run", "--runtime", "1.19", "--strict")
+    assert outcome.status == 1 and outcome.out.splitlines()[0].endswith("not verified")
+
+
+def test_naming_a_python_runs_the_model_there(save):
+    assert check(save(RELU), python=sys.executable).session.runs
+
+
+def test_every_sample_is_run_and_the_one_that_fails_is_named(save, tmp_path):
+    (tmp_path / "samples").mkdir()
+    for index in range(3):
+        np.savez(tmp_path / "samples" / f"{index}.npz", i=[index])
+    assert check(save(LOOKUP), run=True, inputs=tmp_path / "samples").session.samples == 3
+    np.savez(tmp_path / "samples" / "last.npz", i=[3])
+    result = check(save(LOOKUP), run=True, inputs=tmp_path / "samples")
+    assert (result.session.runs, result.session.optimizer_fault) == (False, False)
+    assert "last.npz" in session_error(result).message
+
+
+def test_a_fault_of_the_optimizer_names_a_level_that_works_and_a_piece_that_fails(run, save, tmp_path):
+    path = save("""g (double[6] x) => (double[6] y) <double low = {-1}, double high = {4}> {
+        a = Neg(x)  r = Relu(a)  [clip] c = Clip(r, low, high)  y = Abs(c) }""")
+    result = check(path, run=True)
+    assert (result.session.optimizer_fault, result.session.highest_level) == (True, "none")
+    finding = session_error(result)
+    assert finding.location == "Clip node 'clip'" and "ORT_DISABLE_ALL" in finding.fix and "Mend" not in finding.fix
+    piece = tmp_path / "piece.onnx"
+    run(*shlex.split(re.search("`onnxtools (.*)`", finding.fix)[1]), "-o", piece)
+    assert [node.op_type for node in load(piece).graph.nodes] == ["Relu", "Clip"]
+    with pytest.raises(Exception, match="Clip"):
+        onnxruntime.InferenceSession(piece)
+
+
+def test_empty_tensors_are_no_failure(save):
+    path = save("""g (float[4,6] x) => (float[n,6] y) <float t = {1e9}, int64[1] axes = {1}> {
+        s = ReduceMax<keepdims = 0>(x, axes)  k = Greater(s, t)  y = Compress<axis = 0>(x, k) }""")
+    assert check(path, run=True).session.runs
+    assert check(save(RELU), run=True, inputs={"x": np.zeros(0, np.float32)}).session.runs
+
+
+def test_a_failure_in_ort_format_names_the_node_by_the_message(save, tmp_path):
+    converted = convert(save(LOOKUP), tmp_path / "model.ort")
+    assert session_error(check(converted.path, run=True, inputs={"i": [3]})).location == "Gather node 'pick'"
 
 
 def test_inputs_need_a_run(save):
