@@ -26,7 +26,6 @@ _REPLACEMENTS: dict[str, Adapter] = {}
 
 _ADDITIONS = {
     3: "GRU TreeEnsembleClassifier TreeEnsembleRegressor",
-    4: "LabelEncoder",
     7: "AveragePool",
     8: "MaxPool",
     10: "AveragePool MaxPool",

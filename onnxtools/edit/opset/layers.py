@@ -23,9 +23,10 @@ def _over_all_later_axes(rewrite: NodeRewrite) -> None:
     if _is_last_axis(rewrite, axis):
         rewrite.set("axis", axis)
         return
+    lengths = rewrite.fact().shape
     rewrite.set_input(0, rewrite.add("Flatten", data, axis=axis))
     rewrite.set("axis", 1)
-    rewrite.give(rewrite.add("Reshape", rewrite.keep()[0], rewrite.add("Shape", data)))
+    rewrite.give(rewrite.reshape(rewrite.keep()[0], rewrite.add("Shape", data), lengths))
 
 
 @lowers(13, _SOFTMAXES)
@@ -67,6 +68,14 @@ def _odd_padding(rewrite: NodeRewrite) -> None:
             "opset 11 moved ConvTranspose's odd unit of automatic padding to the other side. "
             "ONNX Runtime follows the new rule in every opset; others may not"
         )
+
+
+@raises(4, "LabelEncoder")
+@lowers(4, "LabelEncoder")
+def _nan_key(rewrite: NodeRewrite) -> None:
+    """ONNX Runtime finds a NaN key only from version 4 on."""
+    if any(map(math.isnan, rewrite.get("keys_floats") or ())):
+        raise NoFormError("has a NaN key, which matches only from version 4 on")
 
 
 @replaces("Scatter")

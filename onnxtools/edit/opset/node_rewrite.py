@@ -12,10 +12,11 @@ from onnxtools.arrays import numpy_dtype
 from onnxtools.dtypes import DType
 from onnxtools.edit.opset.schemas import Parameter, Signature, parameter_at, signature, type_name
 from onnxtools.formats.to_proto import array_proto
-from onnxtools.operators.facts import UNKNOWN, Fact, is_constant
+from onnxtools.operators.facts import UNKNOWN, Fact, Shape, is_constant
 from onnxtools.rewrite.fresh_names import FreshNames
 
 BOOL, FLOAT32, INT64 = (dtypes.BY_NAME[name] for name in ("bool", "float32", "int64"))
+_FIRST_OPSET_WITH_ALLOWZERO = 14
 
 
 class NoFormError(Exception):
@@ -151,6 +152,19 @@ class NodeRewrite:
     def length(self, value: str, axis: int) -> str:
         """The length of an axis, as a scalar."""
         return self.add("Gather", self.add("Shape", value), self.constant(axis))
+
+    def reshape(self, value: str, shape: str, lengths: Shape | None) -> str:
+        """A Reshape to a computed `shape` in which a 0 is a length. `lengths` is what is known of that shape."""
+        free = [length for length in lengths or () if not isinstance(length, int) or length == 0]
+        if lengths and len(free) <= 1:
+            return self.add("Reshape", value, shape=[-1 if length in free else length for length in lengths])
+        if self.opset >= _FIRST_OPSET_WITH_ALLOWZERO:
+            return self.add("Reshape", value, shape, allowzero=1)
+        # A 0 would copy the input's length. So the first becomes -1, and the others become 1 and are then expanded.
+        is_zero = self.add("Equal", shape, self.constant(0))
+        zeros_so_far = self.add("CumSum", self.add("Cast", is_zero, to=INT64.number), self.constant(0))
+        stand_ins = self.add("Where", self.add("Equal", zeros_so_far, self.constant(1)), *map(self.constant, (-1, 1)))
+        return self.add("Expand", self.add("Reshape", value, self.add("Where", is_zero, stand_ins, shape)), shape)
 
     def keep(self) -> list[str]:
         """Put the node itself here. Returns new names for its outputs, from which the old ones must be given."""

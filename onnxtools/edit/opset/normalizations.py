@@ -68,14 +68,18 @@ def _weights_for_each_channel(rewrite: NodeRewrite) -> None:
 
 @replaces("GroupNormalization")
 def _group_normalization(rewrite: NodeRewrite) -> None:
-    data = rewrite.input(0)
-    groups = rewrite.add("Reshape", data, shape=[0, rewrite.get("num_groups"), -1])
-    value, _, _ = _standardize(rewrite, groups, [2])
+    """No Reshape may leave a length to a -1 beside the batch, which can be 0."""
+    data, count = rewrite.input(0), rewrite.get("num_groups")
     shape = rewrite.add("Shape", data)
-    if rewrite.source.since >= 21:
-        by_channel = rewrite.add(
-            "Concat", rewrite.add("Slice", shape, starts=[0], ends=[2]), rewrite.constant([-1]), axis=0
-        )
-        value = rewrite.add("Reshape", value, by_channel)
-    scale, bias = (rewrite.add("Reshape", rewrite.input(slot), shape=[-1, 1]) for slot in (1, 2))
-    rewrite.give(rewrite.add("Reshape", rewrite.add("Add", rewrite.add("Mul", value, scale), bias), shape))
+    batch = rewrite.add("Slice", shape, starts=[0], ends=[1])
+    row = rewrite.add("ReduceProd", rewrite.add("Slice", shape, starts=[1], ends=[rewrite.rank()]))
+    members = rewrite.add("Div", row, rewrite.constant([count]))
+    groups = rewrite.add("Reshape", data, rewrite.add("Concat", batch, rewrite.constant([count]), members, axis=0))
+    value, _, _ = _standardize(rewrite, groups, [2])
+    is_by_channel = rewrite.source.since >= 21
+    if is_by_channel:
+        value = rewrite.reshape(value, shape, rewrite.fact().shape)
+    column = [-1, *[1] * (rewrite.rank() - 2 if is_by_channel else 1)]
+    scale, bias = (rewrite.add("Reshape", rewrite.input(slot), shape=column) for slot in (1, 2))
+    value = rewrite.add("Add", rewrite.add("Mul", value, scale), bias)
+    rewrite.give(value if is_by_channel else rewrite.reshape(value, shape, rewrite.fact().shape))

@@ -102,6 +102,32 @@ def test_outputs_stay_the_same(name, parse, converted, compute, assert_same):
         assert_same(compute(result, reference=target == 29, m=7), wanted)
 
 
+# onnxruntime runs no Attention, and no Pad that wraps, on an empty tensor.
+WITH_BATCH = [name for name, case in CASES.items() if "[n, " in case[2] and name not in ("attention", "wrapping")]
+
+
+@pytest.mark.parametrize("name", WITH_BATCH)
+def test_outputs_stay_the_same_for_an_empty_batch(name, parse, converted, compute, assert_same):
+    source, targets, *parts = CASES[name]
+    model = parse(graph(*parts), source)
+    wanted = compute(model, n=0)
+    assert_same(compute(converted(model, opset=targets[-1]), n=0), wanted)
+
+
+@pytest.mark.parametrize("shape", ["1, k, 4, 5", "n, k, 4, m"])
+@pytest.mark.parametrize("sizes", [{}, {"k": 0}, {"k": 0, "n": 0, "m": 0}])
+def test_a_raised_softmax_takes_empty_axes(shape, sizes, parse, converted, compute, assert_same):
+    model = parse(graph(f"float[{shape}] x", "float4", "y = Softmax<axis = 2>(x)"), 11)
+    assert_same(compute(converted(model, opset=17), **sizes), compute(model, **sizes))
+
+
+@pytest.mark.parametrize("opset", [13, 17])
+def test_an_expanded_group_norm_takes_an_empty_batch(opset, parse, converted, compute):
+    nodes = "y = GroupNormalization<num_groups = 2>(x, s, b)"
+    model = parse(graph("float[n, 4, m] x, float[4] s, float[4] b", "float3", nodes), 21)
+    assert compute(converted(model, opset=opset), n=0)[0].shape == (0, 4, 5)
+
+
 def test_a_mask_that_was_broadcast_is_not_padded(parse, converted, compute, assert_same):
     model = parse(graph(HEADS + ", float[n, 1] a", "float4", "y = Attention(q, k, v, a)"), 23)
     unmasked = parse(graph(HEADS, "float4", "y = Attention(q, k, v)"), 23)
