@@ -1,6 +1,6 @@
 """Convert models with `--runtime`, run them in that release's real wheel, and compare with the installed onnxruntime.
 
-convert_for_runtime.py 1.16 MODEL...      Each MODEL.onnx needs its inputs beside it, as MODEL.npz.
+convert_for_runtime.py 1.16 [--float16] MODEL...      Each MODEL.onnx needs its inputs beside it, as MODEL.npz.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import runtime_wheels
 
 import onnxtools
 
-TOLERANCE = 1e-3
+TOLERANCE, FLOAT16_TOLERANCE = 1e-3, 2e-2
 """Of an output's largest magnitude."""
 
 RUN = """
@@ -37,7 +37,7 @@ def outputs_of(model: Path, inputs: Path, wheels: list[Path]) -> list[np.ndarray
         return list(np.load(command[-1]).values())
 
 
-def fault(model: Path, converted: Path, wheels: list[Path]) -> str | None:
+def fault(model: Path, converted: Path, wheels: list[Path], tolerance: float) -> str | None:
     wanted = outputs_of(model, model.with_suffix(".npz"), [])
     found = outputs_of(converted, model.with_suffix(".npz"), wheels)
     if isinstance(wanted, str):
@@ -45,7 +45,7 @@ def fault(model: Path, converted: Path, wheels: list[Path]) -> str | None:
     if isinstance(found, str):
         return found
     for old, new in zip(wanted, found, strict=True):
-        limit = TOLERANCE * max(np.abs(old.astype(float)).max(initial=0), 1e-6)
+        limit = tolerance * max(np.abs(old.astype(float)).max(initial=0), 1e-6)
         if old.shape != new.shape or not np.allclose(old.astype(float), new, rtol=0, atol=limit):
             return "an output differs"
     return None
@@ -55,25 +55,29 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("release")
     parser.add_argument("models", type=Path, nargs="+")
+    parser.add_argument("--float16", action="store_true")
     args = parser.parse_args()
     cache = runtime_wheels.DEFAULT_FOLDER
     wheels = [runtime_wheels.install(f"onnxruntime=={args.release}.*", cache / args.release)]
     wheels.append(runtime_wheels.install("numpy<2", cache / "numpy1"))
-    right = changed = 0
+    tolerance = FLOAT16_TOLERANCE if args.float16 else TOLERANCE
+    right = wrong = 0
     for model in args.models:
         with tempfile.TemporaryDirectory() as folder:
-            converted = Path(folder, "model.onnx")
             try:
-                summary = onnxtools.convert(model, converted, runtime=args.release, verify=False).steps[0].summary
+                result = onnxtools.convert(model, folder, runtime=args.release, float16=args.float16)
             except onnxtools.OnnxToolsError as error:
-                print(error)
+                print(f"{model.name}: refused: {error}")
                 continue
-            problem = fault(model, converted, wheels)
-        print(f"{model.name}: {problem or 'same outputs'}. {summary}")
+            if result.path is None:
+                print(f"{model.name}: not saved: {result.verification.reason}")
+                continue
+            problem = fault(model, result.path, wheels, tolerance)
+        print(f"{model.name}: {result.verification.status}, {problem or 'same outputs'}. {result.steps[0].summary}")
         right += problem is None
-        changed += "already" not in summary
-    print(f"{right} of {len(args.models)} give the same outputs in onnxruntime {args.release}; {changed} were changed.")
-    return 0 if right == len(args.models) else 1
+        wrong += problem is not None
+    print(f"Of {len(args.models)}, {right} are saved and right in onnxruntime {args.release}, and {wrong} wrong.")
+    return 1 if wrong else 0
 
 
 if __name__ == "__main__":

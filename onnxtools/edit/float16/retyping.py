@@ -113,6 +113,11 @@ class Retyper:
             return
         if vertex.operator == "Cast":
             next(attribute for attribute in node.attribute if attribute.name == "to").i = _HALF
+        elif vertex.operator == "CastLike":
+            # ONNX Runtime 1.16 can't load one from float16 to float16.
+            node.op_type = "Cast"
+            node.attribute.append(helper.make_attribute("to", _HALF))
+            self._editor.release([node.input.pop()])
         elif vertex.operator in ("Constant", "ConstantOfShape"):
             self._convert(_value_tensor(node, wire))
 

@@ -9,12 +9,13 @@ from onnxtools.edit.file_formats import installed_release
 from onnxtools.edit.float16.constants import read_constants
 from onnxtools.edit.float16.float_graph import FloatGraph
 from onnxtools.edit.float16.masks import CLAMP
+from onnxtools.edit.float16.mending import FaultyPatterns
 from onnxtools.edit.float16.plan import Plan, make_plan
 from onnxtools.edit.float16.ranges import measure, out_of_range
 from onnxtools.edit.float16.retyping import Retyper
 from onnxtools.edit.float16.rounding import sensitive_nodes
 from onnxtools.edit.results import EditResult
-from onnxtools.edit.step import Job, Step
+from onnxtools.edit.step import Job, Step, TargetFailure
 from onnxtools.edit.stored_shapes import type_bare_outputs
 from onnxtools.errors import OnnxToolsError
 from onnxtools.model import Model
@@ -40,6 +41,8 @@ class Float16(Step):
         self._release = chosen if chosen and is_measured(chosen) else find_release(kernels.measured_releases()[-1])
         self._measures = measures
         self._details: list[str] = []
+        self._faulty = FaultyPatterns()
+        self._plan: Plan | None = None
 
     def apply(self, job: Job) -> str:
         self._details = []
@@ -48,8 +51,9 @@ class Float16(Step):
             self.changes_nodes = False
             return "Float16: the model has no float32 tensors"
         plan = make_plan(graph, read_constants(graph, job.settings.progress), self._release)
+        plan = plan.keeping(self._faulty.nodes(plan))
         measured = self._measured(plan, job) if plan.converted else plan
-        plan = measured or plan
+        plan = self._plan = measured or plan
         self.needs_proof = bool(plan.converted)
         type_bare_outputs(job.draft, graph.shapes)
         retyper = Retyper(job.draft, plan)
@@ -59,6 +63,9 @@ class Float16(Step):
         nodes = f"{len(plan.converted):,} of {counted(len(plan.converted) + len(plan.kept), 'node')}"
         summary = f"Float16: converted {nodes} and {counted(len(retyper.stored), 'constant')}"
         return summary if measured else f"{summary}; activations were not measured"
+
+    def mend(self, job: Job, failure: TargetFailure) -> bool:
+        return self._plan is not None and self._faulty.learn(self._plan, failure)
 
     def _prepared(self, job: Job) -> Model:
         label, model = job.original.path, job.model()

@@ -1,5 +1,8 @@
 """Versions of the operators that pool, resize and sample."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from onnxtools.edit.opset.changes import lowers, raises, replaces
 from onnxtools.edit.opset.node_rewrite import FLOAT32, NodeRewrite, NoFormError
 from onnxtools.operators.facts import Extent
@@ -8,6 +11,40 @@ _POOLS = "AveragePool LpPool MaxPool"
 _ROI, _SCALES, _SIZES = 1, 2, 3
 _COORDINATES = "coordinate_transformation_mode"
 _GRID_MODES = {b"bilinear": b"linear", b"bicubic": b"cubic"}
+
+
+class _WindowAxis(NamedTuple):
+    """One spatial axis of a pooling with `ceil_mode`."""
+
+    length: Extent
+    span: int
+    stride: int
+    before: int
+    after: int
+
+    @property
+    def may_start_past_the_input(self) -> bool:
+        """Whether the last window does, for some length."""
+        return self.after + self.stride > self.span
+
+    @property
+    def overhang(self) -> int:
+        """How far the last window that starts within the input reaches beyond the padding. The length must be fixed."""
+        assert isinstance(self.length, int)
+        room = self.before + self.length + self.after - self.span
+        steps = min(-(-room // self.stride), (self.before + self.length - 1) // self.stride)
+        return max(steps * self.stride - room, 0)
+
+
+def _iter_window_axes(rewrite: NodeRewrite) -> Iterator[_WindowAxis]:
+    kernel = rewrite.get("kernel_shape") or []
+    count = len(kernel)
+    strides, dilations = (rewrite.get(name) or [1] * count for name in ("strides", "dilations"))
+    pads = rewrite.get("pads") or [0] * (2 * count)
+    lengths: tuple[Extent, ...] = (rewrite.fact().shape or (None,) * (count + 2))[2:]
+    for axis, length in enumerate(lengths[:count]):
+        span = (kernel[axis] - 1) * dilations[axis] + 1
+        yield _WindowAxis(length, span, strides[axis], pads[axis], pads[count + axis])
 
 
 @lowers(18, "LpPool")
@@ -23,18 +60,12 @@ def _last_window(rewrite: NodeRewrite) -> None:
     """From opset 22, `ceil_mode` adds no window that would start past the input. Before, runtimes differ."""
     if not rewrite.get("ceil_mode") or rewrite.get("auto_pad").startswith(b"SAME"):
         return
-    kernel = rewrite.get("kernel_shape") or []
-    count = len(kernel)
-    strides, dilations = (rewrite.get(name) or [1] * count for name in ("strides", "dilations"))
-    pads = rewrite.get("pads") or [0] * (2 * count)
-    lengths: tuple[Extent, ...] = (rewrite.fact().shape or (None,) * (count + 2))[2:]
     drops = rounds_up = False
-    for axis, length in enumerate(lengths[:count]):
-        span, stride = (kernel[axis] - 1) * dilations[axis] + 1, strides[axis]
-        before, after = pads[axis], pads[count + axis]
+    for axis in _iter_window_axes(rewrite):
+        length, span, stride, before, after = axis
         if not isinstance(length, int):
             rounds_up = rounds_up or stride > 1
-            if after + stride > span:
+            if axis.may_start_past_the_input:
                 raise NoFormError("has ceil_mode=1, and for some input sizes a last window that starts past the input")
             continue
         room = before + length + after - span
@@ -45,6 +76,30 @@ def _last_window(rewrite: NodeRewrite) -> None:
         raise NoFormError("has ceil_mode=1, and a last window that starts past the input")
     if drops:
         rewrite.drop("ceil_mode")
+
+
+@replaces(_POOLS)
+def _without_ceil_mode(rewrite: NodeRewrite) -> None:
+    """Older releases of ONNX Runtime count an overhanging window as whole, or add one that starts past the input.
+
+    Zeros that count toward an average come from a Pad. At fixed sizes, more padding then stands for `ceil_mode`.
+    """
+    rises_to_22 = rewrite.source.since < 22 <= rewrite.opset
+    if rises_to_22 or not rewrite.get("ceil_mode") or rewrite.get("auto_pad") != b"NOTSET":
+        raise NoFormError
+    axes = list(_iter_window_axes(rewrite))
+    is_fixed = all(isinstance(axis.length, int) for axis in axes)
+    if not is_fixed and any(axis.may_start_past_the_input for axis in axes):
+        raise NoFormError
+    before, after = [axis.before for axis in axes], [axis.after for axis in axes]
+    if rewrite.pop("count_include_pad"):
+        if any(before + after):
+            rewrite.set_input(0, rewrite.add("Pad", rewrite.input(0), pads=[0, 0, *before, 0, 0, *after]))
+        before = after = [0] * len(axes)
+    if is_fixed:
+        rewrite.drop("ceil_mode")
+        after = [pad + axis.overhang for pad, axis in zip(after, axes, strict=True)]
+    rewrite.set("pads", before + after)
 
 
 @replaces("Upsample")

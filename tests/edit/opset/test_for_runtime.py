@@ -78,3 +78,49 @@ def test_a_release_without_a_kernel_table_is_said_to_be(parse, tmp_path):
     result = onnxtools.convert(parse(GELU, 21), tmp_path / "out.onnx", runtime="1.10", verify=False)
     assert versions(onnx.load(result.path)) == (8, {"": 15})
     assert "not its kernels" in result.warnings[0]
+
+
+@pytest.mark.parametrize("length", ["5", "6", "7", "8", "n"])
+@pytest.mark.parametrize("pads", ["[0, 0]", "[1, 1]"])
+def test_an_average_that_the_release_gets_wrong_is_written_otherwise(
+    length, pads, parse, converted, compute, assert_same
+):
+    settings = f"kernel_shape = [4], strides = [3], pads = {pads}, ceil_mode = 1, count_include_pad = 1"
+    model = parse(f"g (float[1, 1, {length}] x) => (float[1, 1, m] y) {{ y = AveragePool<{settings}>(x) }}", 21)
+    result = converted(model, runtime="1.16")
+    assert not [finding for finding in onnxtools.check(result, runtime="1.16").findings if finding.severity == "error"]
+    assert_same(compute(result, n=6), compute(model, n=6))
+
+
+def test_a_last_window_in_the_padding_is_left_out_by_other_means(parse, converted, compute, assert_same):
+    settings = "kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1"
+    model = parse(f"g (float[1, 1, 5, 6] x) => (float[1, 1, h, w] y) {{ y = MaxPool<{settings}>(x) }}", 19, 9)
+    result = converted(model, runtime="1.16")
+    assert "ceil_mode" not in [attribute.name for attribute in result.graph.node[0].attribute]
+    assert_same(compute(result), compute(model))
+
+
+def test_an_empty_list_is_dropped(parse, converted):
+    model = parse("g (float[2, 3] x) => (float[1, 1] y) { y = ReduceMean(x) }", 17, 8)
+    model.graph.node[0].attribute.add(name="axes", type=onnx.AttributeProto.INTS)
+    assert not converted(model, runtime="1.16").graph.node[0].attribute
+
+
+def test_a_nan_key_is_not_lost(parse, converted):
+    encoder = "ai.onnx.ml.LabelEncoder<keys_floats = [1.0], values_floats = [2.0]>"
+    model = parse(GELU.replace("Gelu", encoder), 19, imports=', "ai.onnx.ml" : 4')
+    assert versions(converted(model, runtime="1.16"))[1]["ai.onnx.ml"] == 3
+    model.graph.node[0].attribute[0].floats[0] = float("nan")
+    with pytest.raises(onnxtools.OnnxToolsError, match="NaN key"):
+        converted(model, runtime="1.16")
+
+
+@pytest.mark.parametrize(("node", "opset"), [("HardSwish", 19), ("Reshape", 18)])
+def test_an_operator_that_fails_in_a_run_is_expanded_or_taken_from_an_older_opset(
+    node, opset, parse, failing, tmp_path
+):
+    text = "g (float[2, 3] x) => (float[2, 3] y) { h = HardSwish(x) s = Shape(h) y = Reshape(h, s) }"
+    failing(lambda model, each: each.op_type == node and model.opsets[""] == 19)
+    result = onnxtools.convert(parse(text, 19, 9), tmp_path / "out.onnx", runtime="1.16")
+    assert onnx.load(result.path).opset_import[0].version == opset
+    assert node in result.steps[0].summary
