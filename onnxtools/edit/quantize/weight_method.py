@@ -39,8 +39,8 @@ Array = NDArray[Any]
 
 _HALF_ERROR = 1 / 16
 """The error of float16 as a share of that of int8. It spares a trial for each weight."""
-_SHORTEST_INTEGER_SIDE = 32
-"""In a smaller product, quantizing the input takes longer than integers save."""
+# With a smaller weight, quantizing the input takes longer than integers save.
+_FEWEST_INTEGER_ELEMENTS, _SHORTEST_INTEGER_SIDE = 96 * 96, 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -275,8 +275,10 @@ def _is_transposed(weight: Weight) -> bool:
 
 def _suits_integers(weight: Weight) -> bool:
     """Convolutions stay out, since ConvInteger is several times slower than float."""
-    shape = weight.tensor.shape
-    if weight.tensor.dtype.name != "float32" or len(shape) != 2 or min(shape) < _SHORTEST_INTEGER_SIDE:
+    tensor = weight.tensor
+    if tensor.dtype.name != "float32" or len(tensor.shape) != 2:
+        return False
+    if tensor.size < _FEWEST_INTEGER_ELEMENTS or min(tensor.shape) < _SHORTEST_INTEGER_SIDE:
         return False
     return all(slot == 1 and _is_plain_product(vertex, weight) for vertex, slot in weight.wire.uses)
 
