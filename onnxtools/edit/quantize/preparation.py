@@ -9,30 +9,25 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from onnxtools.edit.quantize.storage import remove_constant, store_lazily
+from onnxtools.edit.quantize.storage import before_first_reader, remove_constant, store_lazily
 from onnxtools.edit.quantize.weights import iter_float_constants, stored_tensor
+from onnxtools.formats.to_proto import array_proto
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.rewrite.draft import Draft
-from onnxtools.rewrite.editor import FIRST_IR_WITH_CONSTANT_INITIALIZERS, Before, Editor
+from onnxtools.rewrite.editor import Editor
 
 Array = NDArray[Any]
 
 
 def lift_constants(draft: Draft) -> None:
-    """Constant nodes become initializers, which take fewer bytes and are all that onnxruntime's quantizer sees."""
-    if draft.proto.ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS:
-        return
+    """Constant nodes become initializers, which are all that onnxruntime's quantizer sees."""
     editor = Editor(draft)
-    for wire in editor.index.wires:
-        tensor = editor.tensor(wire)
-        if wire.producer is None or wire.constant is None or tensor is None:
-            continue
-        if wire.producer.scope.function or wire.constant.sparse or wire.returned_by:
-            continue
-        lifted = editor.graph(wire.producer.scope).initializer.add()
-        lifted.CopyFrom(tensor)
-        lifted.name = wire.name
-        editor.replace(wire.producer)
+    for wire in iter_float_constants(editor):
+        if wire.producer and wire.scope is editor.index.main:
+            tensor = editor.tensor(wire) or array_proto(stored_tensor(editor, wire).numpy())
+            tensor.name = wire.name
+            editor.store(tensor)
+            editor.replace(wire.producer)
     editor.commit()
 
 
@@ -117,7 +112,7 @@ def merge_copies(draft: Draft) -> None:
         for other in others:
             if node := _copying_node(editor, first, other):
                 remove_constant(editor, other)
-                editor.add(Before(editor.index.main), [node])
+                editor.add(before_first_reader(other), [node])
     editor.commit()
 
 

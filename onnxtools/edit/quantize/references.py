@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import NDArray
+
 from onnxtools.edit.step import Job
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import load
@@ -47,6 +49,10 @@ def read_reference(path: Path) -> Reference:
     return reference
 
 
+def _float_tensors(outputs: dict[str, Any]) -> list[NDArray[Any]]:
+    return [tensor for tensor in iter_tensors(list(outputs.values())) if tensor.dtype.kind == "f"]
+
+
 class References:
     def __init__(self, job: Job) -> None:
         """Runs the original on every sample."""
@@ -65,7 +71,7 @@ class References:
 
     def _record(self) -> list[Path]:
         """A sample that comes twice is kept once: its copy would pass for an unseen one."""
-        job, files = self._job, {}
+        job, files, has_signal = self._job, {}, False
         with Runtime() as runtime, self._session(runtime, self.runnable(job.original)) as session:
             for sample in job.settings.samples.tracked("running the original", job.settings.progress):
                 self._require_all_inputs(sample)
@@ -74,6 +80,12 @@ class References:
                     files[digest] = job.scratch / f"{digest}.sample"
                     reference = Reference(sample.source, sample.feeds, self._run(session, sample))
                     files[digest].write_bytes(pickle.dumps(reference))
+                    has_signal = has_signal or any(tensor.any() for tensor in _float_tensors(reference.outputs))
+        if not has_signal:
+            raise OnnxToolsError(
+                f"{self._label}: its float outputs are empty or 0 on every sample, so no error would show. "
+                "Give samples in which it finds something."
+            )
         return list(files.values())
 
     def _require_all_inputs(self, sample: Sample) -> None:
@@ -89,7 +101,7 @@ class References:
             outputs = session.run(sample.feeds)
         except WorkerError as error:
             raise OnnxToolsError(f"{self._label}: onnxruntime can't run it on {sample.source}: {error}.") from error
-        if not any(tensor.dtype.kind == "f" for tensor in iter_tensors(list(outputs.values()))):
+        if not _float_tensors(outputs):
             raise OnnxToolsError(
                 f"{self._label}: it has no float output, so its error can't be measured. "
                 "Cut it at its scores with `onnxtools extract --to`, or export it with them."

@@ -91,7 +91,8 @@ class Quantize(Step):
         if self._method_name == "static" and job.draft.proto.functions:
             job.draft.inline_functions(job.original.path)
             job.warnings.append("the model's functions were inlined, since each call has values of its own to fit")
-        preparation.lift_constants(job.draft)
+        if self._method_name == "static":
+            preparation.lift_constants(job.draft)
         if self._method_name == "weights":
             preparation.merge_copies(job.draft)
         else:

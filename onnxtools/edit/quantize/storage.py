@@ -44,6 +44,16 @@ def remove_constant(editor: Editor, wire: Wire) -> None:
         remove_named(editor.graph(wire.scope).input, {wire.name})
 
 
+def before_first_reader(wire: Wire) -> Before:
+    """In the value's own graph. Nodes that stood any earlier would keep their results in memory for longer."""
+    readers = []
+    for vertex in wire.readers:
+        while vertex.scope is not wire.scope and vertex.scope.owner:
+            vertex = vertex.scope.owner
+        readers.append(vertex)
+    return Before(min(readers, key=lambda vertex: vertex.position))
+
+
 def store_weight(editor: Editor, weight: Weight, form: Form, rounded: Callable[[], Rounded]) -> None:
     """`rounded` is called as the model is written, and only for a form that has codes."""
     if form is Form.ORIGINAL:
@@ -81,9 +91,10 @@ def _decode_whole(editor: Editor, weight: Weight, form: Form, codes: str, scales
         shape = editor.constant("weight_shape", np.array(weight.tensor.shape, np.int64), weight.scope)
         operations.append(("Reshape", [shape], {}))
     remove_constant(editor, weight.wire)
+    place = before_first_reader(weight.wire)
     results = [*(editor.names.fresh(f"{weight.name}_f") for _ in operations[1:]), weight.name]
     for source, (op_type, operands, attributes), result in zip([codes, *results], operations, results, strict=False):
-        editor.add(Before(weight.scope), [helper.make_node(op_type, [source, *operands], [result], **attributes)])
+        editor.add(place, [helper.make_node(op_type, [source, *operands], [result], **attributes)])
 
 
 def _decode_rows(editor: Editor, weight: Weight, gather: Vertex, codes: str, scales: str | None) -> None:

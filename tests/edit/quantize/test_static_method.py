@@ -1,9 +1,9 @@
 import numpy as np
 import onnx
 import pytest
-from tests.edit.quantize.models import build, error, matrix, normal, operators, rows, with_outliers
 
 from onnxtools.errors import OnnxToolsError
+from tests.edit.quantize.models import build, error, matrix, normal, operators, rows, with_outliers
 
 
 def test_the_harmful_node_stays_in_float_though_it_has_no_name(quantized):

@@ -1,10 +1,10 @@
 import numpy as np
 import onnx
 import pytest
-from tests.edit.quantize.models import build, error, matrix, normal, operators, rows, with_outliers
 
 from onnxtools.edit.quantizing import quantize
 from onnxtools.errors import OnnxToolsError
+from tests.edit.quantize.models import build, error, matrix, normal, operators, rows, with_outliers
 
 ENDS = "(float[N,128] x) => (float[N,128] y)"
 TWO_BRANCHES = ENDS + "{ p = MatMul(x, a) q = MatMul(x, b) y = Add(p, q) }"
