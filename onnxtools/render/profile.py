@@ -160,7 +160,10 @@ def _operator_lines(model: ModelProfile, style: Style, top: int) -> Iterator[str
     for position, row in enumerate(model.operators):
         if position < top or row.kind == "unattributed":
             name = row.name if row.kind == "node" else f"{row.name} ({row.kind})"
-            rows.append((escape(name), *_time_cells(row), _kernels_text(row.kernels)))
+            ms, *others = _time_cells(row)
+            # Its time may be in a kernel that a provider has compiled.
+            is_unknown = not row.kernels and model.attributed < 1
+            rows.append((escape(name), "" if is_unknown else ms, *others, _kernels_text(row.kernels)))
         else:
             rest.append(row)
     if rest:

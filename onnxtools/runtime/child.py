@@ -96,10 +96,10 @@ def open_session(key: int, path: str, file_format: str, options: Options, provid
     keywords = providers.select(provider, settings)
     with _stderr_to(options.log_to) if options.log_to else nullcontext():
         start = time.perf_counter()
-        # When a provider fails, the runtime goes on without it: in Python unless told not to, and in C++ regardless.
-        session = onnxruntime.InferenceSession(path, settings, enable_fallback=False, **keywords)
+        session = onnxruntime.InferenceSession(path, settings, **keywords)
         seconds = time.perf_counter() - start
     session.disable_fallback()
+    # Its C++ side drops a provider that fails, whatever it is told.
     if provider.name not in session.get_providers():
         raise RuntimeError("onnxruntime went on without the provider")
     _sessions[key] = session

@@ -20,12 +20,14 @@ def find_interpreter(target: Target) -> tuple[str, ...]:
         return _users_own(target, target.python)
     if target.release is None or _is_installed(target):
         return ()
+    python = releases.interpreter(target.release)
     # The user's PYTHONPATH and site folder must not put another onnxruntime in front.
-    command = (str(releases.interpreter(target.release)), "-I")
+    command = (str(python), "-I")
     try:
         _version(command)
-    except WorkerError as error:
-        raise TargetUnavailableError(f"onnxruntime {target.release} doesn't start on this machine: {error}.") from error
+    except (WorkerError, OSError) as error:
+        cause = f"onnxruntime {target.release} doesn't start on this machine: {error}"
+        raise TargetUnavailableError(f"{cause}. To fetch it again, delete {python.parent.parent}.") from error
     return command
 
 

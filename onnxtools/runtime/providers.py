@@ -79,8 +79,8 @@ def select(provider: Provider, settings: Any) -> dict[str, Any]:
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     if provider.plugin:
         settings.add_provider_for_devices(_devices(provider.plugin, provider.name)[:1], provider.options)
-        return {}
-    return {"providers": [provider.name, CPU], "provider_options": [provider.options, {}]}
+        return {"enable_fallback": False}
+    return {"providers": [provider.name, CPU], "provider_options": [provider.options, {}], "enable_fallback": False}
 
 
 def _plugins(wanted: str) -> dict[str, str]:

@@ -66,7 +66,11 @@ def _fetch(release: str, folder: Path) -> None:
         staging = Path(name)
         print(f"Fetching {wheel} and {numpy} into {folder}", file=sys.stderr)
         python = _python_with_wheel(wheel, staging)
-        _uv(staging, "venv", "--no-project", "--python", python, "new")
+        try:
+            _uv(staging, "venv", "--no-project", "--python", python, "new")
+        except _FetchError:
+            # uv gives up at a Python on the PATH that doesn't start, as pyenv's inactive ones don't.
+            _uv(staging, "venv", "--no-project", "--python", python, "--managed-python", "new")
         _uv(staging, "pip", "install", "--python", staging / "new" / _PYTHON, *_WHEELS_ONLY, wheel, numpy)
         if folder.exists() and not (folder / _PYTHON).exists():
             # The Python that it was made from has been removed.
