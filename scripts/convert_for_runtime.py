@@ -65,7 +65,7 @@ def main() -> int:
     for model in args.models:
         with tempfile.TemporaryDirectory() as folder:
             try:
-                result = onnxtools.convert(model, folder, runtime=args.release, float16=args.float16)
+                result = onnxtools.convert(model, output_dir=folder, runtime=args.release, float16=args.float16)
             except onnxtools.OnnxToolsError as error:
                 print(f"{model.name}: refused: {error}")
                 continue

@@ -29,7 +29,7 @@ from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET
 from onnxtools.wording import counted, listing
 from onnxtools.worker import WorkerError
 
-_LEAST_SQNR_DB = 30.0
+LEAST_SQNR_DB = 30.0
 
 
 class Float16(Step):
@@ -129,7 +129,7 @@ class Float16(Step):
     def tolerance(self, given: Tolerance) -> Tolerance:
         if given.is_given:
             return given
-        return replace(given, least_sqnr_db=_LEAST_SQNR_DB)
+        return replace(given, least_sqnr_db=LEAST_SQNR_DB)
 
     def report(self, result: EditResult, job: Job, saved: Model) -> EditResult:
         details = tuple(self._details)
