@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from onnxtools import extras
-from onnxtools.analysis.checking.compatibility import find_release, is_measured
+from onnxtools.analysis.checking.compatibility import is_measured
 from onnxtools.edit.file_formats import installed_release
 from onnxtools.edit.float16.constants import read_constants
 from onnxtools.edit.float16.float_graph import FloatGraph
@@ -25,7 +25,7 @@ from onnxtools.runtime.target import INSTALLED
 from onnxtools.shapes.inference import infer
 from onnxtools.verify.differences import Tolerance
 from onnxtools.versions import kernels
-from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET
+from onnxtools.versions.runtime_releases import OLDEST_SUPPORTED_OPSET, find_release
 from onnxtools.wording import counted, listing
 from onnxtools.worker import WorkerError
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from onnx import AttributeProto
 
 from onnxtools.analysis.checking.checker import check
-from onnxtools.analysis.checking.compatibility import find_release, is_measured
+from onnxtools.analysis.checking.compatibility import is_measured
 from onnxtools.analysis.checking.findings import CheckResult
 from onnxtools.analysis.checking.kernel_support import Support, is_custom, opset_limit, run_obstacle
 from onnxtools.analysis.checking.operator_uses import Use, list_bodies, list_uses
@@ -27,6 +27,7 @@ from onnxtools.model import Model, canonical_domain
 from onnxtools.rewrite.draft import Draft, iter_node_protos
 from onnxtools.rewrite.pruning import remove
 from onnxtools.shapes.inference import infer
+from onnxtools.versions.runtime_releases import find_release
 from onnxtools.wording import counted
 
 _ML = "ai.onnx.ml"
