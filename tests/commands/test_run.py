@@ -130,3 +130,21 @@ def test_names_stay_text(run, save):
     outcome = run("run", save(model), "--labels", "labels.txt")
     assert outcome.status == 0
     assert "\x1b" not in outcome.out
+
+
+def test_a_classifier_may_end_in_a_convolution(save):
+    model = save("g (float[1,3,1,1] x) => (float[1,3,1,1] y) { y = Neg(x) }")
+    (sample,) = onnxtools.run(model, inputs={"x": [[[[2]], [[1]], [[3]]]]}, labels=["cat", "dog", "fox"]).samples
+    assert [each.label for each in sample.outputs[0].top[0].classes] == ["dog", "cat", "fox"]
+
+
+def test_a_dim_that_contradicts_the_arrays_is_refused(save):
+    with pytest.raises(onnxtools.OnnxToolsError, match=r"'x' is \[1, 3\]"):
+        onnxtools.run(save(DOUBLING), inputs="x=[[1, 2, 3]]", dims={"N": 4})
+
+
+def test_each_sample_keeps_its_own_values_beside_generated_ones(save):
+    model = save("g (float[N] x, float[N] other) => (float[N] y, float[N] z) { y = Neg(x) z = Add(x, other) }")
+    samples = onnxtools.run(model, inputs=["x=[1]", "x=[2]", "x=[3, 4]"]).samples
+    assert [sample.values["y"].tolist() for sample in samples] == [[-1], [-2], [-3, -4]]
+    assert {sample.generated for sample in samples} == {("other",)}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from onnxtools.analysis.running.completion import Completer
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from onnxtools.analysis.running.archives import Archives
 
 _GENERATED = Sample("generated", {})
+# Spinning threads would take the cores while the next sample is read.
+_OPTIONS = replace(child.DEFAULT_OPTIONS, rests=True)
 
 
 @checked
@@ -89,7 +92,7 @@ def run(
         started = stack.enter_context(Runtime(settings.target))
         completer = Completer(model, settings)
         try:
-            session = Session(started, model, child.DEFAULT_OPTIONS, shown, meanwhile=completer.prepare)
+            session = Session(started, model, _OPTIONS, shown, meanwhile=completer.prepare)
             stack.enter_context(session)
         except WorkerError as error:
             advice = f"`onnxtools check {' '.join([model.path, '--run', *settings.target.flags])}` tells more"
