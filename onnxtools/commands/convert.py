@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     saving_options.add_version_arguments(parser)
     weights = saving_options.add_weight_arguments(parser)
     weights.add_argument("--float16", action="store_true", help="convert all that is safe; inputs and outputs stay")
+    weights.add_argument("--float32", action="store_true", help="undo float16 and bfloat16, and drop their casts")
     shape_options.add_arguments(parser, frees=True)
     edit_options.add_edit_arguments(parser.add_argument_group("the graph"))
     _add_interface_arguments(parser.add_argument_group("inputs and outputs", "Each may be repeated."))
@@ -64,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
             opset=args.opset,
             ir_version=args.ir_version,
             float16=args.float16,
+            float32=args.float32,
             batch=args.batch,
             batch_axes=args.batch_axes,
             dims=args.dims,

@@ -36,13 +36,6 @@ def add_batch_axis_argument(group: argparse._ActionsContainer) -> None:
     )
 
 
-def add_verification_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("comparing outputs")
-    group.add_argument("--inputs", metavar="FILE.npz", help="arrays to run on, by input name (default: seeded ones)")
-    group.add_argument("--atol", type=float, help="absolute tolerance (default: by each output's type and magnitude)")
-    group.add_argument("--rtol", type=float, help="relative tolerance (default: 1e-3; 1e-2 for float16)")
-
-
 def wanted(args: argparse.Namespace) -> bool:
     """Whether an edit is asked for. Raises for an option that would have no effect."""
     asked: bool = args.batch is not None or args.simplify or args.shape
@@ -60,8 +53,6 @@ def wanted(args: argparse.Namespace) -> bool:
 
 def check_conflicts(args: argparse.Namespace) -> None:
     """Raises for an option that another one, or the lack of one, leaves without effect."""
-    if args.no_verify and (comparing := verification_options.given_flags(args)):
-        raise OnnxToolsError(f"{comparing[0]} has no effect with --no-verify. Leave one of them out.")
     if args.batch_axes and args.batch is None:
         raise OnnxToolsError("--batch-axis goes with --batch. Add the new size or name.")
 

@@ -8,6 +8,7 @@ from typing import Unpack
 from onnxtools.arguments import checked
 from onnxtools.edit.batch.step import ChangeBatch
 from onnxtools.edit.float16.step import Float16
+from onnxtools.edit.float32 import Float32
 from onnxtools.edit.free_axes.step import sizing_steps
 from onnxtools.edit.interface.channels_last import ChannelsLast
 from onnxtools.edit.interface.element_types import ChangeTypes
@@ -36,6 +37,7 @@ def convert(
     opset: int | None = None,
     ir_version: int | None = None,
     float16: bool = False,
+    float32: bool = False,
     batch: int | str | None = None,
     batch_axes: Mapping[str, int] | None = None,
     dims: Mapping[str, int] | None = None,
@@ -73,6 +75,8 @@ def convert(
     # Sizes come ahead of simplifying, which would otherwise fold the old ones in, and could not fold the new ones.
     if dims or fixed_shapes:
         steps.append(FixSizes() if fix_sizes else TrySizes())
+    if float32:
+        steps.append(Float32())
     if simplify:
         steps.append(Simplify())
     steps += version_steps(runtime, opset, ir_version)
