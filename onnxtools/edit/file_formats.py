@@ -10,6 +10,7 @@ import onnx
 
 from onnxtools import extras
 from onnxtools.analysis.comparing.comparison import diff
+from onnxtools.edit.annotations import drop_outdated
 from onnxtools.edit.step import Job, Step
 from onnxtools.errors import LoadError, OnnxToolsError
 from onnxtools.formats import limits, onnx_text
@@ -80,6 +81,7 @@ class Saver:
         return self._format == _ORT
 
     def save(self, job: Job, path: Path) -> Model:
+        drop_outdated(job.draft, job.original)
         if self._only_if_large:
             fits = stored_bytes(job.draft.proto, job.draft.skeleton) <= _SMALL_MODEL_BYTES
             self.external = not fits or self._format != _BINARY
@@ -90,7 +92,7 @@ class Saver:
         elif is_weight_file_of(weights, self._target):
             with suppress(OnnxToolsError):  # It stays if another model reads it too.
                 job.outputs.remove(weights)
-        job.outputs.refuse_losses()
+        job.outputs.refuse_foreign_weights()
         return saved
 
     def _write(self, job: Job, path: Path) -> Model:

@@ -111,7 +111,7 @@ def _attempt(
         steps=tuple(summaries),
     )
     job.warnings += (*job.settings.samples.warnings, *result.verification.warnings)
-    job.warnings += notes.iter_warnings(saved, changed=changed or bool(result.changes))
+    job.warnings += notes.iter_warnings(saved)
     for step in steps:
         result = step.report(result, job, saved)
     return saved, replace(result, warnings=tuple(dict.fromkeys(job.warnings)))

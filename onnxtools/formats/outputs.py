@@ -150,13 +150,12 @@ class OutputFiles:
         places = (each.place for each in self._staged if each.place and each.path.exists())
         return {*places, *map(Path.resolve, self._obsolete)}
 
-    def refuse_losses(self) -> None:
-        """Apply the rules that need the new bytes of an edited model. Call it once they are written."""
+    def refuse_foreign_weights(self) -> None:
+        """Raise if a weight file would replace one of another model. Call it once an edited model is written."""
         with self._locked_folders():
             for staged in self._staged:
                 if staged.model and staged.path.exists():
                     overwriting.refuse_foreign_weights(staged.name, staged.path, staged.model)
-            self._refuse_taken_names()
 
     def publish(self) -> None:
         """A file that was staged but not written is left as it is."""

@@ -24,16 +24,16 @@ def with_annotation(model):
 @pytest.mark.parametrize(
     ("add", "name", "options", "words"),
     [
-        (with_training, "out.onnx", {"batch": 2}, "training_info was left as it is"),
-        (with_devices, "out.onnx", {"batch": 2}, "may no longer fit"),
+        (with_training, "out.onnx", {"batch": 2}, "training_info was dropped"),
+        (with_devices, "out.onnx", {"batch": 2}, "dropped from 1 of 1 nodes"),
         (with_devices, "out.onnx", {"simplify": True}, "dropped from 1 of 1 nodes"),
-        (with_annotation, "out.onnx", {"simplify": True}, "such as 'same'"),
+        (with_annotation, "out.onnx", {"simplify": True}, "1 of 1 quantization annotations were dropped"),
         (with_annotation, "out.ort", {}, "1 of 1 quantization annotations were dropped"),
         (with_annotation, "out.onnx", {"batch": 2}, None),
         (with_training, "out.onnx", {"shape": True}, None),
     ],
 )
-def test_an_edit_says_what_it_drops_or_outdates(add, name, options, words, save, tmp_path):
+def test_an_edit_drops_what_it_outdates_and_says_so(add, name, options, words, save, tmp_path):
     model = onnx.parser.parse_model(TEXT)
     add(model)
     warnings = convert(save(model), tmp_path / name, verify=False, **options).warnings

@@ -127,7 +127,7 @@ class Extract(Step):
 
     def _for_random_weights(self, verdict: Verification, runs: EndValues, job: Job) -> Verification:
         """No figure here compares with the original, so none is shown."""
-        verdict = replace(verdict, outputs=(), worst_sample=None)
+        verdict = replace(verdict, outputs=(), samples=0, worst_sample=None)
         if _is_finite(runs):
             return replace(verdict, reason=verdict.reason or "it runs, and its outputs are finite")
         real = self._run_real(job)

@@ -48,7 +48,7 @@ def compare_with_whole(piece: Model, runs: EndValues, settings: Settings, *, val
     except WorkerError as error:
         return replace(verdict, status="mismatch", reason=f"the whole model runs, but the piece fails: {error}")
     outputs = tuple(worst(*pair) for pair in differences.items())
-    worst_sample = min(least_sqnr_db, key=least_sqnr_db.__getitem__, default="")
+    worst_sample = min(least_sqnr_db, key=least_sqnr_db.__getitem__, default=next(iter(runs)).source)
     verdict = replace(verdict, outputs=outputs, worst_sample=worst_sample or None)
     if differing := [output.name for output in outputs if not output.matches]:
         return replace(verdict, status="mismatch", reason=f"the whole model has other values for {listing(differing)}")
