@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from onnxtools.inputs.batch_axes import find_batch
 from onnxtools.inputs.generated import FeedMaker, Recipe
-from onnxtools.inputs.sizing import PreferredSizes
+from onnxtools.inputs.sizing import FIRST_SIZES, PreferredSizes
 from onnxtools.inputs.values import ValueStyle
 from onnxtools.model import Model
 from onnxtools.runtime.feeds import FeedError, Feeds, check_sizes, feed_shapes
@@ -144,7 +144,7 @@ def search(session: Runner, maker: FeedMaker, rows: int | None, attempt: Attempt
 
 
 def _iter_first_recipes(*, free_batch: bool) -> Iterator[Recipe]:
-    for preferred in (PreferredSizes(5, spread=True), *map(PreferredSizes, _FREE_SIZES)):
+    for preferred in (FIRST_SIZES, *map(PreferredSizes, _FREE_SIZES)):
         one_token = replace(preferred, one_token=True)
         yield Recipe(preferred)
         yield Recipe(preferred, ValueStyle.TAME)

@@ -184,7 +184,7 @@ def test_each_row_gets_the_result_that_the_original_gives_it(name, batch, save, 
 
 def test_a_constant_is_changed_in_place_unless_it_is_shared(save, edit):
     assert constants(edit(save(FLATTEN), batch=4).path)["t"] == [4, 12]
-    copied = constants(edit(save(BAKED["constant shared with a weight"]), batch=4).path)
+    copied = constants(edit(save(BAKED["constant shared with a weight"], "shared.onnx"), batch=4).path)
     assert (copied["t"], copied["t_changed"]) == ([1, 6], [4, 6])
 
 
