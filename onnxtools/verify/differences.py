@@ -13,8 +13,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxtools.verify.error import MASK_MAGNITUDE as MASK_MAGNITUDE
-from onnxtools.verify.error import iter_tensors as iter_tensors
 from onnxtools.verify.error import least_fill, measure
 from onnxtools.verify.results import OutputDifference
 

@@ -11,14 +11,13 @@ from onnxtools.graph.index import graph_index
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.graph.reaching import reach
 from onnxtools.model import Model
-from onnxtools.operators.catalog import has_trait, operators_with
+from onnxtools.operators.catalog import has_trait
 from onnxtools.operators.registry import Trait
 from onnxtools.verify.differences import SMALLEST_MAGNITUDE, Tolerance, compare
 from onnxtools.verify.error import iter_tensors
 
 Outputs = dict[str, Any]
 
-RANDOM_OPERATORS = operators_with(Trait.RANDOM)
 _ENOUGH_LABELS = 64
 
 

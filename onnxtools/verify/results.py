@@ -2,16 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from onnxtools.model import Node
 from onnxtools.reprs import short_repr
-from onnxtools.sources.opening import Openable
 
 Status = Literal["passed", "mismatch", "not_verified"]
-
-InputSource = Mapping[str, Any] | Openable
-"""The user's inputs: arrays by name, or an .npz archive of them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from onnxtools.errors import OnnxToolsError
-from onnxtools.inputs.samples import NO_SAMPLES, InputOptions, InputSource, Samples, read_samples
+from onnxtools.inputs.samples import NO_SAMPLES, InputOptions, Samples, read_samples
 from onnxtools.model import Model
 from onnxtools.progress import Progress, no_progress
 from onnxtools.runtime.target import INSTALLED, Target, TargetOptions
@@ -42,22 +42,21 @@ class Settings:
 
 def read_settings(
     models: Sequence[Model],
-    inputs: InputSource | None = None,
+    options: RunOptions | None = None,
+    *,
+    runtime: str | None = None,
     atol: float | None = None,
     rtol: float | None = None,
     dims: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     progress: Progress | None = None,
-    *,
-    options: RunOptions | None = None,
-    runtime: str | None = None,
 ) -> Settings:
     from onnxtools.verify.differences import Tolerance
 
     for name, value in (("atol", atol), ("rtol", rtol)):
         if value is not None and not 0 <= value < math.inf:
             raise OnnxToolsError(f"{name} is {value}. Give a finite number that is 0 or more.")
-    options = options or RunOptions(inputs=inputs)
+    options = options or {}
     samples = read_samples(models, options, dims, input_shapes)
     return Settings(
         given=samples.first,
