@@ -81,11 +81,11 @@ def test_a_constant_that_is_too_large_keeps_its_node_and_its_value(halve):
 
 
 def test_an_activation_that_is_too_large_keeps_its_producer_and_readers(halve):
-    model = network("h = MatMul(x, w) big = Mul(h, k) small = Div(big, k) y = MatMul(small, w)", k=60_000.0)
-    result = halve(model, inputs={"x": X})
+    model = network("h = MatMul(x, w) big = Mul(h, k) small = Div(big, k) y = MatMul(small, w)", k=9000.0)
+    result = halve(model, inputs={"x": 10 * X})
     assert kept(result).keys() == {"make_big", "make_small"}
     assert "'big' was measured at" in kept(result)["make_big"]
-    assert_close(result, model, x=X)
+    assert_close(result, model, x=10 * X)
 
 
 def test_a_normalization_bears_zeros_and_outliers(halve):
@@ -127,6 +127,7 @@ UNSAFE = {
     "a marker": ("m = Equal(x, marker) a = Where(m, zero, x) y = MatMul(a, w)", np.where(X > 1, -9999, X)),
     "raw features": ("a = Sub(x, mean) b = Div(a, mean) y = MatMul(b, w)", X * 90_000),
     "raw features with small weights": ("h = MatMul(x, small) y = MatMul(h, w)", X * np.geomspace(1, 9e4, 32)),
+    "features that are scaled late": ("h = MatMul(x, v) b = Div(h, mean) y = MatMul(b, w)", X * 90_000),
     "squared features": ("s = Mul(x, x) h = MatMul(s, w) t = Tanh(h) y = MatMul(t, w)", X * 300),
     "picked features": ("h = MatMul(x, eye) s = Sub(h, mean) t = Tanh(s) y = MatMul(t, w)", X + 12_000),
     "a long sum": ("h = MatMul(x, w) p = Sigmoid(h) s = ReduceSum(p, first) y = MatMul(s, v)", np.tile(X, (50_000, 1))),

@@ -120,7 +120,8 @@ class Float16(Step):
         if not plan.layers.nodes:
             job.warnings.append("the model has no layer with stored weights, so nothing is known to be safe in float16")
         for vertex, reason in plan.kept.items():
-            self._details.append(f"float32: {vertex.label} ({vertex.operator}): {reason}")
+            own_reason = reason.replace(f"the result of {vertex.label} ", "its result ")
+            self._details.append(f"float32: {vertex.label} ({vertex.operator}): {own_reason}")
         if defaults := [wire.name for wire in graph.floats if wire in graph.defaults]:
             job.warnings.append(
                 f"weights that are also inputs stay float32: {listing(defaults, 2)}. --simplify makes them constants"

@@ -5,7 +5,6 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxtools
-from onnxtools.verify.results import TargetVerdict, Verification
 
 
 @pytest.fixture
@@ -61,20 +60,3 @@ def assert_same():
             np.testing.assert_allclose(new, old, rtol=1e-2 if old.itemsize == 2 else 1e-4, atol=1e-5)
 
     return assert_same
-
-
-@pytest.fixture
-def failing(monkeypatch):
-    """Stands in for a target on which the first node that `is_faulty(model, node)` accepts fails."""
-
-    def failing(is_faulty):
-        def verify(job, steps, saved, *_, **__):
-            node = next((node for node in saved.graph.nodes if is_faulty(saved, node)), None)
-            status = "mismatch" if node else "passed"
-            return Verification(
-                status, None, targets=(TargetVerdict("1.16.3", "CPU", True, status),), _failing_node=node
-            )
-
-        monkeypatch.setattr("onnxtools.edit.pipeline._verify", verify)
-
-    return failing

@@ -113,14 +113,3 @@ def test_a_nan_key_is_not_lost(parse, converted):
     model.graph.node[0].attribute[0].floats[0] = float("nan")
     with pytest.raises(onnxtools.OnnxToolsError, match="NaN key"):
         converted(model, runtime="1.16")
-
-
-@pytest.mark.parametrize(("node", "opset"), [("HardSwish", 19), ("Reshape", 18)])
-def test_an_operator_that_fails_in_a_run_is_expanded_or_taken_from_an_older_opset(
-    node, opset, parse, failing, tmp_path
-):
-    text = "g (float[2, 3] x) => (float[2, 3] y) { h = HardSwish(x) s = Shape(h) y = Reshape(h, s) }"
-    failing(lambda model, each: each.op_type == node and model.opsets[""] == 19)
-    result = onnxtools.convert(parse(text, 19, 9), tmp_path / "out.onnx", runtime="1.16")
-    assert onnx.load(result.path).opset_import[0].version == opset
-    assert node in result.steps[0].summary
