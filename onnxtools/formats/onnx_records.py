@@ -46,10 +46,12 @@ class Origin:
     tensors: TensorReader
 
 
-def read_model(source: Source, skeleton: bytes, warnings: tuple[str, ...] = ()) -> Model:
+def read_model(
+    source: Source, skeleton: bytes, warnings: tuple[str, ...] = (), tensors: TensorReader | None = None
+) -> Model:
     proto = _parse("Model", skeleton)
     _refuse_incomplete(proto)
-    tensors = TensorReader(source)
+    tensors = tensors or TensorReader(source)
     builder = _Builder(tensors)
     graph = builder.graph(proto.graph)
     functions = tuple(map(builder.function, proto.functions))

@@ -14,6 +14,7 @@ from onnxtools.formats.from_ort import model_proto
 from onnxtools.formats.onnx_records import Origin, read_model
 from onnxtools.formats.onnx_tensors import TensorReader
 from onnxtools.model import Model, Tensor
+from onnxtools.sources.source import Source
 
 _MADE = f"onnxtools:made:{uuid.uuid4().hex}"
 """The key of the marker that `fill` leaves. No file has it."""
@@ -34,15 +35,29 @@ class _Computed:
         return self.pieces()
 
 
+class _ComputingReader(TensorReader):
+    """It also reads the tensors that `Skeleton.fill` has marked."""
+
+    def __init__(self, source: Source, computed: list[_Computed]) -> None:
+        super().__init__(source)
+        self.computed = computed
+
+    def dense(self, proto: Any) -> Tensor:
+        tensor = super().dense(proto)
+        number = _number(proto) if self.computed else None
+        return tensor if number is None else replace(tensor, _payload=self.computed[number])
+
+
 class Skeleton:
     def __init__(self, model: Model) -> None:
         """An ORT file gives the ONNX model that it stands for, whose nodes may be in another order than its own."""
         self._path = model.path
-        self._computed: list[_Computed] = []
         if isinstance(model._origin, Origin):
             self._origin = model._origin
         else:
             self._origin = Origin(model_proto(model).SerializeToString(), TensorReader(model._source))
+        tensors = self._origin.tensors
+        self._computed = tensors.computed if isinstance(tensors, _ComputingReader) else []
 
     def proto(self) -> onnx.ModelProto:
         """A fresh copy with every field of the file. A payload that was cut leaves a marker in `external_data`."""
@@ -52,8 +67,9 @@ class Skeleton:
             raise LoadError(f"{self._path}: {limits.damaged('it is not valid protobuf')}") from error
 
     def model(self, proto: onnx.ModelProto) -> Model:
-        """The records of an edited copy, whose cut and external tensors can still be read. Those of `fill` can't."""
-        return read_model(self._origin.tensors.source, proto.SerializeToString())
+        """The records of an edited copy, whose cut, external and computed tensors can still be read."""
+        source = self._origin.tensors.source
+        return read_model(source, proto.SerializeToString(), tensors=_ComputingReader(source, self._computed))
 
     @staticmethod
     def is_cut(proto: onnx.TensorProto) -> bool:

@@ -86,7 +86,7 @@ def test_subgraphs_and_sequences(widen):
 @pytest.mark.parametrize(("call", "to", "functions_left"), [("", "= 10", 1), ("<kind = 10>", ": int = @kind", 0)])
 def test_functions(call, to, functions_left, widen):
     body = f"h = Cast<to {to}>(a) r = Relu(h) b = Cast<to = 1>(r)"
-    function = f'<domain: "local", opset_import: ["" : 18]> F <kind> (a) => (b) {{ {body} }}'
+    function = f'<domain: "local", opset_import: ["" : 18]> F {call and "<kind>"} (a) => (b) {{ {body} }}'
     result = widen(network(f"y = local.F{call}(x)", functions=function))
     assert (len(result.functions), "Cast" in str(result)) == (functions_left, False)
     np.testing.assert_array_equal(answer(result, x=X), np.maximum(X, 0))
