@@ -82,13 +82,6 @@ class Opened(NamedTuple):
     partitions: list[Partition]
 
 
-def installed() -> tuple[str, list[str]]:
-    """The runtime's version and built-in execution providers."""
-    import onnxruntime
-
-    return onnxruntime.__version__, onnxruntime.get_available_providers()
-
-
 def open_session(key: int, path: str, file_format: str, options: Options, provider: providers.Provider) -> Opened:
     import onnxruntime
 
