@@ -67,8 +67,9 @@ def verification_lines(verification: Verification) -> Iterator[str]:
     if len(verification.runs) > _MOST_RUNS:
         yield f"  and on {counted(len(verification.runs) - _MOST_RUNS, 'other shape')}"
     if verification.samples > 1:
-        worst = verification.worst_sample or "a generated one"
-        yield f"  ran {verification.samples:,} samples; the worst is {escape(worst)}"
+        differs = any(output.max_abs_error or output.problem for output in verification.outputs)
+        worst = f"; the worst is {escape(verification.worst_sample or 'a generated one')}" if differs else ""
+        yield f"  ran {verification.samples:,} samples{worst}"
     yield from _columns([(escape(each.name), _difference_text(each)) for each in verification.outputs])
 
 

@@ -156,7 +156,8 @@ def _joined(rows: Sequence[tuple[str, Feeds]], axes: Mapping[str, int]) -> tuple
     feeds = dict(rows[0][1])
     for name in feeds.keys() & axes.keys():
         feeds[name] = np.concatenate([row[name] for _, row in rows], axes[name])
-    return " + ".join(dict.fromkeys(source for source, _ in rows)), feeds
+    first, last = rows[0][0], rows[-1][0]
+    return first if first == last else f"the batch from {first} to {last}", feeds
 
 
 def _with_rows_that_differ(settings: Settings, axes: Mapping[str, int], rows: int) -> Settings | None:

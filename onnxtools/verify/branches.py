@@ -22,6 +22,8 @@ _MOST_SWITCHES = 12
 # A condition that is computed from more values than this follows the data, and can't be set.
 _MOST_SOURCES = 32
 _LARGEST_SIZE = 1024
+# Above any sample rate. A number may also be a length or a count of steps.
+_LARGEST_NUMBER = 200_000
 
 
 def iter_switched(model: Model, settings: Settings, batch_dims: Iterable[object]) -> Iterator[Settings]:
@@ -65,7 +67,7 @@ def _numbers_near_constants(sources: Iterable[Wire]) -> list[float]:
     tensors = [wire.constant for wire in sources if wire.constant and wire.constant.size == 1]
     kinds = ("int", "uint", "float")
     numbers = sorted({tensor.numpy().item() for tensor in tensors if tensor.dtype.kind in kinds}, reverse=True)
-    return [number + step for step in (0, 1, -1) for number in numbers]
+    return [number + step for step in (0, 1, -1) for number in numbers if abs(number) <= _LARGEST_NUMBER]
 
 
 def _is_one_number(value: Value) -> bool:
