@@ -13,7 +13,7 @@ from onnxtools.analysis.checking.findings import Fault, SessionTrial, fault
 from onnxtools.graph.names import place
 from onnxtools.model import Model
 from onnxtools.runtime.child import CPU, DEFAULT_OPTIONS, Level, Options
-from onnxtools.runtime.feeds import FeedError, Feeds
+from onnxtools.runtime.feeds import FeedError, Feeds, check_sizes
 from onnxtools.runtime.session import Runtime, Session
 from onnxtools.verify.settings import Settings
 from onnxtools.worker import WorkerError
@@ -110,6 +110,8 @@ def _iter_samples(model: Model, settings: Settings) -> Iterator[tuple[str, Setti
         settings.progress("running the model", 0, None)
         yield "generated inputs", settings
     for sample in settings.samples.tracked("running the model", settings.progress):
+        # Arrays of another size are the user's slip, and no fault of the model.
+        check_sizes(model, sample.feeds, {}, sample.source if len(settings.samples) > 1 else None)
         source = sample.source if len(settings.samples) > 1 else "the given inputs"
         if any(value.name not in sample.feeds for value in model.graph.inputs):
             source += " with generated ones"

@@ -107,6 +107,11 @@ def test_a_failure_in_ort_format_names_the_node_by_the_message(save, tmp_path):
     assert session_error(check(converted.path, run=True, inputs={"i": [3]})).location == "Gather node 'pick'"
 
 
+def test_inputs_of_the_wrong_size_are_refused_and_not_held_against_the_model(save):
+    with pytest.raises(OnnxToolsError, match=r"is \[2\], but it takes \[1\]"):
+        check(save(LOOKUP), run=True, inputs={"i": [0, 1]})
+
+
 def test_inputs_need_a_run(save):
     with pytest.raises(OnnxToolsError, match="Add --run"):
         check(save(RELU), dims={"n": 2})
