@@ -16,8 +16,8 @@ class Example(NamedTuple):
     refused: str
     taken: str
     opset: int = 18
-    shared: bool = False
-    """Whether another node reads the output twice."""
+    nodes: str = "y = @"
+    """The whole graph, for a row that looks at the neighbours. `@` stands for the call."""
     total: int | None = None
     """For a row about wrong values: the sum of the right output for inputs that are all 1. Another fails the run."""
 
@@ -133,11 +133,17 @@ EXAMPLES = {
     "scan-direction": Example(SCAN + "scan_output_directions=[$]>(float[3,2])", "2", "1"),
     "value-rank": Example(f"{HEADS}(float[1,2,4], float[1,2,4], float[$])", "2,4", "1,2,4"),
     "embedding-ranks": Example(
-        f'{EMBEDDING}(int32[1,2], "", float[2,4], float[2,4], "", float[$], float[4])', "1,4", "4"
+        f'{EMBEDDING}(int32[1,2], "", float[2,4], float[2,4], "", float[$], float[4])', "1,4", "4", nodes="y, mask = @"
     ),
     "skip-norm-epsilon": Example(f"{SKIP_NORM}<epsilon=$>(float[1,2,4], float[1,2,4], float[4])", "-1.0", "0.0"),
     "loss-shapes": Example("SoftmaxCrossEntropyLoss(float[2,3], int64[$])", "3", "2", 17),
     "packed-inner-size": Example(NBITS + packed(4, 32).replace("[1,32]", "[1,$]") + ")", "16", "32"),
+    "cast-like-float16": Example(
+        "CastLike(a, $[2])", "float16", "float", nodes="a = Add(x0, x0)  c = @  y = Mul(c, x0)"
+    ),
+    "cast-like-float16-product": Example(
+        "CastLike(a, $[2,2])", "float16", "float", nodes="a = MatMul(x0, x0)  c = @  y = Mul(c, x0)"
+    ),
     "cast-target": Example("Cast<to=$>(float[2])", "0", "6"),
     "transpose-order": Example("Transpose<perm=[$]>(float[2,2])", "1", "1,0"),
     # The late rules.
@@ -147,7 +153,9 @@ EXAMPLES = {
     "dft-axis": Example("DFT<axis=$>(float[1,4,1])", "2", "1"),
     "gemm-inner-size": Example("Gemm(float[2,3], float[$,2])", "4", "3"),
     "layer-norm-blank-bias": Example("LayerNormalization(float[1,2,2], float[2], $)", '""', "float[2]"),
-    "layer-norm-shared": Example("LayerNormalization(float[1,2,2], float[2]$)", "", ", float[2]", shared=True),
+    "layer-norm-shared": Example(
+        "LayerNormalization(float[1,2,2], float[2]$)", "", ", float[2]", nodes="n = @  y = Mul(n, n)"
+    ),
     "layer-norm-axis": Example("LayerNormalization<axis=$>(float[2,2], float[2])", "2", "1"),
     "einsum-output": Example('Einsum<equation="ij->$">(float[2,2])', "ik", "ji"),
     "comparison-broadcast": Example("GreaterOrEqual(float[2], float[$])", "3", "2"),
@@ -167,7 +175,7 @@ EXAMPLES = {
 
 # A wrong sum becomes an index that is out of bounds.
 FAIL_UNLESS_TOTAL = """
-    right = Constant<value = float[1] {$}>()  step = Constant<value = float {0.01}>()
+    result = @  right = Constant<value = float[1] {$}>()  step = Constant<value = float {0.01}>()
     sum = ReduceSum<keepdims = 0>(result)  gap = Sub(sum, right)  size = Abs(gap)  steps = Div(size, step)
     index = Cast<to = 7>(steps)  y = Gather(right, index)"""
 _OPERAND = re.compile(r"([a-z]+\d*)\[([\w,]*)\](\{.*?\})?")
@@ -193,13 +201,9 @@ def build(example: Example, part: str) -> onnx.ModelProto:
     imports = [helper.make_opsetid("", example.opset)]
     ir_version = max(4, helper.find_min_ir_version_for(imports))
     header = f'<ir_version: {ir_version}, opset_import: ["": {example.opset}, "com.microsoft": 1]>'
-    outputs = "y, mask" if operator == EMBEDDING else "y"
     stored = f"<{', '.join(constants)}>" if constants else ""
-    nodes = f"{outputs} = {operator}({names}"
-    if example.shared:
-        nodes = f"shared = {operator}({names} y = Mul(shared, shared)"
-    if example.total is not None:
-        nodes = f"result = {operator}({names} {FAIL_UNLESS_TOTAL.replace('$', str(example.total))}"
+    nodes = example.nodes if example.total is None else FAIL_UNLESS_TOTAL.replace("$", str(example.total))
+    nodes = nodes.replace("@", f"{operator}({names}")
     model = onnx.parser.parse_model(f"{header} g ({', '.join(inputs)}) => (float y) {stored} {{ {nodes} }}")
     model.graph.output[0].ClearField("type")
     return model

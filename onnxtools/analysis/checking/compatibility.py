@@ -14,7 +14,6 @@ from onnxtools.analysis.checking.version_limits import LOWEST_CONVERTED, ModelVe
 from onnxtools.model import Model
 from onnxtools.versions import kernels
 from onnxtools.versions.runtime_releases import RuntimeRelease, runtime_releases, span_text
-from onnxtools.versions.runtime_releases import find_release as find_release
 
 _MOST_TYPES = 8
 _MOST_REASONS = 5

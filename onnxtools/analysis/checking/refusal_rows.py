@@ -42,6 +42,8 @@ class Row:
     """An input that must be an initializer for the row to apply, since the kernel reads it as it is created."""
     reads: range | None = None
     """How often other nodes must read the output for the row to apply, since a fusion looks only at such nodes."""
+    between: str = ""
+    """Operators, of which the node's first source and all its readers must be one for the row to apply."""
 
 
 def _spelling(name: str, operators: str, attribute: str, words: str, when: Callable[[Call], bool] | None = None) -> Row:
@@ -72,6 +74,16 @@ def _ranks(name: str, operators: str, allowed: dict[int, tuple[int, ...]], fix: 
         return any(shape is not None and len(shape) not in allowed[slot] for slot, shape in shapes.items())
 
     return Row(name, operators, applies, "inputs of these ranks", fix)
+
+
+def _idle_cast_like(name: str, between: str) -> Row:
+    """Where its neighbours have no float16 kernel, the runtime retypes the Cast that it expands to, but not `to`."""
+
+    def applies(call: Call) -> bool:
+        return str(call.dtype(0)) == str(call.dtype(1)) == "float16"
+
+    what = "float16 on both sides, between arithmetic nodes"
+    return Row(name, "CastLike", applies, what, "remove the node, which changes nothing", between=between)
 
 
 def _pads_reach_kernel(call: Call) -> bool:
@@ -332,6 +344,8 @@ ROWS = (
         "K={K} for an input of another width", "correct `K`"),
     _number("negative-block", _QUANTIZING, "block_size", lambda size: size < 0, "use 0 for no blocks"),
     _number("cast-target", "Cast", "to", lambda to: to == 0, "name an element type"),
+    _idle_cast_like("cast-like-float16", "Add Conv Div Mul Sub"),
+    _idle_cast_like("cast-like-float16-product", "Add Conv Div Mul Sub Gemm MatMul"),
     _spelling("cast-rounding", "Cast", "round_mode", "up down nearest"),
     Row("cast-saturate", "Cast", _saturates_other_type, "saturate=0 for a type other than float8", "remove `saturate`"),
 

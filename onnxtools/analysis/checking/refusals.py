@@ -47,6 +47,8 @@ def find_refusals(step: NodeShapes, graph: Graph, index: GraphIndex) -> tuple[Re
 def _is_placed(row: Row, step: NodeShapes, graph: Graph, index: GraphIndex) -> bool:
     if row.stored is not None and not _is_stored(step.node.inputs[row.stored], index.scopes[graph]):
         return False
+    if row.between and not _is_between(step, index.scopes[graph], row.between.split()):
+        return False
     return row.reads is None or _count_reads(step, index.scopes[graph]) in row.reads
 
 
@@ -58,6 +60,13 @@ def _is_stored(name: str, scope: Scope) -> bool:
     if wire.producer:
         return wire.producer.node.op_type == "Constant"
     return wire.constant is not None
+
+
+def _is_between(step: NodeShapes, scope: Scope, operators: list[str]) -> bool:
+    source, result = scope.by_name.get(step.node.inputs[0]), scope.by_name.get(step.node.outputs[0])
+    if not (source and source.producer and result and result.readers) or result.returned_by:
+        return False
+    return all(vertex.operator in operators for vertex in (source.producer, *result.readers))
 
 
 def _count_reads(step: NodeShapes, scope: Scope) -> int:
