@@ -5,7 +5,7 @@ import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
@@ -59,13 +59,6 @@ class Source(ABC):
     def read_start(self, length: int) -> bytes:
         with self.open() as file:
             return file.read(length)
-
-    def is_at(self, path: str | Path) -> bool:
-        """Whether writing to `path` would change this source's file, under whichever name."""
-        with suppress(OSError):
-            if file_id(os.stat(path)) == self.file_id:
-                return True
-        return self.place is not None and os.path.realpath(path) == os.path.realpath(self.place)
 
     def sibling(self, location: str) -> Path | None:
         """The place of a weight file. None if `location` is absolute or leads out of the model's folder."""
