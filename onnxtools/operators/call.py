@@ -87,6 +87,8 @@ class Operand:
 
 @dataclass(slots=True, eq=False)
 class Call:
+    """A node with what is known of its inputs, as a shape rule or a MAC rule sees it."""
+
     node: Node
     inputs: tuple[Fact | None, ...]
     version: int

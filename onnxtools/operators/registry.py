@@ -94,6 +94,8 @@ class Codes(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Operator:
+    """What one `define` says of its operators."""
+
     types: tuple[TypeSource, ...]
     """Apart from the shapes, so that types stay known where shapes are not. The last serves all further outputs."""
     macs: Callable[[Call], Size] | None

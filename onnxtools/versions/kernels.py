@@ -24,6 +24,8 @@ TypeSets = Mapping[str, frozenset[str]]
 
 @dataclass(frozen=True, slots=True)
 class Attributes:
+    """The attributes that an operator's schema allows."""
+
     kinds: Mapping[str, str]
     """By name, as `Attribute.kind` spells them."""
     required: tuple[str, ...]

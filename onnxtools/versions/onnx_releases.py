@@ -38,6 +38,8 @@ class Release:
 
 @dataclass(frozen=True, slots=True)
 class ReleaseMap:
+    """The known releases of ONNX, with their IR versions and opsets."""
+
     releases: tuple[Release, ...]
     """Oldest first."""
     warnings: tuple[str, ...] = ()

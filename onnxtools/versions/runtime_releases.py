@@ -19,6 +19,8 @@ _RELEASE = re.compile(r"v?(\d+\.\d+)(\.\d+)*([._-]?(a|b|rc|alpha|beta|pre|post|d
 
 @dataclass(frozen=True, slots=True)
 class RuntimeRelease:
+    """A release of ONNX Runtime, with the newest versions that it loads."""
+
     release: str
     """Major and minor, as in "1.18"."""
     max_ir: int

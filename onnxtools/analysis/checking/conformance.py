@@ -117,6 +117,8 @@ def _nodes(model: Model, proto: onnx.ModelProto, guard: Guard) -> Iterator[Fault
 
 
 class _NodeChecker:
+    """Runs onnx's checker on single nodes."""
+
     def __init__(self, opsets: Mapping[str, int], function: str | None, guard: Guard) -> None:
         self._opsets, self._function, self._guard = opsets, function, guard
         self._context = checker.C.CheckerContext()

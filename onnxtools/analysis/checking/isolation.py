@@ -29,6 +29,8 @@ class Crashed(Exception):
 
 
 class Guard:
+    """Numbers the risky calls, so that the one that killed a child is skipped in the next."""
+
     def __init__(self) -> None:
         self._shared = memoryview(mmap.mmap(-1, 8)).cast("q")
         self._count = 0

@@ -11,6 +11,8 @@ from onnxtools.versions.refusals import failing_stage
 
 
 class LateRule(NamedTuple):
+    """One complaint of onnx's, under its name in the table of refusals."""
+
     name: str
     operators: str
     complaint: str

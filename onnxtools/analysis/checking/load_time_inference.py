@@ -35,6 +35,8 @@ _READ_NO_VALUES = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class _Frame:
+    """The values that one graph or function body can see."""
+
     opsets: Mapping[str, int]
     function: str | None = None
     outer: _Frame | None = None
@@ -58,6 +60,8 @@ def list_faults(shapes: ModelShapes, guard: Guard) -> list[Fault]:
 
 
 class _Resolver:
+    """Applies onnx's inference rules node by node, as the runtime does when it loads a model."""
+
     def __init__(self, shapes: ModelShapes, guard: Guard, *, folds: bool) -> None:
         self._shapes, self._folds = shapes, folds
         self._knowledge = LoadTimeTypes()

@@ -30,6 +30,8 @@ _LONGEST_TYPE = 2000
 
 @dataclass(frozen=True, slots=True)
 class Inference:
+    """What onnx's rule says of one node."""
+
     outputs: tuple[LoadTimeType, ...] | None = None
     """None if there is no rule, or it could not be applied."""
     complaints: tuple[str, ...] = ()

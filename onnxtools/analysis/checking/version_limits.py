@@ -41,6 +41,8 @@ def _can_lower(domain: str, opset: int, target: int) -> bool:
 
 
 class ModelVersions:
+    """A model's IR version, opsets and ORT format, against the limits of a release."""
+
     def __init__(self, model: Model, uses: list[Use]) -> None:
         self._model, self._uses = model, uses
         self._used = {node.domain for graph in model.iter_graphs() for node in graph.nodes}

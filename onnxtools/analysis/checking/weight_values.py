@@ -30,6 +30,8 @@ _RETRAIN = "Check the checkpoint that the model came from, and any conversion to
 
 @dataclass(slots=True)
 class _Counts:
+    """A tensor's elements that are NaN, infinite or too large for float16."""
+
     nans: int = 0
     positive_infs: int = 0
     negative_infs: int = 0
