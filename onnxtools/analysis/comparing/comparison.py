@@ -60,7 +60,9 @@ def diff(
             "give a second model, or compare one with itself by --run, --layers, --runtime or --provider."
         )
     if not runs_models and (atol is not None or rtol is not None or any(options.values())):
-        raise OnnxToolsError("--inputs, --atol and --rtol are for comparing outputs. Add --run or --layers.")
+        raise OnnxToolsError(
+            "--inputs, its options and the tolerances are for comparing outputs. Add --run or --layers."
+        )
     if b is None and not measures:
         # The files can't differ, so only the outputs can decide.
         kinds = gates.read_kinds([*kinds, "outputs"])
