@@ -6,7 +6,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _MODULES = {
     "analysis.checking.findings": ("CheckResult", "Finding"),
