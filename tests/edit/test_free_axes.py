@@ -55,6 +55,11 @@ REFUSED = {
     "AveragePool": ("int64 unused = {0}", "y = AveragePool <kernel_shape = [8,8]> (x)"),
     "Div": ("int64[2] axes = {2, 3}, float n = {64}", "s = ReduceSum(x, axes)  y = Div(s, n)"),
     "Expand": ("int64[4] a = {1, 2, 8, 8}", "m = GlobalMaxPool(x)  y = Expand(m, a)"),
+    "ReverseSequence": (
+        "int64[2] axes = {0, 1}, int64[8] lengths = {8, 8, 8, 8, 8, 8, 8, 8}",
+        "s = ReduceMax <keepdims = 0> (x, axes)  y = ReverseSequence(s, lengths)",
+    ),
+    "DFT": ("int64 length = {8}, int64[1] last = {4}", "u = Unsqueeze(x, last)  y = DFT(u, length)"),
     "MatMul": (f"float[8,2] k = {ramp(16)}", "y = MatMul(x, k)"),
 }
 

@@ -42,6 +42,18 @@ def apply_rules(visit: Visit, opset: int) -> None:
         _broadcast(visit)
     if rule := _RULES.get(visit.node.operator):
         rule(visit)
+    elif visit.freed and not moves_data(visit.node) and not has_trait(visit.node, Trait.ELEMENTWISE | Trait.REDUCES):
+        _any_other(visit)
+
+
+def _any_other(visit: Visit) -> None:
+    """An operator may be told a length, as an LSTM is by its `sequence_lens`."""
+    if visit.node.get("output_shape"):
+        raise visit.refuse("its attribute output_shape fixes the size")
+    for slot, fact in enumerate(visit.inputs):
+        if fact and fact.dtype and fact.dtype.kind == "int" and slot not in visit.fixes:
+            for number in filter(visit.sizes.once_were, visit.values(slot)):
+                raise visit.refuse(f"it is given {number}, which may stand for the old size")
 
 
 def _known(elements: Sequence[Element]) -> list[Size] | None:
@@ -300,6 +312,7 @@ _RULES: dict[str, Callable[[Visit], None]] = {
     "Flatten": _flatten,
     "Gather": _gather,
     "Loop": _loop,
+    "ReverseSequence": _any_other,
     "ReduceSum": _reduce_sum,
     "Reshape": _reshape,
     "Resize": _resize,
