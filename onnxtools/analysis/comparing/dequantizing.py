@@ -40,6 +40,9 @@ def iter_values(tensor: Tensor, quantization: Quantization | None) -> Iterator[A
     if any(part.sparse for part in quantization.parts):
         raise LayoutError
     layout, scale = quantization.codes, _floats(quantization.scale)
+    if quantization.decoded:
+        shape = (1,) * (len(tensor.shape) - len(quantization.scale.shape)) + quantization.scale.shape
+        return _broadcast(tensor, layout._replace(block_size=1), scale.reshape(shape))
     if quantization.input_scale:
         _require(quantization.input_scale.size == 1)
         scale = scale * _floats(quantization.input_scale)
@@ -92,7 +95,7 @@ def _linear(
 
 
 def _broadcast(tensor: Tensor, layout: Codes, scale: Array) -> Iterator[Array]:
-    """Floats in blocks, whose scales have their rank, and on any axis either one element or all."""
+    """Codes in blocks, whose scales have their rank, and on any axis either one element or all."""
     shape = tensor.shape
     _require(scale.ndim == len(shape) and -len(shape) <= layout.axis < len(shape))
     _require(layout.block_size > 0 and tensor.size < 1 << 62)

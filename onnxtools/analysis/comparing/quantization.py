@@ -1,9 +1,13 @@
-"""Finding out from a graph how each of its weights is quantized. No tensor is read here."""
+"""Finding out from a graph how each of its weights is quantized. No weight is read here."""
 
+import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
+from onnxtools.analysis.comparing.contents import is_setting
 from onnxtools.analysis.comparing.operator_forms import is_adapter
+from onnxtools.errors import WeightsError
 from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Tensor
@@ -11,6 +15,7 @@ from onnxtools.operators.catalog import find_operator
 from onnxtools.operators.registry import Codes
 
 QUANTIZED_SUFFIX = "_quantized"
+_WIDEST_CODES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +26,8 @@ class Quantization:
     scale: Tensor
     zero_point: Tensor | None = None
     input_scale: Tensor | None = None
+    decoded: Wire | None = None
+    """Where a Cast and a Mul decode it: the value that they give. The scale then broadcasts as in any Mul."""
 
     @property
     def parts(self) -> tuple[Tensor, ...]:
@@ -34,6 +41,9 @@ def find_quantizations(index: GraphIndex) -> dict[Wire, Quantization]:
         for codes in _codes(vertex):
             if resolved := _resolve(vertex, codes):
                 found.setdefault(*resolved)
+    for wire in index.wires:
+        if wire.constant and wire.constant.dtype.kind in ("int", "uint") and (scaled := _cast_and_scaled(wire)):
+            found.setdefault(wire, scaled)
     # Where the graph doesn't tell, ONNX Runtime's way of naming may.
     for wire in index.wires:
         if wire.constant and wire.scope and wire.name.endswith(QUANTIZED_SUFFIX):
@@ -89,6 +99,41 @@ def _resolve(vertex: Vertex, codes: Codes) -> tuple[Wire, Quantization] | None:
     if not wire or not wire.constant:
         return None
     return wire, Quantization(codes.stored_in(wire.constant), scale, zero_point, input_scale)
+
+
+def _cast_and_scaled(codes: Wire) -> Quantization | None:
+    """As `quantize` stores a weight: Cast, Mul, and for blocks a Reshape. A table and its scale are gathered first."""
+    stored, lookup = codes.constant, _next_node(codes, "Gather")
+    cast = _next_node(lookup.output() if lookup else codes, "Cast")
+    product = _next_node(cast and cast.output(), "Mul")
+    if not stored or not product or is_setting(stored) or (stored.dtype.bits or 64) > _WIDEST_CODES:
+        return None
+    factor = product.input(1)
+    if lookup:
+        other = factor and factor.producer
+        if not other or other.operator != "Gather" or other.input(1) is not lookup.input(1):
+            return None
+        if lookup.node.get("axis", 0) or other.node.get("axis", 0):
+            return None
+        factor = other.input(0)
+    scale = _tensor(factor)
+    if not scale or (lookup and len(scale.shape) != len(stored.shape)):
+        return None
+    reshape = None if lookup else _next_node(product.output(), "Reshape")
+    target = reshape and _tensor(reshape.input(1))
+    if reshape and target and is_setting(target) and scale.size:
+        with suppress(WeightsError):
+            shape = tuple(target.numpy().ravel().tolist())
+            if math.prod(shape) == stored.size and min(shape) > 0:
+                layout = Codes(0, None, block_size=stored.size // scale.size, shape=shape)
+                return Quantization(layout, scale, decoded=reshape.output())
+    return Quantization(Codes(0, None), scale, decoded=product.output())
+
+
+def _next_node(wire: Wire | None, operator: str) -> Vertex | None:
+    """The first reader of a value, if that is such a node and takes it as its first input."""
+    vertex, slot = wire.uses[0] if wire and wire.uses else (None, None)
+    return vertex if vertex and vertex.operator == operator and slot == 0 else None
 
 
 def _tensor(wire: Wire | None) -> Tensor | None:

@@ -175,7 +175,10 @@ def _parts(weights: list[_Stored]) -> set[Tensor]:
 def _origins(weights: dict[Wire, _Stored]) -> dict[Wire, tuple[_Stored, bool]]:
     """For each value that is a weight or hands one on: that weight, and whether it is transposed on the way."""
     origins = {wire: (weight, False) for wire, weight in weights.items()}
-    reached = list(weights)
+    for weight in weights.values():
+        if weight.quantization and weight.quantization.decoded and not _is_gathered(weight.wire):
+            origins[weight.quantization.decoded] = weight, False
+    reached = list(origins)
     for _ in range(_MOST_ADAPTERS):
         onward = []
         for wire in reached:
@@ -187,6 +190,10 @@ def _origins(weights: dict[Wire, _Stored]) -> dict[Wire, tuple[_Stored, bool]]:
                     onward.append(output)
         reached = onward
     return origins
+
+
+def _is_gathered(wire: Wire) -> bool:
+    return wire.uses[0][0].operator == "Gather"
 
 
 def _transposes(vertex: Vertex) -> bool:
@@ -227,7 +234,7 @@ def _stored_alike(a: _Stored, b: _Stored) -> bool:
         return one is other and same_content(a.tensor, b.tensor)
     if (a.type, a.shape, one.codes.axis, len(one.parts)) != (b.type, b.shape, other.codes.axis, len(other.parts)):
         return False
-    if one.codes.factor != other.codes.factor:
+    if one.codes.factor != other.codes.factor or (one.decoded is None) != (other.decoded is None):
         return False
     return all(map(same_content, (*one.parts, a.tensor), (*other.parts, b.tensor)))
 

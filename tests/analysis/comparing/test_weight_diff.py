@@ -291,3 +291,39 @@ def test_copies_get_the_report_of_a_full_comparison(save):
     paths = save(text, "a.onnx"), save(text, "b.onnx")
     full = compare_structure(tuple(map(load, paths)), {}, {}, no_progress, weights=True)
     assert diff_json(diff(*paths)) == diff_json(full.result)
+
+
+@pytest.mark.parametrize(
+    ("use", "decoding", "codes_shape", "scale_shape", "form"),
+    [
+        ("y = MatMul(x, w)", "c = Cast <to = 1> (q) v = Mul(c, s) y = MatMul(x, v)", (4, 6), (6,), "per channel"),
+        (
+            "y = MatMul(x, w)",
+            "c = Cast <to = 1> (q) m = Mul(c, s) v = Reshape(m, k) y = MatMul(x, v)",
+            (2, 2, 6),
+            (2, 1, 6),
+            "in blocks of 2",
+        ),
+        (
+            "y = Gather(w, i)",
+            "g = Gather(q, i) c = Cast <to = 1> (g) t = Gather(s, i) y = Mul(c, t)",
+            (4, 6),
+            (4, 1),
+            "per channel",
+        ),
+    ],
+)
+def test_a_weight_that_a_cast_and_a_mul_decode(use, decoding, codes_shape, scale_shape, form):
+    def model(body, **tensors):
+        text = f"g (float[1,4] x, int64[1] i) => (float[1,6] y) {{ {body} }}"
+        built = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 19]> {text}')
+        built.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in tensors.items())
+        return built
+
+    random = np.random.default_rng(0)
+    w, q, s = random.random((4, 6), "f"), random.integers(-9, 9, codes_shape, "i1"), random.random(scale_shape, "f")
+    shape = {"k": np.int64([4, 6])} if "Reshape" in decoding else {}
+    found = diff(model(use, w=w), model(decoding, q=q, s=s, **shape)).weights
+    (change,) = found.changed
+    assert (change.b.type, change.b.shape, found.added, found.removed) == (f"int8 {form}", (4, 6), (), ())
+    assert change.relative_error == pytest.approx(np.linalg.norm(w - (q * s).reshape(4, 6)) / np.linalg.norm(w))
