@@ -113,6 +113,12 @@ def test_a_mask_is_clamped_on_its_way_into_a_softmax(halve, masking, opset):
     assert np.isfinite(all_hidden[0]).all()
 
 
+def test_a_fused_attention_keeps_the_mask_that_the_caller_gives(halve):
+    body = "h = MatMul(x, w) a = Attention<q_num_heads = 2, kv_num_heads = 2>(h, h, h, mask) y = MatMul(a, w)"
+    model = network(body, "(float[1, N, 32] x, float[N, N] mask) => (float[1, N, 32] y)", 23)
+    assert kept(halve(model, verify=False)) == {"make_a": "the input 'mask' may hold any value"}
+
+
 def test_a_huge_negative_number_with_no_softmax_behind_it_is_no_mask(halve):
     body = "h = MatMul(x, w) neg = Less(h, zero) f = Where(neg, low, h) t = Div(f, low)"
     model = network(f"{body} y = MatMul(t, w)", zero=0.0, low=-99999.0)

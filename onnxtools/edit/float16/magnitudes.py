@@ -15,7 +15,7 @@ from onnxtools.edit.float16.float_graph import FloatGraph, iter_operands
 from onnxtools.edit.float16.layers import Layers, is_product
 from onnxtools.edit.float16.masks import Masks
 from onnxtools.graph.links import Scope, Vertex, Wire
-from onnxtools.operators.call import Call, Unknown
+from onnxtools.operators.call import Call, Mismatch, Unknown
 from onnxtools.operators.catalog import find_operator, float32_operands, has_trait, moves_data
 from onnxtools.operators.elements import Order
 from onnxtools.operators.facts import Extent
@@ -87,7 +87,9 @@ class Magnitudes:
                 self.unsafe[vertex] = cause
 
     def _is_trained(self, vertex: Vertex) -> bool:
-        """A layer, or a product of a layer's results, as in attention."""
+        """A layer, or a product of a layer's results. A fused attention may get a mask that no layer made."""
+        if vertex.node.op_type.endswith("Attention"):
+            return all(wire in self._layers.following or not self.of(wire).level for wire in self._operands(vertex))
         return vertex in self._layers.nodes or (is_product(vertex) and self._layers.follows_layer(vertex))
 
     def _is_tiny_matrix(self, wire: Wire) -> bool:
@@ -174,16 +176,16 @@ class Magnitudes:
         output = vertex.output()
         size = self._graph.fact(output).size if output else None
         counts = [terms // size if terms is not None and size else None]
-        if vertex.operator == "MatMul":
+        shapes = [self._graph.fact(wire).shape or () for _, wire in iter_operands(vertex)]
+        if vertex.operator == "MatMul" and len(shapes) == 2:
             # Either operand tells it, also where the other axes are unknown.
-            left, right = (self._graph.fact(wire).shape or () for _, wire in iter_operands(vertex))
-            counts += (*left[-1:], *right[-2:-1])
+            counts += (*shapes[0][-1:], *shapes[1][-2:-1])
         return any(isinstance(count, int) and count <= _LONGEST_SUM for count in counts)
 
     def _macs(self, vertex: Vertex) -> Extent:
         visit, operator = self._graph.visits.get(vertex.node), find_operator(vertex.node)
         if visit and operator and operator.macs:
-            with suppress(Unknown):
+            with suppress(Mismatch, Unknown):
                 call = Call(visit.node, visit.inputs, visit.version, (), self._order, outputs=visit.outputs)
                 return operator.macs(call)
         return None
