@@ -63,6 +63,17 @@ class Search(Generic[Candidate]):
             if not self._method.quantizes_anything(precise):
                 break
             error = self._error_of(precise)
+        return self._last_resort()
+
+    def _last_resort(self) -> Attempt[Candidate] | None:
+        """The ranking misses a harm that only held-out samples show. One finer form for everything may still do."""
+        self._limit = self._budget.max_error
+        self._errors.clear()
+        for precise in self._method.alternatives().values():
+            if self._error_of(precise) <= self._limit:
+                attempt = self.attempt(precise)
+                if attempt.judgement.meets(self._budget) and attempt.judgement.is_smaller:
+                    return attempt
         return None
 
     def attempt(self, precise: frozenset[Candidate]) -> Attempt[Candidate]:
@@ -92,7 +103,7 @@ class Search(Generic[Candidate]):
         )
 
     def _error_of(self, precise: frozenset[Candidate]) -> float:
-        """Past the limit, it may be too low. That still holds later, since the limit only falls."""
+        """Past the limit, it may be too low. That still holds later, while the limit falls."""
         if precise not in self._errors:
             self._method.simulate(precise)
             errors, top1 = self._method.simulation.run(self._samples, self._limit)

@@ -22,7 +22,7 @@ from onnxtools.edit.quantize.references import References
 from onnxtools.edit.quantize.results import Precise, WeightFormat
 from onnxtools.edit.quantize.rounding import Rounded
 from onnxtools.edit.quantize.storage import store_lazily
-from onnxtools.edit.quantize.weights import find_weights, iter_float_constants, stored_tensor
+from onnxtools.edit.quantize.weights import find_weights, iter_float_constants, length_sources, stored_tensor
 from onnxtools.edit.step import Job
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import load
@@ -87,8 +87,8 @@ class StaticMethod(Method[Vertex]):
     def _calibrate(self) -> Iterator[tuple[Vertex, Vertex]]:
         """Each node that onnxruntime was asked to quantize, with the same node in its result."""
         editor = Editor(self.editor.draft.copy(), self.editor.model)
-        # Sizes that are computed in floats must stay exact, so only what the inputs' elements reach is quantized.
-        reached = reach(editor.index.main.inputs, _iter_results)
+        # Sizes that are computed in floats must stay exact, whether they come from shapes or from elements.
+        reached = reach(editor.index.main.inputs, _iter_results) - length_sources(editor.index)
         chosen = {}
         for vertex in editor.index.main.vertices:
             editor.node(vertex).name = f"node{vertex.position}"

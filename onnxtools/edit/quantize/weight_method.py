@@ -25,7 +25,7 @@ from onnxtools.edit.quantize.references import References
 from onnxtools.edit.quantize.results import Precise, WeightFormat
 from onnxtools.edit.quantize.rounding import Form, Rounded, possible_forms, round_weight, stored_bytes
 from onnxtools.edit.quantize.storage import store_weight
-from onnxtools.edit.quantize.weights import Weight, find_weights, reading_scopes
+from onnxtools.edit.quantize.weights import Weight, find_weights, length_sources, reading_scopes
 from onnxtools.edit.step import Job
 from onnxtools.graph.links import Scope, Vertex
 from onnxtools.rewrite.draft import Draft
@@ -57,10 +57,15 @@ class WeightMethod(Method[AtLeast]):
         self._forms: dict[Weight, list[Form]] = {}
         """Those that each weight may get, the coarsest first."""
         self._own_errors: dict[Weight, dict[Form, float]] = {}
-        self._unreached: list[Weight] = []
+        self._spared: dict[Weight, str] = {}
+        """Those whose harm the samples can't be trusted to show, each with the reason."""
         self._files: dict[tuple[Weight, Form], Path] = {}
         self._weights = find_weights(self.editor)
+        decide_lengths = length_sources(self.editor.index)
         for weight in self._tracked("reading the weights", self._weights):
+            if weight.wire in decide_lengths:
+                self._spared[weight] = "an output's length may depend on it"
+                continue
             forms = possible_forms(weight)
             if dynamic and Form.CHANNELS in forms and _suits_integers(weight):
                 forms.insert(0, Form.DYNAMIC)
@@ -158,7 +163,7 @@ class WeightMethod(Method[AtLeast]):
             for weight in group:
                 self._set(weight, Form.ORIGINAL)
                 if after == before:
-                    self._unreached.append(weight)
+                    self._spared[weight] = "no sample runs its branch"
                     self._forms[weight] = [form for form in self._forms[weight] if form in (Form.HALF, Form.ORIGINAL)]
 
     def _chosen(self, precise: frozenset[AtLeast]) -> dict[Weight, Form]:
@@ -245,9 +250,9 @@ class WeightMethod(Method[AtLeast]):
         for weight in sorted(raised, key=errors.__getitem__, reverse=True):
             reason = f"as {self._forms[weight][0]}, it alone {error_text(errors[weight])}"
             yield Precise(weight.name, _format(weight, chosen[weight]), reason)
-        for weight in self._unreached:
+        for weight in sorted(self._spared, key=lambda weight: -weight.tensor.size):
             if weight not in errors:
-                yield Precise(weight.name, _format(weight, chosen[weight]), "no sample runs its branch")
+                yield Precise(weight.name, _format(weight, chosen.get(weight, Form.ORIGINAL)), self._spared[weight])
 
 
 def _format(weight: Weight, form: Form) -> str:

@@ -8,13 +8,14 @@ from onnxtools.graph.index import GraphIndex
 from onnxtools.graph.links import Scope, Vertex, Wire
 from onnxtools.graph.reaching import reach
 from onnxtools.model import Tensor
-from onnxtools.operators.catalog import moves_data
+from onnxtools.operators.catalog import moves_data, reads_elements
 from onnxtools.rewrite.editor import FIRST_IR_WITH_CONSTANT_INITIALIZERS, Editor
 
 FEWEST_ELEMENTS = 128
 """A smaller constant saves less than the nodes that would decode it take."""
 
 _FLOATS = ("float16", "float32", "float64")
+_LENGTH_SLOTS = {"ConstantOfShape": 0, "Expand": 1, "Range": 1, "Tile": 1}
 _SHORTEST_CHANNEL = 8
 _LEAST_VECTOR_SHARE = 0.005
 """If all the biases and gains together are less of a model, they are not worth a node each."""
@@ -90,6 +91,23 @@ def reading_scopes(wire: Wire) -> frozenset[Scope]:
     """The graphs whose nodes compute with a constant, or with a part or a transposed copy of it."""
     copies = reach([wire], _iter_copies)
     return frozenset(vertex.scope for copy in copies for vertex, slot in copy.uses if not moves_data(vertex.node, slot))
+
+
+def length_sources(index: GraphIndex) -> set[Wire]:
+    """The values from whose elements a length is computed, as a speech model computes its durations.
+
+    The least rounding of one changes the shape of an output now and then, which a few samples may not show.
+    """
+
+    def iter_sources(wire: Wire) -> Iterator[Wire]:
+        vertex = wire.producer
+        if vertex and not vertex.subgraphs and not index.callee(vertex.node):
+            yield from (each for slot, each in enumerate(vertex.inputs) if each and reads_elements(vertex.node, slot))
+
+    lengths = (
+        vertex.input(_LENGTH_SLOTS[vertex.operator]) for vertex in index.vertices if vertex.operator in _LENGTH_SLOTS
+    )
+    return reach(filter(None, lengths), iter_sources)
 
 
 def holds_int8_weight(wire: Wire) -> bool:

@@ -202,3 +202,18 @@ def test_weights_that_are_inputs_are_refused_with_a_remedy(quantized):
     model = build("(float[N,128] x, float[128,128] w) => (float[N,128] y) { y = MatMul(x, w) }", w=matrix(128, 128))
     with pytest.raises(OnnxToolsError, match="--simplify"):
         quantized(model, rows(128))
+
+
+def test_a_weight_that_decides_a_length_stays_exact(quantized):
+    text = """(float[N,128] x) => (float[M,128] y) {
+        d = MatMul(x, durations)
+        largest = ReduceMax <keepdims = 1> (d)
+        count = Cast <to = 7> (largest)
+        flat = Squeeze(count, first)
+        repeats = Concat <axis = 0> (flat, one)
+        h = MatMul(x, w)
+        y = Tile(h, repeats) }"""
+    model = build(text, durations=matrix(128, 128), w=matrix(128, 128, seed=1), first=np.int64([0]), one=np.int64([1]))
+    _, result = quantized(model, rows(128))
+    assert formats(result) == {"durations": "float32", "w": "int8"}
+    assert "length" in result.quantization.precise[0].reason
