@@ -72,9 +72,10 @@ def run(args: argparse.Namespace) -> int:
     if not tables and (args.formulas or not (saving or editing)):
         args.all = tables = True
     if not editing:
-        _report(args, model, [model], args.dims, {}, model.warnings)
+        _report_original(args, model)
         return 0
 
+    from onnxtools.analysis.analyzer import analyze
     from onnxtools.inputs.samples import read_samples
     from onnxtools.render.edits import edit_json, edit_lines
 
@@ -82,8 +83,6 @@ def run(args: argparse.Namespace) -> int:
     inputs: list[Model | Source] = [model, *samples.files]
     _check_files(args, model, inputs)
     if args.context:
-        from onnxtools.analysis.costs.analysis import analyze
-
         # A model that --context refuses must be refused before the edit is saved.
         analyze(model, context=args.context)
     edit = edit_options.apply(model, args)
@@ -98,8 +97,19 @@ def run(args: argparse.Namespace) -> int:
         print()
     if tables or saving or args.json:
         saved = load(edit._saved)
-        _report(args, saved, [*inputs, saved], edit.free_dims(args.dims), {"edit": edit_json(edit)}, warnings)
+        analysis = analyze(saved, dims=edit.free_dims(args.dims), input_shapes=args.input_shapes, context=args.context)
+        _report(args, analysis, [*inputs, saved], {"edit": edit_json(edit)}, warnings)
     return 0
+
+
+def _report_original(args: argparse.Namespace, model: Model) -> None:
+    from onnxtools.analysis.analyzer import analyze
+    from onnxtools.inputs.samples import read_samples
+
+    options = input_options.keywords(args)
+    samples = read_samples([model], options, args.dims, args.input_shapes)
+    analysis = analyze(model, dims=args.dims, input_shapes=args.input_shapes, context=args.context, **options)
+    _report(args, analysis, [model, *samples.files], {}, model.warnings)
 
 
 def _check_files(args: argparse.Namespace, model: Model, inputs: Sequence[Model | Source]) -> None:
@@ -115,16 +125,12 @@ def _check_files(args: argparse.Namespace, model: Model, inputs: Sequence[Model 
 
 def _report(
     args: argparse.Namespace,
-    model: Model,
+    analysis: Analysis,
     inputs: Sequence[Model | Source],
-    dims: dict[str, int],
     extra: dict[str, Any],
     shown: tuple[str, ...],
 ) -> None:
     """`shown` are the warnings that the user has already seen."""
-    from onnxtools.analysis.costs.analysis import analyze
-
-    analysis = analyze(model, dims=dims, input_shapes=args.input_shapes, context=args.context)
     warnings = [each for each in analysis.warnings if each not in shown]
     warn(warnings, analysis.model.path)
     files = {}

@@ -40,7 +40,7 @@ def wanted(args: argparse.Namespace) -> bool:
     """Whether an edit is asked for. Raises for an option that would have no effect."""
     asked: bool = args.batch is not None or args.simplify or args.shape
     if not asked:
-        idle = verification_options.given_flags(args)
+        idle = [flag for flag in verification_options.given_flags(args) if flag != "--inputs"]
         if args.no_verify:
             idle.append("--no-verify")
         if args.output is not None:

@@ -43,7 +43,7 @@ def _no_macs_lines(analysis: Analysis, style: Style) -> Iterator[str]:
 
 
 def _value_dim_lines(analysis: Analysis, style: Style) -> Iterator[str]:
-    """Those that are not bound. If the MACs depend on some, the others are only counted."""
+    """Lists the unbound value dims that the MACs depend on, or else a few of the others."""
     unbound = [dim for dim in analysis.value_dims if dim.name not in analysis.dims]
     if not unbound:
         return
@@ -56,7 +56,9 @@ def _value_dim_lines(analysis: Analysis, style: Style) -> Iterator[str]:
     if len(unbound) > len(shown):
         only_memory = ", on which only memory depends" if len(needed) <= len(shown) else ""
         yield from style.paragraph(f"and {len(unbound) - len(shown):,} more{only_memory}; --json lists them")
-    advice = f"Give one a size as in --dim {escape(shown[0].name)}=N. `onnxtools profile` measures them in a real run."
+    advice = (
+        f"--inputs FILE measures them in a run on your sample. Or give a size, as in --dim {escape(shown[0].name)}=N."
+    )
     yield from style.paragraph(advice)
 
 

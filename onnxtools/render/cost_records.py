@@ -93,6 +93,8 @@ def node_json(cost: NodeCost) -> dict[str, Any]:
         "module": "/".join(cost.module),
         "domain": node.domain,
         "live_bytes": cost.live_bytes,
+        "unsized_tensors": cost.unsized_tensors,
+        "macs_if_taken": cost.macs_if_taken,
         **_beyond_a_number(cost),
     }
 

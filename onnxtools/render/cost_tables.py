@@ -134,10 +134,12 @@ class CostTables:
         rows.append((("Total",), analysis.totals))
         yield from self._cost_table(("Module",), "<", rows)
         yield from self._share_notes()
+        for note in costs.tied_weight_notes(analysis):
+            yield from self._style.paragraph(escape(note))
         if len(rows) > _LONG_TREE and depth > 2:
             yield from self._style.paragraph("--depth 2 gives a shorter tree.")
         if not any(node.module for node in analysis.nodes):
-            note = "The model's names and metadata tell of no modules. --top N lists the costliest nodes."
+            note = "The model's names and metadata name no modules. --top N lists the costliest nodes."
             yield from self._style.paragraph(note)
 
     def top(self, count: int) -> Iterator[str]:

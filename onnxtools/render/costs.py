@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from onnxtools.analysis.costs.results import Cost, ModuleCost, NodeCost, Uncounted, ValueCost
+from onnxtools.analysis.costs.results import Analysis, Cost, ModuleCost, NodeCost, Uncounted, ValueCost
 from onnxtools.model import Node
 from onnxtools.render.text import byte_size, escape, shape_text
 
 MOST_DIMS = 8
+_MOST_TIES, _NOTABLE_TIE = 3, 0.01
 
 
 def macs_text(cost: Cost) -> str:
@@ -77,3 +79,18 @@ def by_cause(uncounted: Sequence[Uncounted]) -> dict[str, list[Node]]:
     for each in uncounted:
         causes.setdefault(each.reason, []).append(each.node)
     return causes
+
+
+def tied_weight_notes(analysis: Analysis) -> list[str]:
+    """Explains the modules that show few parameters because a large weight of theirs is counted for another."""
+    ties: Counter[tuple[str, str]] = Counter()
+    for positions, parameters in analysis._shared_weights.items():
+        reader, owner = ("/".join(analysis.nodes[at].module) for at in positions)
+        if reader and owner and reader != owner:
+            # A module may read one weight with several nodes.
+            ties[reader, owner] = max(ties[reader, owner], parameters)
+    notes = []
+    for (reader, owner), parameters in ties.most_common(_MOST_TIES):
+        if parameters >= _NOTABLE_TIE * analysis.totals.parameters:
+            notes.append(f"{reader} shares {parameters:,} parameters with {owner}, where they are counted.")
+    return notes

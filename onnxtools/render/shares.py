@@ -11,8 +11,8 @@ NOTES: dict[Coverage, tuple[str, ...]] = {
         "`onnxtools profile` shows where the time of a real run goes.",
     ),
     "unbound": (
-        f"{MARK} has nodes that are uncounted until a value dim has a size. Shares would cover only what was counted.",
-        "Give the size with --dim, or let `onnxtools profile` measure it and the time in a real run.",
+        f"{MARK} depends on a length that only a run gives, so no shares are shown.",
+        "Give a sample with --inputs, or the length with --dim.",
     ),
 }
 

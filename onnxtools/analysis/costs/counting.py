@@ -22,6 +22,8 @@ class Count:
     macs: Size = 0
     reason: str | None = None
     """Why `macs` is only a part."""
+    if_taken: Size = 0
+    """In a branch that the total leaves out: the node's MACs each time that the branch runs."""
 
 
 def add_up(sizes: Iterable[Size]) -> Size:
@@ -30,6 +32,8 @@ def add_up(sizes: Iterable[Size]) -> Size:
 
 
 class MacCounter:
+    """Counts each node by its operator's rule, and scales subgraphs by how often they run."""
+
     def __init__(self) -> None:
         self.assumed_free: dict[str, None] = {}
         """The unknown operators that were taken to have no MACs."""
@@ -121,6 +125,8 @@ def _choose_branch(owner: Count, branches: dict[str, list[Count]], taken: str | 
             owner.macs = largest
     for name, counts in branches.items():
         for count in counts if name != chosen else ():
+            if count.macs != 0 and count.reason is None and chosen is not None:
+                count.if_taken = count.macs
             count.macs = 0
             if taken is not None:
                 count.reason = None
@@ -133,7 +139,7 @@ def _weigh_branches(branches: dict[str, list[Count]], then_runs: Size) -> None:
 
 
 def _sum_series(body: list[Count], any_trip: list[Count], dim: str, trips: Size) -> None:
-    """Where the trip's number gives no closed sum, a node keeps what holds on every trip."""
+    """Sum each node's MACs over the trips in closed form. Failing that, multiply the count that holds on every trip."""
     sums = [None if each.reason else series(each.macs, dim, trips) for each in any_trip]
     for count, macs in zip(body, sums if len(sums) == len(body) else [None] * len(body), strict=True):
         count.macs, count.reason = (count.macs * trips, count.reason) if macs is None else (macs, None)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from onnxtools.model import Node
+from onnxtools.operators.catalog import find_operator, has_trait
+from onnxtools.operators.registry import Trait
 from onnxtools.shapes.results import GraphShapes
 
 ModulePath = tuple[str, ...]
@@ -19,6 +21,9 @@ _DOTTED = re.compile(r"(\w+(?:\.\w+)+)\.[A-Za-z]\w*")
 _PREPENDED = re.compile(r"^[\w ]* (?=/)")
 # What ONNX Runtime's optimizer appends to a name, as in "MatMul/MatMulAddFusion", and its LLM builder to an output's.
 _APPENDED = re.compile(r"|\w*Fusion\w*|_token_\d+|output_\d+")
+# The scope that PyTorch's dynamo exporter gives the nodes that its own passes add.
+_NO_SCOPE = "_empty_nn_module_stack_from_metadata_hook"
+_QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
 
 
 def module_paths(graph: GraphShapes, outer: ModulePath = ()) -> dict[Node, ModulePath]:
@@ -57,7 +62,7 @@ def _exporter_scope(node: Node) -> ModulePath | None:
     scopes = _QUOTED.findall(node.metadata.get("pkg.torch.onnx.name_scopes", "")) or [
         scope.partition(": ")[0] for scope in node.metadata.get("namespace", "").split("/")
     ]
-    return _split_dotted(scopes[-2]) if len(scopes) > 1 else None
+    return _split_dotted(scopes[-2]) if len(scopes) > 1 and scopes[-2] != _NO_SCOPE else None
 
 
 def _slashed_path(name: str) -> ModulePath:
@@ -78,17 +83,56 @@ def _weight_path(operands: Sequence[str]) -> ModulePath | None:
 
 
 def _with_their_biases(nodes: Sequence[Node], paths: list[ModulePath | None]) -> list[ModulePath | None]:
-    """A weight that the exporter transposed has lost its name, so its MatMul goes with the bias that is added next."""
-    if () not in paths:
+    """Put a product that names no module in the module of the bias that is added to it.
+
+    An exporter drops the name of a weight that it transposes, and a quantizer drops the metadata of the node that it
+    replaces. The nodes that quantize the product's operands and rescale its result go with it.
+    """
+    if all(paths) or not any(paths):
         return paths
-    biased: dict[str, ModulePath] = {}
-    for node, path in zip(nodes, paths, strict=True):
-        if node.op_type == "Add" and path and not _slashed_path(node.name) and path == _weight_path(node.inputs):
-            biased.update(dict.fromkeys(node.inputs, path))
-    for index, node in enumerate(nodes):
-        if paths[index] == () and node.op_type == "MatMul" and node.outputs:
-            paths[index] = biased.get(node.outputs[0], ())
+    producers = {name: at for at, node in enumerate(nodes) for name in node.outputs if name and not paths[at]}
+    readers: dict[int, set[int]] = {}
+    for at, node in enumerate(nodes):
+        for source in _sources(node, producers):
+            readers.setdefault(source, set()).add(at)
+    for at, (node, path) in enumerate(zip(nodes, list(paths), strict=True)):
+        if path and _plain_form(node) == "Add" and path == _weight_path(node.inputs):
+            for member in _product_before(at, nodes, producers, readers):
+                paths[member] = path
     return paths
+
+
+def _product_before(
+    add: int, nodes: Sequence[Node], producers: dict[str, int], readers: dict[int, set[int]]
+) -> set[int]:
+    """The product that feeds only this Add, with the nodes that serve only it. Empty if there is no such product."""
+    members = {add}
+    has_product = False
+    pending = [(add, False)]
+    for reader, is_before_product in pending:
+        for at in _sources(nodes[reader], producers):
+            node = nodes[at]
+            if at in members or not readers[at] <= members:
+                continue
+            is_product = not is_before_product and _plain_form(node) == "MatMul"
+            if is_product or node.op_type in _QUANTIZERS or (not is_before_product and _rescales(node)):
+                members.add(at)
+                pending.append((at, is_before_product or is_product))
+                has_product |= is_product
+    return members if has_product else set()
+
+
+def _sources(node: Node, producers: dict[str, int]) -> list[int]:
+    return [producers[name] for name in node.inputs if name in producers]
+
+
+def _plain_form(node: Node) -> str:
+    operator = find_operator(node)
+    return (operator.plain if operator else "") or node.op_type
+
+
+def _rescales(node: Node) -> bool:
+    return node.op_type in ("Cast", "Mul") or has_trait(node, Trait.VIEW)
 
 
 @lru_cache(maxsize=256)
@@ -98,7 +142,7 @@ def _split_dotted(name: str) -> ModulePath:
 
 
 def _fill_gaps(nodes: Sequence[Node], paths: list[ModulePath | None], inputs: set[str]) -> list[ModulePath | None]:
-    """Optimizers add nodes that name no module. Each goes to the module that holds both its source and its reader."""
+    """Put each node without a module in the innermost module that holds both its source and its reader."""
     if None not in paths or not any(paths):
         return paths
     made_in: dict[str, ModulePath | None] = dict.fromkeys(inputs, ())

@@ -17,6 +17,8 @@ UNUSED = "(unused weights)"
 
 @dataclass(frozen=True, slots=True)
 class _Sibling:
+    """A submodule, with what decides whether it folds with its siblings."""
+
     name: str
     number: str
     """The digits that end the name."""
@@ -37,6 +39,8 @@ def module_tree(paths: Sequence[ModulePath], ledger: Ledger, unused_parameters: 
 
 
 class _Tree:
+    """Builds the `ModuleCost` of a group of nodes, level by level."""
+
     def __init__(self, paths: Sequence[ModulePath], ledger: Ledger) -> None:
         self._paths, self._ledger = paths, ledger
 
@@ -93,7 +97,7 @@ def _runs(siblings: list[_Sibling]) -> Iterator[list[_Sibling]]:
 
 
 def _repeats(one: _Sibling, other: _Sibling) -> bool:
-    """Two modules often cost the same by chance, as "fc1" and "fc2" do. Neighbours in a list of blocks don't."""
+    """Whether two modules are neighbours in a list of blocks. Others, as "fc1" and "fc2", cost the same by chance."""
     listed = one.name.endswith(f".{one.number}") or bool(one.submodules)
     return listed and int(other.number) == int(one.number) + 1
 

@@ -6,12 +6,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Protocol
 
 from onnxtools.analysis.costs.deferred import Deferred
 from onnxtools.model import Dim, Model, Node, ValueType
 from onnxtools.reprs import short_repr
-from onnxtools.shapes.results import ValueDim
+from onnxtools.shapes.results import GraphShapes, ModelShapes, ValueDim
 
 Coverage = Literal["all", "part", "unbound"]
 
@@ -63,6 +63,8 @@ class ValueCost:
 
 @dataclass(frozen=True, slots=True)
 class OperatorCost(Cost):
+    """The sums over all nodes of an operator."""
+
     name: str
     count: int
 
@@ -78,6 +80,10 @@ class NodeCost(Cost):
     output_bytes: int | str | None
     live_bytes: int | None
     """The activations of known size that are alive while it runs, at `Analysis.sample_dims`. None in a subgraph."""
+    unsized_tensors: int = 0
+    """How many live tensors `live_bytes` leaves out because their size is unknown."""
+    macs_if_taken: int | str | None = None
+    """In a branch that the totals leave out: its MACs each time that the branch runs, as a number or a formula."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +102,8 @@ class ModuleCost(Cost):
 
 @dataclass(frozen=True, slots=True)
 class Uncounted:
+    """A node whose MACs are unknown."""
+
     node: Node
     reason: str
     """The first cause, which may lie at an earlier node or an input."""
@@ -120,8 +128,18 @@ class DecoderCost:
     """The sizes of the dims that are no lengths, such as the batch."""
 
 
+class Measured(Protocol):
+    """What an analysis was worked out from."""
+
+    shapes: ModelShapes
+
+    def function_body(self, body: GraphShapes) -> Analysis: ...
+
+
 @dataclass(frozen=True)
 class Analysis:
+    """A model's costs: in total, and by operator, module and node."""
+
     model: Model
     totals: Totals
     inputs: tuple[ValueCost, ...]
@@ -143,6 +161,10 @@ class Analysis:
     """The lengths that values decide, in the order of their nodes. Those that are bound are in `dims` too."""
     decoder: DecoderCost | None = None
     """Set if a context was given."""
+    _measured: Measured | None = field(default=None, repr=False, compare=False)
+    """For pictures and the report. A pickled copy has none."""
+    _shared_weights: Mapping[tuple[int, int], int] = field(default_factory=dict, repr=False)
+    """By the positions in `nodes` of a reader and an owner: the parameters that the first reads and the second counts."""
     _sample_fits: bool = field(default=True, repr=False)
     """False for a graph that fails at any size, for which no sizes are advised."""
     _uncounted_ranks: tuple[int, ...] = field(default=(), repr=False)
@@ -151,7 +173,7 @@ class Analysis:
     __repr__ = short_repr
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in vars(self)}
+        return {name: getattr(self, name) for name in vars(self)} | {"_measured": None}
 
     @cached_property
     def coverage(self) -> Coverage:

@@ -8,16 +8,17 @@ from onnxtools.shapes.sizes import solve_sizes
 from onnxtools.symbolic.formulas import Formula, Size, evaluate, names
 
 
-class Sample:
+class SampleSizes:
+    """The size of each free dim, and the values of formulas at those sizes."""
+
     def __init__(self, shapes: ModelShapes, decoder: Decoder | None = None) -> None:
         """A caller that has found the model to be a decoder saves the search by passing it."""
         sizes = solve_sizes(shapes, decoder or find_decoder(shapes))
         self.dims = dict(sizes.dims)
         self.stated = self.dims
-        """Those that figures are given for."""
+        """Those that figures are given for: none, if the graph fails at these sizes but not at all sizes."""
         self.warnings = list(sizes.warnings)
         self.fits = sizes.conflict is None
-        # A graph that fails at any size is still measured, but no figure is given for sizes that are at fault.
         if sizes.conflict and not shapes.conflicts:
             self.stated = {}
             self.warnings.append(

@@ -11,7 +11,6 @@ from onnxtools.analysis.costs.results import Analysis, Coverage, ModuleCost, Nod
 from onnxtools.analysis.inspecting.typed_graphs import typed_graphs, typed_value
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Node, Tensor, Value
-from onnxtools.shapes.inference import infer_with_value_dims
 from onnxtools.shapes.results import ModelShapes
 
 
@@ -92,13 +91,8 @@ class Scene:
 
 
 def scene_of(analysis: Analysis) -> Scene:
-    """An analysis keeps no element types, so the shape pass runs again at its sizes."""
-    given: dict[str, list[int | str]] = {}
-    for declared, actual in zip(analysis.model.graph.inputs, analysis.inputs, strict=True):
-        shape = actual.type.shape if actual.type and actual.type != declared.type else None
-        if shape is not None and all(isinstance(dim, int) for dim in shape):
-            given[actual.name] = [dim for dim in shape if dim is not None]
-    return Scene(infer_with_value_dims(analysis.model, analysis.dims, given), analysis)
+    assert analysis._measured is not None
+    return Scene(analysis._measured.shapes, analysis)
 
 
 def data_sources(vertex: Vertex) -> list[Wire]:
