@@ -13,7 +13,7 @@ _MODULES = {
     "analysis.checking.checker": ("check",),
     "analysis.comparing.comparison": ("diff",),
     "analysis.comparing.results": ("ModelDiff",),
-    "analysis.costs.analysis": ("analyze",),
+    "analysis.analyzer": ("analyze",),
     "analysis.costs.results": ("Analysis",),
     "analysis.inspecting.inspection": ("Inspection", "inspect"),
     "analysis.profiling.profiler": ("profile",),
@@ -77,11 +77,11 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from onnxtools.analysis.analyzer import analyze
     from onnxtools.analysis.checking.checker import check
     from onnxtools.analysis.checking.findings import CheckResult, Finding
     from onnxtools.analysis.comparing.comparison import diff
     from onnxtools.analysis.comparing.results import ModelDiff
-    from onnxtools.analysis.costs.analysis import analyze
     from onnxtools.analysis.costs.results import Analysis
     from onnxtools.analysis.inspecting.inspection import Inspection, inspect
     from onnxtools.analysis.profiling.profiler import profile

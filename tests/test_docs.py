@@ -66,7 +66,8 @@ def examples(tmp_path, monkeypatch, save):
     onnxtools.create("other.onnx", 21, seed=1)
     onnxtools.create("model.ort", 21)
     save(
-        "head (float[rows,10,1,1] logits) => (int64[rows,1,1] label) { label = ArgMax <axis = 1, keepdims = 0> (logits) }",
+        "head (float[rows,10,1,1] logits) => (int64[rows,1,1] label) "
+        "{ label = ArgMax <axis = 1, keepdims = 0> (logits) }",
         "head.onnx",
     )
     Path("samples").mkdir()

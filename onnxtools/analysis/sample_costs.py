@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 from onnxtools.analysis.costs.analysis import Measurement, infer_or_refuse
 from onnxtools.analysis.costs.results import Analysis
@@ -27,8 +28,8 @@ from onnxtools.wording import listing
 def sample_costs(
     model: Model, options: InputOptions, dims: Mapping[str, int], input_shapes: Mapping[str, Sequence[int | str]]
 ) -> Analysis:
-    settings = read_settings([model], RunOptions(**options), dims=dims, input_shapes=_numbers(input_shapes))
-    shapes = infer_or_refuse(model, dims, stated_shapes(model, settings))
+    settings = read_settings([model], cast(RunOptions, options), dims=dims, input_shapes=_numbers(input_shapes))
+    shapes = infer_or_refuse(model, dims, _sample_shapes(model, settings))
     analysis = Measurement(shapes).analysis()
     has_subgraphs = any(node.nested for node in shapes.graph.nodes)
     if analysis.value_dims or analysis.uncounted or has_subgraphs:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 EXAMPLES = (
     "onnxtools inspect model.onnx --dim N=1",
     "onnxtools inspect model.onnx Y '*weight*'",
+    "onnxtools inspect model.onnx --module features",
     "onnxtools inspect model.onnx --graph model.dot",
     "onnxtools inspect model.onnx --graph head.dot --module head",
     "onnxtools inspect model.onnx Y --graph near.mmd --radius 3",
@@ -46,7 +47,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="draw the nodes around NAME, or the whole model by module: .dot, .mmd, or with Graphviz .svg and .png",
     )
     pictures.add_argument(
-        "--module", type=argument_text, metavar="PATH", help="draw only this module, as `analyze --modules` names it"
+        "--module",
+        type=argument_text,
+        metavar="PATH",
+        help="print or draw how a module's parts connect: a path of `analyze --modules`, or / for the model",
     )
     pictures.add_argument(
         "--radius", type=int, metavar="N", help=f"how many steps from NAME to draw (default: {_DEFAULT_RADIUS})"
@@ -57,7 +61,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _check_usage(args)
     model = open_model(args.model)
-    return _draw(model, args) if args.graph else _print(model, args)
+    if args.graph:
+        return _draw(model, args)
+    return _print(model, args) if args.module is None else _print_module(model, args)
 
 
 def _check_usage(args: argparse.Namespace) -> None:
@@ -67,8 +73,8 @@ def _check_usage(args: argparse.Namespace) -> None:
         raise OnnxToolsError("--graph doesn't combine with --full or --save. Run the command twice.")
     if args.radius is not None and (args.radius < 0 or not (args.graph and args.names)):
         raise OnnxToolsError("--radius takes a number of 0 or more, and needs a NAME and --graph FILE.")
-    if args.module is not None and (args.names or not args.graph):
-        raise OnnxToolsError("--module needs --graph FILE, and doesn't combine with a NAME.")
+    if args.module is not None and args.names:
+        raise OnnxToolsError("--module doesn't combine with a NAME. Run the command twice.")
     if args.graph and _picture_format(args.graph) not in _PICTURE_FORMATS:
         raise OnnxToolsError(f"{args.graph}: --graph writes .dot, .mmd, .svg or .png. End the name with one of those.")
 
@@ -131,6 +137,23 @@ def _save(inspection: Inspection, path: str) -> None:
         note(f"note: .npy has no {tensor.dtype}, so the same values are saved as {written}.")
 
 
+def _print_module(model: Model, args: argparse.Namespace) -> int:
+    from onnxtools.analysis.inspecting.drawing import children
+    from onnxtools.render.outline_text import outline_json, outline_lines
+    from onnxtools.render.tables import Style
+    from onnxtools.shapes.inference import infer_with_value_dims
+
+    shapes = infer_with_value_dims(model, args.dims, args.input_shapes)
+    picture = children(shapes, _module_nodes(shapes, args.module))
+    picture.title = args.module.strip("/ ")
+    _warn(picture.warnings, model)
+    if args.json:
+        print(document({"parts": outline_json(picture), "files": {}}, picture.warnings))
+    else:
+        print_lines(outline_lines(picture, Style.of_stdout()))
+    return 0
+
+
 def _draw(model: Model, args: argparse.Namespace) -> int:
     from onnxtools.analysis.inspecting.drawing import draw
     from onnxtools.render.graph_pictures import dot, mermaid
@@ -140,9 +163,8 @@ def _draw(model: Model, args: argparse.Namespace) -> int:
 
     radius = _DEFAULT_RADIUS if args.radius is None else args.radius
     shapes = infer_with_value_dims(model, args.dims, args.input_shapes)
-    only = None if args.module is None else _module_nodes(shapes, args.module)
-    picture, missing = draw(shapes, names=args.names, radius=radius, only=only)
-    picture.title = (args.module or "").strip()
+    picture, missing = draw(shapes, names=args.names, radius=radius, only=_module_nodes(shapes, args.module))
+    picture.title = (args.module or "").strip("/ ")
     _warn(picture.warnings, model)
     if not missing:
         suffix = _picture_format(args.graph)
@@ -159,10 +181,13 @@ def _draw(model: Model, args: argparse.Namespace) -> int:
     return _report_missing(missing, model)
 
 
-def _module_nodes(shapes: ModelShapes, path: str) -> set[Node]:
+def _module_nodes(shapes: ModelShapes, path: str | None) -> set[Node] | None:
+    """None for the whole model."""
     from onnxtools.analysis.costs.module_names import module_paths
     from onnxtools.edit.extract.modules import module_nodes
 
+    if path is None or path.strip() == "/":
+        return None
     if not any(module_paths(shapes.graph).values()):
         raise OnnxToolsError(
             f"{shapes.model.path}: its nodes name no modules. Leave out --module, or give a node's NAME and --radius."

@@ -9,8 +9,7 @@ from onnxtools.render.json_output import document
 USAGE = "onnxtools quantize MODEL --inputs SAMPLES [--max-error PERCENT] [-o FILE] [OPTIONS]"
 EXAMPLES = (
     "onnxtools quantize model.onnx --inputs samples/ --max-error 2% -o small.onnx",
-    "onnxtools quantize model.onnx --inputs lines.txt --tokenizer tokenizer.json --method dynamic",
-    "onnxtools quantize model.onnx --inputs photos/ --normalize imagenet --method static --provider qnn",
+    "onnxtools quantize model.onnx --inputs samples/ --method static --min-top1 99%",
 )
 
 

@@ -134,7 +134,7 @@ class CostTables:
         rows.append((("Total",), analysis.totals))
         yield from self._cost_table(("Module",), "<", rows)
         yield from self._share_notes()
-        for note in costs.tied_weight_notes(analysis):
+        for note in costs.tied_weight_notes(analysis, depth):
             yield from self._style.paragraph(escape(note))
         if len(rows) > _LONG_TREE and depth > 2:
             yield from self._style.paragraph("--depth 2 gives a shorter tree.")

@@ -81,11 +81,14 @@ def by_cause(uncounted: Sequence[Uncounted]) -> dict[str, list[Node]]:
     return causes
 
 
-def tied_weight_notes(analysis: Analysis) -> list[str]:
-    """Explains the modules that show few parameters because a large weight of theirs is counted for another."""
+def tied_weight_notes(analysis: Analysis, depth: int) -> list[str]:
+    """Explains the modules that show few parameters because a large weight of theirs is counted for another.
+
+    Modules are taken at the `depth` of the table, so weights that are shared within one of its rows get no note.
+    """
     ties: Counter[tuple[str, str]] = Counter()
     for positions, parameters in analysis._shared_weights.items():
-        reader, owner = ("/".join(analysis.nodes[at].module) for at in positions)
+        reader, owner = ("/".join(analysis.nodes[at].module[: depth + 1]) for at in positions)
         if reader and owner and reader != owner:
             # A module may read one weight with several nodes.
             ties[reader, owner] = max(ties[reader, owner], parameters)

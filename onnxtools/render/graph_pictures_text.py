@@ -23,6 +23,8 @@ SHOWN_ELEMENTS = 4
 
 
 class Labels:
+    """The texts of one picture, cut to a width."""
+
     def __init__(self, picture: Picture, *, width: int = _WIDTH, numbers: Sampled | None = None) -> None:
         """With `numbers`, shapes are at the sample sizes. Without, they are only if a formula is too long to read."""
         self._picture, self._width = picture, width
@@ -36,20 +38,20 @@ class Labels:
     def box(self, box: Box) -> list[str]:
         """The title comes first."""
         if box.value:
-            kind = type_text(self._type(box.value))
+            kind = type_text(self.type(box.value))
             return [self._tail(repeated(box.value.name, box.repeats)), shorten(kind, 2 * self._width)]
         first = box.nodes[0]
         if box.kind == "node":
             details = [] if box.inside or len(box.costs) > 1 else self._node_details(box)
             title = repeated(shorten(escape(first.op_type), self._width), box.repeats)
-            return [title, *details, *self._costs(box.costs)]
+            return [title, *details, *self.costs(box.costs)]
         operators = list(dict.fromkeys(node.op_type for node in box.nodes))
         operators = [shorten(escape(name), self._width) for name in operators]
         fitting = max(sum(length <= self._width for length in accumulate(len(name) + 2 for name in operators)), 1)
         if fitting < len(operators):
             operators[fitting:] = ["..."]
         title = self.module(box.module) if box.module else self.group(box)
-        return [title, ", ".join(operators), *self._costs(box.costs)]
+        return [title, ", ".join(operators), *self.costs(box.costs)]
 
     def module(self, module: ModuleCost) -> str:
         return self._tail(module_name(module))
@@ -95,7 +97,7 @@ class Labels:
         shape = shorten(shape_text(tensor.shape), self._width)
         return f"{shorten_start(escape(name), max(self._width - len(shape), 12))} {shape}"
 
-    def _costs(self, costs: Sequence[NodeCost]) -> list[str]:
+    def costs(self, costs: Sequence[NodeCost]) -> list[str]:
         parts = []
         counts = [self._numbers.macs(cost) for cost in costs]
         share = covered_share(sum(cost.share or 0 for cost in costs), self._picture.coverage)
@@ -110,13 +112,13 @@ class Labels:
         line = ", ".join(parts)
         return [line] if 0 < len(line) <= self._width else parts
 
-    def _type(self, value: Value) -> ValueType | None:
+    def type(self, value: Value) -> ValueType | None:
         if value.type is None or not self._sampled_shapes:
             return value.type
         return replace(value.type, shape=self._numbers.shape(value.type.shape))
 
     def _shape(self, value: Value) -> str:
-        kind = self._type(value)
+        kind = self.type(value)
         text = shape_text(kind.shape) if kind and kind.kind == "tensor" else escape(type_name(kind))
         return shorten(text, 2 * self._width)
 

@@ -62,7 +62,7 @@ def _page(analysis: Analysis, warnings: Sequence[str], profile: ModelProfile | N
 
 
 def _words(name: str) -> list[str]:
-    """The pieces between which a line may break, as in report.js."""
+    """The pieces between which a line may break, as in elements.js."""
     words = []
     for piece in re.split(r"(?<=[/*])|(?<=\.)(?!\d)", name):
         words += re.split(r"(?<=_)|(?<=[a-z])(?=[A-Z])", piece) if len(piece) > _LONGEST_WORD else [piece]

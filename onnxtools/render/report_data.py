@@ -1,136 +1,77 @@
 """What the report's scripts work on: nodes, values, and the places that a reader can be in.
 
-A place is the model, a module, or a run of nodes that a picture shows as one box. Nodes and values are rows, not
-objects, since the keys would double the page; report.js names the columns.
+A place is the model, a module, the body of a function call, or a run of nodes that a picture shows as one box.
 """
 
 from __future__ import annotations
 
 import heapq
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from onnxtools.analysis.costs.modules import OTHER
-from onnxtools.analysis.costs.results import Cost, ModuleCost, NodeCost
+from onnxtools.analysis.costs.results import Cost, ModuleCost
 from onnxtools.analysis.inspecting.outline import Lineage, Outliner
 from onnxtools.analysis.inspecting.pictures import Box, Scene
 from onnxtools.analysis.summary import add_sizes
-from onnxtools.graph.links import Wire
-from onnxtools.graph.names import node_name
-from onnxtools.model import ValueType
+from onnxtools.model import Graph
 from onnxtools.render import graphviz
 from onnxtools.render.costs import module_name
-from onnxtools.render.graph_pictures_text import SHOWN_ELEMENTS
 from onnxtools.render.report_pictures import Sketch
+from onnxtools.render.report_rows import Rows, SceneRows
 from onnxtools.render.sampled import Sampled
 from onnxtools.render.shares import covered_share, is_partial, share_cell
-from onnxtools.render.text import byte_size, escape, shape_text, shorten, type_text
-from onnxtools.render.values import attribute_text, tensor_text
-from onnxtools.wording import counted
+from onnxtools.render.text import escape
 
 if TYPE_CHECKING:
     from onnxtools.analysis.profiling.results import ModelProfile, ModuleTime
 
 MOST_BOXES = 6000
 """In all the pictures of a page."""
+MOST_BODY_NODES = 20_000
+"""Past these, only a function's first call has its body in the page."""
 _BOXES_OF_A_PICTURE = 12
-_LONGEST_TEXT = 400
 
 
 @dataclass(frozen=True, slots=True)
 class _Subject:
     """What the picture of a place shows: a module, or a group in one."""
 
+    rows: SceneRows
     lineage: Lineage
     group: Box | None = None
 
 
 class ReportData:
+    """Builds the page's JSON."""
+
     def __init__(self, scene: Scene, numbers: Sampled, profile: ModelProfile | None) -> None:
-        self._scene, self._analysis, self._numbers, self._profile = scene, scene.analysis, numbers, profile
-        self._positions = {cost.node: position for position, cost in enumerate(self._analysis.nodes)}
-        self._reasons = {entry.node: entry.reason for entry in self._analysis.uncounted}
-        self._texts: dict[str, int] = {"": 0}
-        self._types: dict[ValueType | None, tuple[int, int, int]] = {}
-        self._wires: dict[Wire, int] = {}
+        self._scene, self._numbers, self._profile = scene, numbers, profile
+        self._rows = Rows(scene, numbers, profile)
         self._places: list[dict[str, Any]] = []
         self._subjects: dict[int, _Subject] = {}
         self._place_of: dict[int, int] = {}
         """By the id of a module or of a group's box."""
 
     def build(self) -> dict[str, Any]:
-        nodes = [self._node(position, cost) for position, cost in enumerate(self._analysis.nodes)]
-        values = list(map(self._value, self._wires))
-        self._add_model()
+        model = self._rows.add(self._scene)
+        ms = self._profile.latency_ms.median if self._profile else 0
+        self._add_scene("Whole model", model, self._profile.modules if self._profile else (), ms=ms)
+        tops = [0, *self._add_bodies(model)]
         has_graphviz = graphviz.is_installed()
         if has_graphviz:
-            self._add_pictures()
+            self._add_pictures(tops)
         return {
-            "nodes": nodes,
-            "values": values,
+            "nodes": self._rows.nodes,
+            "values": self._rows.values,
             "places": self._places,
-            "texts": list(self._texts),
+            "texts": list(self._rows.texts),
             "coverage": self._scene.coverage,
             "graphviz": has_graphviz,
             "latency": self._profile.latency_ms.median if self._profile else None,
         }
-
-    def _text(self, text: str | None) -> int:
-        """Most texts come many times, so a row has their places in one list."""
-        return self._texts.setdefault(escape(text or ""), len(self._texts))
-
-    def _node(self, position: int, cost: NodeCost) -> tuple[Any, ...]:
-        node, vertex = cost.node, self._scene.index.vertex(cost.node)
-        attributes: list[int] = []
-        for name, attribute in node.attributes.items():
-            attributes += self._text(name), self._text(shorten(attribute_text(attribute), _LONGEST_TEXT))
-        formula = cost.macs_formula or cost.macs_full_formula
-        return (
-            escape(node_name(node, "%")),
-            self._text(node.operator),
-            self._text("/".join(cost.module)),
-            [self._wire(wire) for wire in vertex.inputs],
-            [self._wire(wire) for wire in vertex.outputs],
-            attributes,
-            self._numbers.macs(cost),
-            self._text(formula),
-            self._text(share_cell(cost, self._scene.coverage)),
-            self._text(self._reasons.get(node, "its MACs are unknown") if is_partial(cost) else None),
-            cost.parameters,
-            self._numbers.number(cost.output_bytes),
-            cost.live_bytes,
-            round(self._profile.node_ms[position], 6) if self._profile else 0,
-        )
-
-    def _wire(self, wire: Wire | None) -> int | None:
-        return None if wire is None else self._wires.setdefault(wire, len(self._wires))
-
-    def _value(self, wire: Wire) -> tuple[Any, ...]:
-        role, tensor = "", wire.constant
-        if tensor is not None and tensor.size <= 2 * SHOWN_ELEMENTS:
-            role = f"stored: {shorten(tensor_text(tensor), _LONGEST_TEXT)}"
-        elif tensor is not None:
-            role = f"weight: {counted(tensor.size, 'element')}"
-            role += "" if tensor.nbytes is None else f", {byte_size(tensor.nbytes)}"
-        elif wire.scope is None:
-            role = "defined nowhere"
-        elif wire.is_output or wire.producer is None:
-            side = "output" if wire.producer else "input"
-            role = f"{side} of {wire.scope.path or 'the model'}"
-        return escape(wire.name), *self._type(self._scene.value(wire).type), self._text(role)
-
-    def _type(self, kind: ValueType | None) -> tuple[int, int, int]:
-        """The type and the shape alone at the sample sizes, and the shape in its dims if that is another."""
-        if kind not in self._types:
-            if kind is None or kind.kind != "tensor":
-                self._types[kind] = self._text(type_text(kind)), self._text(type_text(kind)), 0
-            else:
-                shape = self._numbers.shape(kind.shape)
-                formula = shorten(shape_text(kind.shape), _LONGEST_TEXT) if shape != kind.shape else ""
-                texts = type_text(replace(kind, shape=shape)), shape_text(shape), formula
-                self._types[kind] = self._text(texts[0]), self._text(texts[1]), self._text(texts[2])
-        return self._types[kind]
 
     def _add_place(self, name: str, parent: int | None, subject: _Subject | None, **figures: Any) -> int:
         empty = {"macs": 0, "share": "", "partial": False, "parameters": 0, "ms": 0, "nodes": (), "children": []}
@@ -147,74 +88,89 @@ class ReportData:
             "parameters": cost.parameters,
         }
 
-    def _add_model(self) -> None:
-        root = self._add_place("Whole model", None, _Subject(()), **self._figures(self._analysis.totals))
-        times = self._profile.modules if self._profile else ()
-        self._places[root]["ms"] = self._profile.latency_ms.median if self._profile else 0
-        self._add_modules(root, (), self._analysis.modules, times)
+    def _add_scene(self, name: str, rows: SceneRows, times: Sequence[ModuleTime] = (), **fields: Any) -> int:
+        analysis = rows.scene.analysis
+        place = self._add_place(name, None, _Subject(rows, ()), **self._figures(analysis.totals), **fields)
+        self._add_modules(place, analysis.modules, times)
+        return place
 
-    def _add_modules(
-        self, parent: int, above: Lineage, modules: Sequence[ModuleCost], times: Sequence[ModuleTime]
-    ) -> None:
+    def _add_bodies(self, model: SceneRows) -> list[int]:
+        """A place for each call, the outermost first. The page puts it under the module of its call."""
+        places = []
+        shown: set[Graph] = set()
+        most_rows = len(self._rows.nodes) + MOST_BODY_NODES
+        callers = [model]
+        for caller in callers:
+            for node, body in caller.scene.calls().items():
+                if body.graph not in shown or len(self._rows.nodes) < most_rows:
+                    shown.add(body.graph)
+                    rows = self._rows.add(caller.scene.of_body(body), caller.nodes[node])
+                    places.append(self._add_scene(escape(node.op_type), rows, call=rows.call))
+                    callers.append(rows)
+        return places
+
+    def _add_modules(self, parent: int, modules: Sequence[ModuleCost], times: Sequence[ModuleTime]) -> None:
         """The times follow the modules in order, and go on with the rows for kernels that are in no module."""
-        children = self._places[parent]["children"]
+        children, above = self._places[parent]["children"], self._subjects.get(parent)
         for position, module in enumerate(modules):
+            assert above is not None
+            nodes = [above.rows.first + at for at in module.node_indices]
             if module.name == OTHER and position == 0 and not module.children:
                 # In a model without modules, the nodes are the model's own.
-                self._places[parent]["nodes"] = module.node_indices
+                self._places[parent]["nodes"] = nodes
                 continue
             time = times[position] if times else None
-            lineage = (*above, module)
-            subject = _Subject(lineage) if module.children or module.node_indices else None
-            figures = {**self._figures(module), "nodes": module.node_indices, "ms": time.ms if time else 0}
-            place = self._add_place(escape(module_name(module)), parent, subject, **figures)
-            self._places[place]["path"] = escape(module.name)
+            subject = _Subject(above.rows, (*above.lineage, module)) if module.children or nodes else None
+            figures = {**self._figures(module), "nodes": nodes, "ms": time.ms if time else 0}
+            place = self._add_place(escape(module_name(module)), parent, subject, path=escape(module.name), **figures)
             self._place_of[id(module)] = place
             children.append(place)
-            self._add_modules(place, lineage, module.children, time.children if time else ())
+            self._add_modules(place, module.children, time.children if time else ())
         for time in times[len(modules) :]:
             children.append(self._add_place(escape(time.name), parent, None, ms=time.ms))
 
     def _add_group(self, box: Box, name: str, parent: int) -> int:
-        positions = sorted(self._positions[cost.node] for cost in box.costs)
-        partial = any(map(is_partial, box.costs))
-        counts = [self._numbers.macs(cost) for cost in box.costs]
+        rows, lineage = self._subjects[parent].rows, self._subjects[parent].lineage
+        positions = sorted(rows.nodes[cost.node] for cost in box.costs)
+        is_cut = any(map(is_partial, box.costs))
         share = covered_share(sum(cost.share or 0 for cost in box.costs), self._scene.coverage)
-        subject = _Subject(self._subjects[parent].lineage, box)
-        if box.inside:
-            parent = self._place_of[id(box.inside[-1])]
+        times = self._profile.node_ms if self._profile and rows.call is None else None
         self._place_of[id(box)] = self._add_place(
             name,
-            parent,
-            subject,
+            self._place_of[id(box.inside[-1])] if box.inside else parent,
+            _Subject(rows, lineage, box),
             nodes=positions,
-            macs=add_sizes(*counts),
-            share="?" if partial else share,
-            partial=partial,
+            macs=add_sizes(*(self._numbers.macs(cost) for cost in box.costs)),
+            share="?" if is_cut else share,
+            partial=is_cut,
             parameters=sum(cost.parameters for cost in box.costs),
-            ms=sum(self._profile.node_ms[position] for position in positions) if self._profile else 0,
+            ms=sum(times[position] for position in positions) if times else 0,
         )
         return self._place_of[id(box)]
 
-    def _add_pictures(self) -> None:
-        sketches = self._sketches()
+    def _add_pictures(self, tops: Sequence[int]) -> None:
+        sketches = self._sketches(tops)
         layouts = graphviz.layouts([sketch.source() for sketch in sketches.values()])
         for (place, sketch), layout in zip(sketches.items(), layouts, strict=True):
             if layout is None:
                 self._places[place]["problem"] = "Graphviz found no layout for it in the time that a page may take."
             else:
-                self._places[place]["picture"] = sketch.data(layout, self._target, lambda of: self._place_of[id(of)])
+                target = partial(self._target, self._subjects[place].rows)
+                self._places[place]["picture"] = sketch.data(layout, target, lambda of: self._place_of[id(of)])
 
-    def _sketches(self) -> dict[int, Sketch]:
-        """From the model down, the largest places first, until the page has its fill of boxes."""
-        outliner = Outliner(self._scene, boxes=_BOXES_OF_A_PICTURE)
+    def _sketches(self, tops: Sequence[int]) -> dict[int, Sketch]:
+        """From the model and the bodies down, the largest places first, until the page has its fill of boxes."""
+        outliner = cache(partial(Outliner, boxes=_BOXES_OF_A_PICTURE))
         sketches: dict[int, Sketch] = {}
-        waiting = [(0.0, 0)]
+        waiting = sorted((-self._size(place) if place else -1.0, place) for place in tops)
         boxes = 0
         while waiting and boxes < MOST_BOXES:
             _, place = heapq.heappop(waiting)
-            lineage, group = self._subjects[place].lineage, self._subjects[place].group
-            picture = outliner.group(group, lineage) if group else outliner.module(lineage)
+            subject = self._subjects[place]
+            outlines = outliner(subject.rows.scene)
+            picture = (
+                outlines.group(subject.group, subject.lineage) if subject.group else outlines.module(subject.lineage)
+            )
             # Arrows are most of the work in a dense picture.
             boxes += max(len(picture.boxes), len(picture.arrows), 1)
             below = [child for child in self._places[place]["children"] if child in self._subjects]
@@ -237,9 +193,12 @@ class ReportData:
         """The page adds a line for the time."""
         return int(self._profile is not None and box.value is None)
 
-    def _target(self, box: Box) -> int | list[int]:
-        """A place, or nodes."""
+    def _target(self, rows: SceneRows, box: Box) -> int | list[int] | dict[str, list[int]]:
+        """A place, nodes, or values."""
         if box.kind in ("module", "group"):
             return self._place_of[id(box.module or box)]
-        nodes = [box.beyond] if box.beyond else [cost.node for cost in box.costs]
-        return [self._positions[node] for node in nodes if node in self._positions]
+        if box.kind == "node":
+            return [rows.nodes[cost.node] for cost in box.costs]
+        if box.beyond in rows.nodes and len(box.wires) == 1:
+            return [rows.nodes[box.beyond]]
+        return {"values": [self._rows.value(rows, wire) for wire in box.wires]}

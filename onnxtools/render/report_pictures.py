@@ -17,7 +17,7 @@ from onnxtools.render.graph_pictures_text import Labels
 from onnxtools.render.sampled import Sampled
 
 # In pixels, for the font sizes of report.css. The page narrows a line that its font makes wider than this.
-_TITLE_LETTER, _LETTER, _LINE, _PADDING = 7.6, 6.1, 14, 9
+_TITLE_LETTER, _LETTER, _LINE, _PADDING = 7.6, 6.4, 14, 9
 _LETTERS = 30
 
 

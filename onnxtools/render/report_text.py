@@ -45,6 +45,8 @@ class CauseRow:
 
 
 class ReportText:
+    """What report.html asks for."""
+
     def __init__(self, analysis: Analysis, numbers: Sampled, profile: ModelProfile | None) -> None:
         self._analysis, self._totals, self._numbers, self._profile = analysis, analysis.totals, numbers, profile
         self.has_macs = self._totals.macs != 0
@@ -94,7 +96,7 @@ class ReportText:
         if not self.has_memory and self.unsized:
             yield f"There is no chart of memory, since the sizes of the values are unknown. {self.size_advice()}"
         if not any(cost.module for cost in analysis.nodes):
-            yield "The model's names and metadata tell of no modules, so it is shown by its nodes."
+            yield "The model's names and metadata name no modules, so it is shown by its nodes."
 
     def _shape_advice(self) -> str:
         for value in self._analysis.inputs:
@@ -157,7 +159,12 @@ class ReportText:
             cells = self._cells(cost, cost.count, times.get(cost.name, 0))
             rows.append(OperatorRow(marked(cost.name, cost), cost.name, *cells))
         named = {cost.name for cost in analysis.operators}
-        rows += (OperatorRow(name, None, time=_ms(ms)) for name, ms in times.items() if name not in named)
+        of_nodes = {name for times in self._profile._node_operator_ms for name in times} if self._profile else set()
+        rows += (
+            OperatorRow(name, name if name in of_nodes else None, time=_ms(ms))
+            for name, ms in times.items()
+            if name not in named
+        )
         rows.sort(key=lambda row: -times.get(row.operator or row.name, 0))
         if unused := self._totals.parameters - sum(cost.parameters for cost in analysis.operators):
             rows.append(OperatorRow(UNUSED, None, parameters=compact(unused)))

@@ -54,6 +54,18 @@ def attribute_text(attribute: Attribute) -> str:
     return f"[{', '.join(_item_text(kind, item) for item in value)}]"
 
 
+def attribute_prose(attribute: Attribute) -> str:
+    """`attribute_text` with strings in quotes, and not as Python bytes."""
+    if attribute.reference or attribute.kind not in ("string", "strings"):
+        return attribute_text(attribute)
+    items = attribute.value if attribute.kind == "strings" else [attribute.value]
+    shown = items if len(items) <= SHOWN_ELEMENTS else items[:_FIRST_ELEMENTS]
+    text = ", ".join(f'"{escape(shorten(_item_json("string", item), _LONGEST_STRING))}"' for item in shown)
+    if len(shown) < len(items):
+        return f"[{text}, ...] ({len(items):,} elements)"
+    return f"[{text}]" if attribute.kind == "strings" else text
+
+
 def attribute_block(attribute: Attribute) -> str:
     """`attribute_text` for `dump`: a small tensor keeps numpy's line breaks, and a weight is not read at all."""
     tensor = attribute.value

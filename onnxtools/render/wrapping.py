@@ -55,12 +55,13 @@ def words(text: str) -> list[str]:
 
 
 def middle(name: str, width: int, head_share: float = HEAD_SHARES[0]) -> str:
-    """A name starts with its module and ends with what tells it from its neighbours, so it loses its middle."""
+    """A name loses its middle. The last step of a path tells it from its neighbours, and is kept before the head."""
     if text_width(name) <= width:
         return name
     pieces = _CHARACTER.findall(name)
     room = width - len(_DOTS)
-    head = "".join(_first(pieces, int(room * head_share)))
+    last_step = text_width(name.rpartition("/")[2]) if "/" in name else 0
+    head = "".join(_first(pieces, min(int(room * head_share), room - last_step)))
     tail = _first(pieces[::-1], room - text_width(head))
     return head + _DOTS + "".join(reversed(tail))
 

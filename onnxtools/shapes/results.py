@@ -117,6 +117,13 @@ class ModelShapes:
     def conflicts(self) -> tuple[Conflict, ...]:
         return self.graph.conflicts
 
+    def stored_nodes(self, top: GraphShapes) -> dict[Node, Node]:
+        """The file's own node for each that was visited, which in a function may be a copy with the call's settings."""
+        stored: dict[Node, Node] = {}
+        for graph in top.iter_graphs():
+            stored.update(zip((shapes.node for shapes in graph.nodes), self.index.order(graph.graph), strict=True))
+        return stored
+
     def raise_conflict(self) -> None:
         """Raise `ShapeError` for the first conflict, if there is one."""
         if self.conflicts:

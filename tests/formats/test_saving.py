@@ -134,12 +134,16 @@ def test_a_full_disk_or_ctrl_c_leaves_no_partial_file(stop, external, tmp_path):
     assert os.listdir(tmp_path) == ["in"]
 
 
-@pytest.mark.parametrize("existing", [{}, {"new.onnx": b"model", "new.onnx.data": b"weights"}])
-def test_a_stop_between_the_renames_leaves_what_was_there(existing, external, tmp_path, monkeypatch):
+@pytest.mark.parametrize("replacing", [False, True])
+def test_a_stop_between_the_renames_leaves_what_was_there(replacing, external, tmp_path, monkeypatch):
     folder, replace = tmp_path / "out", os.replace
     folder.mkdir()
-    for name, content in existing.items():
-        (folder / name).write_bytes(content)
+    if replacing:
+        older = everywhere()
+        older.graph.initializer.insert(0, weight("older"))
+        onnx.save(older, folder / "new.onnx", save_as_external_data=True, location="new.onnx.data")
+    existing = {path.name: path.read_bytes() for path in folder.iterdir()}
+    assert len(existing) == 2 * replacing
 
     def interrupted(source, target):
         if target == folder / "new.onnx" and source.parent.name == "new":

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from onnxtools.analysis.costs.analysis import analyze
+from onnxtools.analysis.analyzer import analyze
 from onnxtools.operators.catalog import all_operators
 
 KNOWN = {f"{domain}.{name}".lstrip("."): operator for (domain, name), operator in all_operators().items()}

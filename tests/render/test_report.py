@@ -1,63 +1,28 @@
 import json
 import re
 
-import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 
 import onnxtools
 from onnxtools.render import report_data
+from tests.render.pages import (
+    BROKEN_WORDS,
+    CLIPPED,
+    NAMES,
+    NETWORK,
+    SELECTED,
+    chain,
+    column,
+    facts,
+    is_in_view,
+    page_text,
+    tab_to,
+    trail,
+)
 from tests.render.partly_counted import BY_VALUES, UNKNOWN
 
-NAMES = "#nodes tbody .name button"
-SELECTED = "#nodes tr.selected .name button"
 MARKUP = ["<\\/script><!--<script>", "<b id=made>&amp;", '"><img src=x onerror=document.body.id=1>', "{{ 7*7 }}"]
 MARKUP += ["</script><i id=made>"]
-NETWORK = {"/body/up/M": 30, "/body/down/M": 2, "/head/M": 10}
-
-
-def chain(widths, operator="MatMul", rows=2):
-    """A node for each name in `widths`, from a width of 4 to that one."""
-    nodes, weights, inner = [], [], 4
-    for step, (name, width) in enumerate(widths.items()):
-        weights.append(numpy_helper.from_array(np.zeros((inner, width), np.float32), f"w{step}"))
-        nodes.append(helper.make_node(operator, [f"v{step}", f"w{step}"], [f"v{step + 1}"], name))
-        inner = width
-    x = helper.make_tensor_value_info("v0", TensorProto.FLOAT, [rows, 4])
-    graph = helper.make_graph(nodes, "g", [x], [helper.make_empty_tensor_value_info(f"v{len(nodes)}")], weights)
-    return helper.make_model(graph)
-
-
-@pytest.fixture
-def report(save, run, tmp_path):
-    def report(model, *flags):
-        path = tmp_path / f"report{len(list(tmp_path.iterdir()))}.html"
-        assert f"Saved {path}\n" in run("analyze", save(model), "--html", path, *flags).out
-        return path
-
-    return report
-
-
-def column(browser, title):
-    position = browser.texts("#nodes th").index(title) + 1
-    return browser.texts(f"#nodes tbody td:nth-child({position})")
-
-
-def trail(browser):
-    return browser.texts("#trail button")[1:]
-
-
-def facts(browser):
-    return dict(zip(browser.texts("#details dt"), browser.texts("#details dd"), strict=True))
-
-
-def page_text(browser):
-    return browser.evaluate("document.body.innerText")
-
-
-def is_in_view(browser, selector):
-    box = browser.box(selector)
-    return browser.evaluate(f"{box['top']} > -1 && {box['top']} < innerHeight && {box['right']} <= innerWidth")
 
 
 def test_areas_follow_macs_and_a_click_goes_into_a_module_and_back(browser, report):
@@ -96,7 +61,7 @@ def test_back_goes_up_and_an_address_finds_its_place_again(browser, report):
     assert trail(browser) == ["body"]
     browser.back()
     assert trail(browser) == []
-    browser.evaluate(f"location.href = {json.dumps(address)}")
+    browser.driver.get(address)
     assert (trail(browser), browser.texts(SELECTED)) == (["body", "up"], ["/body/up/M"])
 
 
@@ -219,31 +184,21 @@ def test_a_filter_does_not_follow_into_the_next_module(browser, report):
     assert browser.texts("#node-count") == ["2 of 2 in body · whole model"]
 
 
-def tab_to(browser, selector):
-    for _ in range(60):
-        browser.press("Tab")
-        if browser.evaluate(f"document.activeElement.matches({json.dumps(selector)})"):
-            return
-    pytest.fail(f"Tab never reaches {selector}")
-
-
 def test_the_memory_chart_works_by_keyboard(browser, report):
     browser.open(report(chain(NETWORK)))
     tab_to(browser, "#memory")
-    browser.press("ArrowRight")
+    browser.press("ARROW_RIGHT")
     assert browser.texts("#memory-reading") == [f"{2 * (30 + 2) * 4} B at /body/down/M"]
-    browser.press("Enter")
+    browser.press("ENTER")
     assert browser.texts(SELECTED) == ["/body/down/M"]
     assert browser.evaluate("document.activeElement.id") == "details"
 
 
 def test_the_pressed_switch_shows_its_focus(browser, report):
     browser.open(report(chain(NETWORK)))
-    box = browser.box("#metrics")
-    clip = {"x": box["x"] - 8, "y": box["y"] - 8, "width": box["width"] + 16, "height": box["height"] + 16, "scale": 1}
-    before = browser.call("Page.captureScreenshot", clip=clip)
+    before = browser.find("#metrics").screenshot_as_png
     tab_to(browser, "#by-macs")
-    assert browser.call("Page.captureScreenshot", clip=clip) != before
+    assert browser.find("#metrics").screenshot_as_png != before
 
 
 @pytest.mark.parametrize("selector", [".tile", ".box.module", "#details button", "#trail button", NAMES])
@@ -252,7 +207,7 @@ def test_the_focus_outlives_enter(browser, report, graphviz, selector):
     browser.click(".tile b", "body")
     browser.evaluate(f"document.querySelector({json.dumps(selector)}).focus()")
     address = browser.evaluate("location.hash")
-    browser.press("Enter")
+    browser.press("ENTER")
     assert browser.evaluate("location.hash") != address
     assert browser.evaluate("document.getElementById('explorer').contains(document.activeElement)")
 
@@ -275,16 +230,6 @@ def test_a_model_without_modules_is_shown_by_its_nodes(browser, report):
     assert browser.texts(".tile i") == ["first", "second"]
     assert "(other)" not in page_text(browser)
     assert "no modules" in browser.texts("#notes")[0]
-
-
-BROKEN_WORDS = """[...document.querySelectorAll("td, td *")].flatMap(cell => [...cell.childNodes]).filter(text => {
-    if (text.nodeType !== Node.TEXT_NODE || /[ -]/.test(text.data)) return false;
-    const range = new Range();
-    range.selectNode(text);
-    return new Set([...range.getClientRects()].map(line => line.top)).size > 1;
-}).map(text => text.data)"""
-CLIPPED = """[...document.querySelectorAll("html, .scroll, #details, td, th")].filter(
-    part => part.scrollWidth > part.clientWidth + 1).map(part => part.textContent.slice(0, 40))"""
 
 
 @pytest.mark.parametrize("width", [1280, 800, 390])
@@ -338,7 +283,7 @@ def test_no_bare_percentage_while_nodes_are_uncounted(browser, report, model, sh
     browser.click(NAMES, "/front/a/MatMul")
     assert set(re.findall(r"≤?[\d.]+%", text + page_text(browser))) == shares
     assert "Areas cover only the MACs that were counted" in text
-    assert "onnxtools profile" in browser.texts(".notice code")
+    assert ("onnxtools profile" if shares else "--inputs") in browser.texts(".notice code")
     assert "`" not in text
 
 

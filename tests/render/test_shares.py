@@ -18,9 +18,9 @@ def test_tables_say_what_shares_cover(run, save, table):
     assert re.search(r"≤(50|100)\.0%", unknown)
     assert not bare_percentages(unknown)
     assert "%" not in by_values
+    assert "cover only what was counted" in unknown and "onnxtools profile" in unknown
+    assert "no shares are shown" in by_values and "--inputs" in by_values
     for text in (unknown, by_values):
-        assert "cover only what was counted" in text
-        assert "onnxtools profile" in text
         assert re.search(r"(back|Gemm) \* ", text)
         assert not re.search(r"(front|MatMul) \*", text)
 
@@ -50,10 +50,8 @@ def test_pictures_say_so_too(run, save, tmp_path, suffix, names):
     assert "Value dims: compress_1" in by_values
     assert not bare_percentages(unknown)
     assert "%" not in by_values
-    for text in (unknown, by_values):
-        assert "MACs unknown *" in text
-        assert "cover only what was counted" in text
-        assert "onnxtools profile" in text
+    assert "MACs unknown *" in unknown and "MACs unknown *" in by_values
+    assert "cover only what was counted" in unknown and "no shares are shown" in by_values
     assert "25.0%" in bare_percentages(draw(BY_VALUES, "--dim", "compress_1=4"))
 
 

@@ -94,3 +94,8 @@ def test_the_width_is_the_terminals_unless_columns_is_set(monkeypatch, columns, 
         patch.setattr("sys.stdout", terminal)
         assert screen_width() == width
     os.close(ours)
+
+
+@pytest.mark.parametrize("head_share", [0.05, 0.4, 0.8])
+def test_a_path_keeps_its_last_step(head_share):
+    assert middle("model/layers.0/post_attention_layernorm", 30, head_share).endswith("post_attention_layernorm")

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from onnxtools.analysis.analyzer import analyze
 from onnxtools.analysis.checking.findings import Fallback, Fault, ProviderPlacement, ShareBasis, convert_command, fault
-from onnxtools.analysis.costs.analysis import analyze
 from onnxtools.analysis.costs.results import Analysis
 from onnxtools.errors import OnnxToolsError
 from onnxtools.graph.index import graph_index

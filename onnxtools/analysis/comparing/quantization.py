@@ -105,7 +105,7 @@ def _cast_and_scaled(codes: Wire) -> Quantization | None:
     """As `quantize` stores a weight: Cast, Mul, and for blocks a Reshape. A table and its scale are gathered first."""
     stored, lookup = codes.constant, _next_node(codes, "Gather")
     cast = _next_node(lookup.output() if lookup else codes, "Cast")
-    product = _next_node(cast and cast.output(), "Mul")
+    product = _next_node(cast.output() if cast else None, "Mul")
     if not stored or not product or is_setting(stored) or (stored.dtype.bits or 64) > _WIDEST_CODES:
         return None
     factor = product.input(1)

@@ -175,9 +175,11 @@ def _parts(weights: list[_Stored]) -> set[Tensor]:
 def _origins(weights: dict[Wire, _Stored]) -> dict[Wire, tuple[_Stored, bool]]:
     """For each value that is a weight or hands one on: that weight, and whether it is transposed on the way."""
     origins = {wire: (weight, False) for wire, weight in weights.items()}
+    wires = {weight.tensor: wire for wire, weight in weights.items()}
     for weight in weights.values():
-        if weight.quantization and weight.quantization.decoded and not _is_gathered(weight.wire):
-            origins[weight.quantization.decoded] = weight, False
+        if weight.quantization and (decoded := weight.quantization.decoded):
+            # Of a table's two Gathers, that of the scales may be the one that is matched with the original's.
+            origins[wires[weight.quantization.scale] if _is_gathered(weight.wire) else decoded] = weight, False
     reached = list(origins)
     for _ in range(_MOST_ADAPTERS):
         onward = []

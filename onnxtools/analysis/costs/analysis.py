@@ -1,4 +1,4 @@
-"""`analyze`: where a model's compute and memory go, worked out from shapes alone."""
+"""A model's costs, worked out from shapes alone."""
 
 from __future__ import annotations
 
@@ -6,45 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from onnxtools.analysis.costs.counting import Count, MacCounter
-from onnxtools.analysis.costs.decoder_costs import decoder_cost
 from onnxtools.analysis.costs.memory import Memory
 from onnxtools.analysis.costs.node_costs import NodeCosts
 from onnxtools.analysis.costs.results import Analysis, OperatorCost, Totals, Uncounted, ValueCost
 from onnxtools.analysis.costs.sample_sizes import SampleSizes
 from onnxtools.analysis.costs.tally import Ledger
 from onnxtools.analysis.costs.weight_owners import WeightOwners, assign_weights
-from onnxtools.arguments import checked
-from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Model
 from onnxtools.operators.facts import Fact
-from onnxtools.shapes.decoders import Decoder, find_decoder
+from onnxtools.shapes.decoders import Decoder
 from onnxtools.shapes.inference import infer_with_value_dims
 from onnxtools.shapes.results import GraphShapes, ModelShapes
-
-
-@checked
-def analyze(
-    model: ModelSource,
-    *,
-    dims: Mapping[str, int] | None = None,
-    input_shapes: Mapping[str, Sequence[int | str]] | None = None,
-    context: int | None = None,
-) -> Analysis:
-    """Count MACs, parameters and memory, without running the model and without its weights.
-
-    `dims` binds named dims and value dims, and `input_shapes` sets inputs. Raises `OnnxToolsError` for a name that the
-    model lacks, and for sizes that its graph can't take.
-
-    `context` adds `Analysis.decoder`: the costs of a decoder with a cache at that many tokens. Any other model is
-    refused.
-    """
-    shapes = infer_or_refuse(as_model(model), dims, input_shapes)
-    if context is None:
-        return Measurement(shapes).analysis()
-    decoder = find_decoder(shapes)
-    cost, warnings = decoder_cost(shapes, decoder, context, lambda run: Measurement(run, decoder).totals())
-    analysis = Measurement(shapes, decoder).analysis()
-    return replace(analysis, decoder=cost, warnings=(*analysis.warnings, *warnings))
 
 
 def infer_or_refuse(
@@ -106,6 +78,8 @@ class Measurement:
         no_weights = WeightOwners([0] * len(counts), [0] * len(counts))
         ledger = Ledger(counts, counts, no_weights, self._sample, self._ledger.model_macs)
         records = NodeCosts(body, ledger, self._memory)
+        stored = self.shapes.stored_nodes(body)
+        nodes = tuple(replace(cost, node=stored[cost.node]) for cost in records.nodes())
         totals = Totals(*ledger.group_fields(range(len(counts))), 0, 0, None, 0, 0)
         return Analysis(
             self.shapes.model,
@@ -114,8 +88,8 @@ class Measurement:
             outputs=(),
             operators=(),
             modules=records.modules,
-            nodes=records.nodes,
-            uncounted=_uncounted(counts),
+            nodes=nodes,
+            uncounted=tuple(replace(entry, node=stored[entry.node]) for entry in _uncounted(counts)),
             dims=self.shapes.dims,
             sample_dims=self._sample.stated,
             warnings=(),

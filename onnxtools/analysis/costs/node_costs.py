@@ -43,6 +43,7 @@ class NodeCosts:
         for index, (count, parameters, path) in enumerate(rows):
             shapes = count.shapes
             nbytes = total([self._memory.nbytes(fact) for fact in shapes.outputs if fact])
+            live_bytes, unsized = alive.get(shapes.node, (None, 0))
             yield NodeCost(
                 *ledger.fields(parameters, count.macs, count.reason is None),
                 shapes.node,
@@ -50,7 +51,8 @@ class NodeCosts:
                 tuple(map(self._shown_shape, shapes.inputs)),
                 tuple(map(self._shown_shape, shapes.outputs)),
                 None if nbytes is None else ledger.amount(nbytes),
-                *alive.get(shapes.node, (None, 0)),
+                live_bytes,
+                unsized,
                 macs_if_taken=None if count.if_taken == 0 else ledger.amount(count.if_taken),
                 macs_full_formula=ledger.full_formula((index,)) if count.reason else None,
             )

@@ -164,7 +164,7 @@ class Analysis:
     _measured: Measured | None = field(default=None, repr=False, compare=False)
     """For pictures and the report. A pickled copy has none."""
     _shared_weights: Mapping[tuple[int, int], int] = field(default_factory=dict, repr=False)
-    """By the positions in `nodes` of a reader and an owner: the parameters that the first reads and the second counts."""
+    """By the positions in `nodes` of a reader and an owner: the parameters that one reads and the other counts."""
     _sample_fits: bool = field(default=True, repr=False)
     """False for a graph that fails at any size, for which no sizes are advised."""
     _uncounted_ranks: tuple[int, ...] = field(default=(), repr=False)

@@ -39,7 +39,7 @@ def assign_weights(model: Model, nodes: Sequence[Node]) -> WeightOwners:
     by_node, private, unused = [0] * len(nodes), [0] * len(nodes), 0
     shared: Counter[tuple[int, int]] = Counter()
     for holder, weight in weights.items():
-        owner, *others = users.get(weight) or [holder]
+        owner, *others = users.get(weight) or (holder,)
         if not isinstance(owner, Node) or owner not in positions:
             unused += weight.parameters
             continue

@@ -1,4 +1,4 @@
-"""`inspect --graph`: which picture to draw."""
+"""`inspect --graph` and `--module`: which picture to draw."""
 
 from __future__ import annotations
 
@@ -28,3 +28,12 @@ def draw(
         picture, missing = Outliner(scene, only=only).whole(), {}
     picture.warnings[:0] = shape_warnings(shapes)
     return picture, missing
+
+
+def children(shapes: ModelShapes, only: Collection[Node] | None) -> Picture:
+    """The outline of a module or of the model, with no submodule opened, in the order of a run."""
+    outliner = Outliner(Scene(shapes), boxes=0, only=only)
+    picture = outliner.whole()
+    picture.boxes = outliner.in_order(picture.boxes)
+    picture.warnings[:0] = shape_warnings(shapes)
+    return picture

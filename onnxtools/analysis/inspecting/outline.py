@@ -27,9 +27,13 @@ _WORTH_OPENING = 0.02
 
 Lineage = tuple[ModuleCost, ...]
 """A module after those that it is in."""
+_Crossings = list[tuple[Wire, Box]]
+"""Values that cross a picture's edge, each with the box that reads or makes it."""
 
 
 class Outliner:
+    """Makes the pictures of one scene."""
+
     def __init__(self, scene: Scene, *, boxes: int = _READABLE_BOXES, only: Collection[Node] | None = None) -> None:
         """Modules are opened up to about `boxes` boxes. With `only`, the other nodes are neither drawn nor counted."""
         self._scene, self._analysis = scene, scene.analysis
@@ -84,6 +88,18 @@ class Outliner:
         picture.left_out = len(working) - len(drawn)
         return picture
 
+    def in_order(self, boxes: Sequence[Box]) -> list[Box]:
+        """As they finish in a run. Those of values come first."""
+        first_copy = {box: self._first_copy(box) for box in boxes}
+        return sorted(boxes, key=lambda box: max(map(self._ranks.__getitem__, first_copy[box]), default=-1))
+
+    def _first_copy(self, box: Box) -> list[Node]:
+        """In folded layers, the nodes of the layer that runs first."""
+        if not box.nodes:
+            return []
+        first = min(box.nodes, key=self._ranks.__getitem__)
+        return [node for node in box.nodes if not self._in_other_copies(first, node)]
+
     def group(self, box: Box, lineage: Lineage) -> Picture:
         """Of the boxes that were merged into `box`, which is in the picture of `lineage` or of one of its groups."""
         parts = [inner for part in box.parts for inner in part.parts or [part]]
@@ -100,7 +116,7 @@ class Outliner:
         picture.copies = len(copies)
         # In folded layers, the fullest copy stands for all at the picture's edge.
         copy = max(copies, key=len, default={})
-        arriving: list[tuple[Wire, Box]] = []
+        arriving: _Crossings = []
         for node, box in boxes.items():
             for wire in data_sources(self._scene.index.vertex(node)):
                 # The input of a subgraph comes from the node that holds it.
@@ -111,21 +127,21 @@ class Outliner:
                 elif node in copy and (not producer or producer.node in self._data):
                     arriving.append((wire, box))
         leaving = [(wire, boxes[node]) for node in copy for wire in self._iter_leaving(node, copy)]
-        self._connect_ends(picture, arriving, leaving, is_whole=is_whole)
+        self._connect_ends(picture, arriving, leaving, copy, is_whole=is_whole)
         _merge_twins(picture)
         if len(picture.arrows) > MAX_ARROWS:
             self._drop_long_arrows(picture)
         return picture
 
     def _connect_ends(
-        self, picture: Picture, arriving: list[tuple[Wire, Box]], leaving: list[tuple[Wire, Box]], *, is_whole: bool
+        self, picture: Picture, arriving: _Crossings, leaving: _Crossings, within: Collection[Node], *, is_whole: bool
     ) -> None:
         """Add boxes and arrows for the values that cross the picture's edge. A whole model shows all of its own."""
-        main = self._scene.index.main
+        main = self._scene.root
         first = main.inputs if is_whole else []
         last = [wire for wire in main.wires if wire.is_output] if is_whole else []
-        sources = self._end_boxes(picture, "input", first + [wire for wire, _ in arriving])
-        targets = self._end_boxes(picture, "output", last + [wire for wire, _ in leaving])
+        sources = self._end_boxes(picture, "input", first + [wire for wire, _ in arriving], within)
+        targets = self._end_boxes(picture, "output", last + [wire for wire, _ in leaving], within)
         for wire, box in arriving:
             picture.connect(sources[wire], box, self._scene.value(wire))
         for wire, box in leaving:
@@ -163,24 +179,28 @@ class Outliner:
             if readers or _is_model_end(wire, "output"):
                 yield wire
 
-    def _end_boxes(self, picture: Picture, kind: Literal["input", "output"], ends: list[Wire]) -> dict[Wire, Box]:
+    def _end_boxes(
+        self, picture: Picture, kind: Literal["input", "output"], ends: list[Wire], within: Collection[Node]
+    ) -> dict[Wire, Box]:
         """Those that differ only in a number, such as each layer's cache, share a box."""
         own = [wire for wire in dict.fromkeys(ends) if _is_model_end(wire, kind)]
         stubs = [wire for wire in dict.fromkeys(ends) if not _is_model_end(wire, kind)]
         boxes: dict[Wire, Box] = {}
         for value, family in self._families(own, MAX_BOXES, f"{kind}s").items():
-            boxes.update(dict.fromkeys(family, picture.add(Box(kind, value=value, repeats=len(family)))))
-        drawn = {node for box in picture.boxes for node in box.nodes}
+            box = Box(kind, value=value, repeats=len(family), wires=family)
+            boxes.update(dict.fromkeys(family, picture.add(box)))
         for value, family in self._families(stubs, _MOST_STUBS, "values").items():
-            box = Box("stub", value=value, repeats=len(family), beyond=self._beyond(family[0], kind, drawn))
+            beyond = self._beyond(family[0], kind, within)
+            box = Box("stub", value=value, repeats=len(family), wires=family, beyond=beyond)
             boxes.update(dict.fromkeys(family, picture.add(box)))
         return boxes
 
-    def _beyond(self, wire: Wire, kind: str, drawn: set[Node]) -> Node | None:
-        """The node at the other end of a value that enters or leaves the picture."""
+    def _beyond(self, wire: Wire, kind: str, within: Collection[Node]) -> Node | None:
+        """The node at the other end of a value that enters or leaves the picture. It may be in the next layer."""
         if kind == "input":
-            return wire.producer.node if wire.producer else None
-        outside = [reader.node for reader in wire.consumers if reader.node not in drawn]
+            source = wire.producer or (wire.scope and wire.scope.owner)
+            return source.node if source else None
+        outside = [reader.node for reader in wire.consumers if reader.node not in within]
         return min(outside, key=lambda node: node not in self._data, default=None)
 
     def _families(self, ends: list[Wire], most: int, name_of_all: str) -> dict[Value, list[Wire]]:
@@ -324,8 +344,9 @@ def _merge_twins(picture: Picture) -> None:
 def _data_nodes(scene: Scene) -> set[Node]:
     """The nodes that work on the inputs' data. The others compute shapes or prepare weights, and would hide them."""
     index = scene.index
-    pending = [reader for scope in index.scopes.values() for wire in scope.inputs for reader in wire.readers]
-    pending += (wire.producer for wire in index.main.outputs if wire.producer)
+    scopes = [index.scopes[graph] for graph in scene.root.graph.iter_graphs()]
+    pending = [reader for scope in scopes for wire in scope.inputs for reader in wire.readers]
+    pending += (wire.producer for wire in scene.root.outputs if wire.producer)
     for cost in scene.analysis.nodes:
         embeds = cost.node.op_type.startswith("Gather") and cost.parameters > _TABLE_SIZE
         if cost.macs != 0 or embeds:

@@ -8,10 +8,10 @@ from typing import Literal
 
 from onnxtools.analysis.costs.analysis import Measurement
 from onnxtools.analysis.costs.results import Analysis, Coverage, ModuleCost, NodeCost, awaited_dims
-from onnxtools.analysis.inspecting.typed_graphs import typed_graphs, typed_value
+from onnxtools.analysis.inspecting.typed_graphs import typed_body, typed_graphs, typed_value
 from onnxtools.graph.links import Vertex, Wire
 from onnxtools.model import Node, Tensor, Value
-from onnxtools.shapes.results import ModelShapes
+from onnxtools.shapes.results import GraphShapes, ModelShapes
 
 
 @dataclass(slots=True, eq=False)
@@ -33,6 +33,8 @@ class Box:
     """How many inputs, outputs or side-by-side nodes it stands for."""
     parts: list[Box] = field(default_factory=list)
     """The boxes that were merged into a group."""
+    wires: Sequence[Wire] = ()
+    """The values that an input, an output or a stub stands for."""
     beyond: Node | None = None
     """The node outside the picture that a stub leads to or comes from."""
 
@@ -63,21 +65,41 @@ class Picture:
         self.boxes.append(box)
         return box
 
+    def parts(self) -> list[Box]:
+        """The boxes of nodes and modules, without those of values."""
+        return [box for box in self.boxes if not box.value]
+
     def connect(self, source: Box, target: Box, value: Value) -> None:
         if source is not target:
             self.arrows.setdefault((source, target), []).append(value)
 
 
 class Scene:
-    """A model's index, types and costs, which every kind of picture draws on."""
+    """The index, types and costs of a model or of one function call, which every kind of picture draws on."""
 
-    def __init__(self, shapes: ModelShapes, analysis: Analysis | None = None) -> None:
+    def __init__(self, shapes: ModelShapes, analysis: Analysis | None = None, body: GraphShapes | None = None) -> None:
+        """With `body`, `analysis` is that of the call."""
+        self._shapes, self._top = shapes, body or shapes.graph
         self.analysis = analysis or Measurement(shapes).analysis()
         self.index = shapes.index
+        self.root = self.index.scopes[self._top.graph]
         self.costs: Mapping[Node, NodeCost] = {cost.node: cost for cost in self.analysis.nodes}
         self.coverage = self.analysis.coverage
         self._value_dims = [dim.name for dim in awaited_dims(self.analysis)]
-        self._graphs = typed_graphs(shapes)
+        self._graphs = typed_body(shapes, body) if body else typed_graphs(shapes)
+
+    def calls(self) -> dict[Node, GraphShapes]:
+        """The body of each function call that the shape pass expanded."""
+        if not self._shapes.model.functions:
+            return {}
+        stored = self._shapes.stored_nodes(self._top)
+        visited = (shapes for graph in self._top.iter_graphs() for shapes in graph.nodes)
+        bodies = {stored[each.node]: each.nested.graphs.get("function") for each in visited if each.nested}
+        return {node: body for node, body in bodies.items() if body and node in self.costs}
+
+    def of_body(self, body: GraphShapes) -> Scene:
+        assert self.analysis._measured is not None
+        return Scene(self._shapes, self.analysis._measured.function_body(body), body)
 
     def blank_picture(self) -> Picture:
         return Picture(self.analysis.sample_dims, self.coverage, self._value_dims)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from onnxtools.graph.links import Wire
@@ -24,10 +24,19 @@ class TypedGraph:
 
 def typed_graphs(shapes: ModelShapes) -> dict[Graph, TypedGraph]:
     """Every graph of the model. One that the pass never entered has only its declared types."""
+    return _typed_graphs(shapes, shapes.graph, shapes.model.iter_graphs())
+
+
+def typed_body(shapes: ModelShapes, body: GraphShapes) -> dict[Graph, TypedGraph]:
+    """A function's body and its subgraphs, with the types of one call."""
+    return _typed_graphs(shapes, body, body.graph.iter_graphs())
+
+
+def _typed_graphs(shapes: ModelShapes, top: GraphShapes, graphs: Iterable[Graph]) -> dict[Graph, TypedGraph]:
     visits: dict[Graph, list[GraphShapes]] = {}
-    for visit in shapes.graph.iter_graphs():
+    for visit in top.iter_graphs():
         visits.setdefault(visit.graph, []).append(visit)
-    return {graph: _typed(shapes, graph, visits.get(graph, [])) for graph in shapes.model.iter_graphs()}
+    return {graph: _typed(shapes, graph, visits.get(graph, [])) for graph in graphs}
 
 
 def typed_value(wire: Wire, graphs: Mapping[Graph, TypedGraph]) -> Value:

@@ -100,6 +100,13 @@ class Breakdown:
     def node_ms(self) -> tuple[float, ...]:
         return tuple(self._shares[cost.node] * self._latency_ms for cost in self._analysis.nodes)
 
+    def node_operator_ms(self) -> tuple[dict[str, float], ...]:
+        times: dict[Node, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        for entry in self._entries:
+            for node, share in self._share_out(entry).items():
+                times[node][entry.operator] += share * self._latency_ms
+        return tuple(dict(times.get(cost.node, ())) for cost in self._analysis.nodes)
+
     def modules(self) -> tuple[ModuleTime, ...]:
         modules = [self._module(module) for module in self._analysis.modules]
         for kind, name in OUTSIDE_MODULES.items():

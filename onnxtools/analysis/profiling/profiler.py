@@ -208,6 +208,7 @@ def _model_profile(traced: _Traced, timing: Timing) -> ModelProfile:
         notes=tuple(iter_notes(entries, breakdown, analysis.totals.macs)),
         analysis=analysis,
         node_ms=breakdown.node_ms(),
+        _node_operator_ms=breakdown.node_operator_ms(),
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxtools.analysis.costs.results import Analysis
@@ -117,6 +117,8 @@ class ModelProfile:
     """For each of `analysis.nodes`. A kernel that does several products is shared among them by their MACs."""
     samples: tuple[SampleTime, ...] = ()
     """In the order given. Empty unless there are several."""
+    _node_operator_ms: tuple[Mapping[str, float], ...] = field(default=(), repr=False)
+    """`node_ms`, by the row of `operators` that counts it."""
 
     __repr__ = short_repr
 

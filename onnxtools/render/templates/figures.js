@@ -22,7 +22,10 @@ function byteSize(count) {
   return power ? (count / 1024 ** power).toFixed(1) + " " + "KMGTP"[power - 1] + "iB" : count + " B";
 }
 
+const kernelText = node => (node.kernels.length ? "ran as " + node.kernels.join(", ") : "");
+
 function macsText(item) {
+  if (item.ifTaken) return "(" + compact(item.ifTaken) + ")";
   if (item.partial) return item.macs ? "≥ " + compact(item.macs, true) : "unknown";
   return item.macs === null ? "unknown" : item.macs ? compact(item.macs) : "";
 }
@@ -40,7 +43,7 @@ const COST_COLUMNS = [
   timed && { title: "Time", metric: "ms", text: item => msText(item.ms), key: item => item.ms },
   (root.macs !== 0 || root.partial) && {
     // What was not counted may be the costliest.
-    title: "MACs", metric: "macs", text: macsText, key: item => (item.partial ? Number.MAX_VALUE : item.macs ?? -1),
+    title: "MACs", metric: "macs", text: macsText, key: item => (item.partial ? Number.MAX_VALUE : item.ifTaken ?? item.macs ?? -1),
   },
   root.macs > 0 && data.coverage !== "unbound" && {
     title: timed ? "Of MACs" : "Share", text: item => item.share, key: item => item.macs ?? -1,

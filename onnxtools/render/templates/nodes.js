@@ -1,13 +1,13 @@
 // The table of the current place's nodes.
-const PAGE = 100, UNCOUNTED = "uncounted", OF_OPERATOR = "operator:";
+const PAGE = 100, MOST_FOUND_VALUES = 8;
 const table = { column: null, descending: true, shown: PAGE };
-const shapesOf = node => node.outputs.filter(Boolean).map(value => value.shape).join(" ");
+const LISTED_TIME = { text: node => msText(listedMs(node)), key: listedMs };
 const COLUMNS = [
   { title: "#", style: "number index", text: node => grouped(node.index), key: node => node.index, rising: true },
-  { title: "Name", style: "name", text: node => node.name },
-  { title: "Operator", style: "operator", text: node => node.type },
+  { title: "Name", style: "name", text: node => node.name, fill: fillName },
+  { title: "Operator", style: "operator", text: node => node.type, remark: kernelText },
   { title: "Output", style: "output", text: shapesOf },
-  ...COST_COLUMNS,
+  ...COST_COLUMNS.map(column => (column.metric === "ms" ? { ...column, ...LISTED_TIME } : column)),
   { title: "Output bytes", style: "number bytes", text: node => (node.bytes === null ? "?" : byteSize(node.bytes)), key: node => node.bytes ?? -1 },
 ];
 const collator = new Intl.Collator("en", { numeric: true });
@@ -27,10 +27,13 @@ function startTable() {
   }
   byId("only").append(new Option("All nodes", ""));
   if (root.partial) byId("only").append(new Option("Uncounted nodes", UNCOUNTED));
-  for (const type of [...new Set(nodes.map(node => node.type))].sort(collator.compare)) {
+  for (const type of [...new Set(nodes.flatMap(operatorsOf))].sort(collator.compare)) {
     byId("only").append(new Option(type, OF_OPERATOR + type));
   }
-  byId("filter").oninput = byId("only").onchange = () => drawTable();
+  byId("filter").oninput = byId("only").onchange = () => {
+    drawTable();
+    rememberSearch();
+  };
   byId("more").onclick = () => {
     const first = table.shown;
     drawTable(table.shown * 4);
@@ -38,50 +41,56 @@ function startTable() {
   };
 }
 
-function clearFilters() {
-  byId("filter").value = byId("only").value = "";
-}
-
 function listNodes(kind) {
-  clearFilters();
-  byId("only").value = kind;
-  drawTable();
+  restoreSearch({ filter: "", kind });
+  rememberSearch();
   byId("table").scrollIntoView();
   byId("only").focus({ preventScroll: true });
 }
 
-function filteredNodes() {
-  const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean), kind = byId("only").value;
-  return [...nodesOf(state.place)].filter(node => {
-    if (kind && kind !== OF_OPERATOR + node.type && !(kind === UNCOUNTED && node.partial)) return false;
-    if (!words.length) return true;
-    node.words ??= [node.name, node.type, node.module, shapesOf(node), node.partial ? UNCOUNTED : ""].join(" ").toLowerCase();
-    return words.every(word => node.words.includes(word));
-  });
+function fillName(cell, node) {
+  const isHere = nodesOf(state.place).has(node);
+  cell.append(link(node.name, () => reveal(node, isHere ? state.place : homeOf(node))), node.partial ? " *" : "");
+  if (!isHere) cell.append(breakable("div", "in the call " + callOf(node.place).name, "faint"));
+  else if (!node.name.includes(node.module)) cell.append(breakable("div", node.module, "faint"));
 }
 
 function nodeRow(node) {
   const row = element("tr", "", node === state.node ? "selected" : "");
   for (const column of COLUMNS) {
-    if (column.title !== "Name") {
-      row.append(column.key ? element("td", column.text(node), column.style) : breakable("td", column.text(node), column.style));
-      continue;
-    }
-    const cell = row.appendChild(element("td", "", column.style));
-    cell.append(link(node.name, () => reveal(node, state.place)), node.partial ? " *" : "");
-    if (!node.name.includes(node.module)) cell.append(breakable("div", node.module, "faint"));
+    const make = column.key ? element : breakable;
+    const cell = row.appendChild(make("td", column.fill ? "" : column.text(node), column.style));
+    column.fill?.(cell, node);
+    if (column.remark?.(node)) cell.append(breakable("div", column.remark(node), "faint"));
   }
   return row;
 }
 
+function drawFoundValues(found) {
+  const line = byId("found-values");
+  line.hidden = !found.length;
+  line.replaceChildren("The table has the nodes that make or read " + plural(found.length, "value") + ": ");
+  for (const value of found.slice(0, MOST_FOUND_VALUES)) line.append(link(value.name, () => openValues([value])), " ");
+  if (found.length > MOST_FOUND_VALUES) line.append("and " + grouped(found.length - MOST_FOUND_VALUES) + " more");
+}
+
+function drawCount(shown, rows) {
+  const within = state.place === root ? "" : " in " + trailOf(state.place).slice(1).map(place => place.name).join(" / ");
+  const ms = listedOperator() === null ? 0 : rows.reduce((total, node) => total + listedMs(node), 0);
+  const count = byId("node-count");
+  count.textContent = grouped(shown) + " of " + grouped(rows.length) + within;
+  if (ms) count.append(" · " + msText(ms) + " as " + listedOperator());
+  if (within) count.append(" · ", link("whole model", widenTable));
+}
+
 // Only a page of rows is in the document, which keeps a graph of any size quick.
 function drawTable(shown = PAGE) {
-  const { key, text } = table.column, sign = table.descending ? -1 : 1;
+  const { key, text } = table.column, sign = table.descending ? -1 : 1, found = search();
   const compare = key ? (a, b) => key(a) - key(b) : (a, b) => collator.compare(text(a), text(b));
-  const rows = filteredNodes().sort((a, b) => sign * compare(a, b) || a.index - b.index);
+  const rows = found.nodes.sort((a, b) => sign * compare(a, b) || a.index - b.index);
   const page = rows.slice(0, shown);
-  // The selected node is always to be seen, ahead of the others if its own row is further down.
-  if (rows.indexOf(state.node) >= shown) page.unshift(state.node);
+  // A selected node whose row is further down follows the page, so the order holds.
+  if (rows.indexOf(state.node) >= shown) page.push(state.node);
 
   table.shown = shown;
   for (const column of COLUMNS) column.header.removeAttribute("aria-sort");
@@ -89,19 +98,16 @@ function drawTable(shown = PAGE) {
   const body = element("tbody");
   for (const node of page) body.append(nodeRow(node));
   byId("nodes").tBodies[0].replaceWith(body);
-  const within = state.place === root ? "" : " in " + trailOf(state.place).slice(1).map(place => place.name).join(" / ");
-  const count = byId("node-count");
-  count.textContent = grouped(page.length) + " of " + grouped(rows.length) + within;
-  if (within) count.append(" · ", link("whole model", widenTable));
+  drawFoundValues(found.values);
+  drawCount(page.length, rows);
   byId("more").hidden = rows.length <= shown;
 }
 
 // The same search in the whole model.
 function widenTable() {
-  const filter = byId("filter").value, kind = byId("only").value;
+  const kept = searchState();
   go(root);
-  byId("filter").value = filter;
-  byId("only").value = kind;
-  drawTable();
+  restoreSearch(kept);
+  rememberSearch();
   byId("filter").focus({ preventScroll: true });
 }

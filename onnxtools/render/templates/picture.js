@@ -1,11 +1,15 @@
 // The current place's graph, drawn from the coordinates that Graphviz gave when the page was written.
-const MARGIN = 10, LINE = 14, SMALLEST_READABLE = 0.72;
+const MARGIN = 10, LINE = 14, DRAG = 4;
+// A box's colour, by the least part of its place that it has.
+const HEAT = [0, 0.005, 0.05, 0.25];
+const KINDS = [["input", "input"], ["output", "output"], ["stub", "value from or to elsewhere"], ["partial", "MACs not all counted"]];
 const view = { svg: null, scale: 1 };
 
 function boxesOf(place) {
   return place.boxes ??= (place.picture?.boxes ?? []).map(([x, y, width, height, kind, lines, target]) => {
-    const box = { x, y, width, height, kind, lines, nodes: [] };
+    const box = { x, y, width, height, kind, lines, nodes: [], values: [] };
     if (Array.isArray(target)) box.nodes = target.map(at => nodes[at]);
+    else if (target.values) box.values = target.values.map(at => values[at]);
     else box.place = places[target];
     box.items = box.place ? [box.place] : kind === "node" ? box.nodes : [];
     box.holds = node => (box.place ? nodesOf(box.place).has(node) : box.items.includes(node));
@@ -38,9 +42,10 @@ function drawBox(svg, box) {
     shape(group, "text", { x: x + width / 2, y: top + LINE * row, class: row ? "" : "title" }, line).room = width - 8;
   });
   if (box.place) makeButton(group, "Enter " + box.place.name, () => go(box.place));
-  else if (kind === "node") makeButton(group, first.name, () => select(first));
-  else if (first) makeButton(group, "Follow to " + first.name, () => go(homeOf(first), first));
-  shape(group, "title", {}, group.getAttribute("aria-label") ?? box.lines[0]);
+  else if (kind === "node") makeButton(group, first.name, () => enter(first));
+  else if (first) makeButton(group, "Follow to " + first.name, () => follow(first));
+  else makeButton(group, "Follow " + box.lines[0], () => openValues(box.values));
+  shape(group, "title", {}, group.getAttribute("aria-label"));
 }
 
 function drawArrow(svg, [[tipX, tipY, ...curve], [x, y], lines]) {
@@ -59,14 +64,14 @@ function explainMissingPicture(place) {
   note.append("No picture of this. ", place.problem ?? byId("over-limit").textContent);
   if (place.problem) return;
   const quoted = text => "'" + text.replaceAll("'", "'\\''") + "'";
-  const part = path.every(Boolean) ? "--module " + quoted(path.join("/")) : quoted(name) + " --radius 20";
+  const part = path.every(Boolean) && !callOf(place) ? "--module " + quoted(path.join("/")) : quoted(name) + " --radius 20";
   note.append(" Draw it with ", element("code", "onnxtools inspect MODEL " + part + " --graph part.svg"));
 }
 
 function drawPicture() {
   const place = state.place, picture = place.picture;
   byId("picture").replaceChildren();
-  byId("zoom").hidden = !picture;
+  byId("zoom").hidden = byId("key").hidden = !picture;
   byId("picture-note").textContent = picture ? "Click a box to open it." : "";
   view.svg = null;
   if (!picture) return explainMissingPicture(place);
@@ -89,16 +94,30 @@ function drawPicture() {
     text.setAttribute("lengthAdjust", "spacingAndGlyphs");
   }
   paintPicture();
-  fitPicture();
+  showFirstBox();
 }
 
 // The larger a box's part of the place, the warmer its colour.
 function paintPicture() {
+  if (!view.svg) return;
   const isTold = state.metric !== "macs" || !state.place.partial;
   for (const box of boxesOf(state.place)) {
     const part = isTold ? sumOf(box, state.metric) / state.place[state.metric] : 0;
-    box.drawn.dataset.heat = part >= 0.25 ? 3 : part >= 0.05 ? 2 : part >= 0.005 ? 1 : 0;
+    box.drawn.dataset.heat = HEAT.findLastIndex(least => (part || 0) >= least);
   }
+  drawKey();
+}
+
+// Only the colours that are in the picture.
+function drawKey() {
+  const key = byId("key"), measure = { ms: "time", macs: "MACs", parameters: "parameters" }[state.metric];
+  const add = (style, text) => key.appendChild(element("li")).append(element("span", "", "swatch " + style), text);
+  key.replaceChildren();
+  const levels = [3, 2, 1].filter(level => view.svg.querySelector("[data-heat='" + level + "']"));
+  for (const level of levels) {
+    add("heat" + level, "≥ " + HEAT[level] * 100 + "%" + (level === levels.at(-1) ? " of the " + measure + " here" : ""));
+  }
+  for (const [kind, text] of KINDS) if (view.svg.querySelector(".box." + kind)) add(kind, text);
 }
 
 function zoomPicture(scale) {
@@ -109,20 +128,24 @@ function zoomPicture(scale) {
   pane.scrollTo(middle[0] * change - pane.clientWidth / 2, middle[1] * change - pane.clientHeight / 2);
 }
 
-// As much of the picture as can be shown at a scale of `least` or more, from its first box.
-function fitPicture(least = SMALLEST_READABLE) {
+// A picture opens at its first box and at full size, since smaller text can't be read.
+function showFirstBox() {
   if (!view.svg) return;
-  const pane = byId("picture"), { width, height } = view.svg.viewBox.baseVal;
-  const across = (pane.offsetWidth - 18) / width, whole = Math.min(across, (pane.offsetHeight - 4) / height);
-  zoomPicture(Math.min(whole >= least ? whole : Math.max(across, least), 1));
+  const pane = byId("picture");
+  zoomPicture(1);
   const first = boxesOf(state.place).reduce((a, b) => (b.y < a.y ? b : a));
   pane.scrollTo((first.x + first.width / 2 + MARGIN) * view.scale - pane.clientWidth / 2, 0);
+}
+
+function fitPicture() {
+  const pane = byId("picture"), { width, height } = view.svg.viewBox.baseVal;
+  zoomPicture(Math.min((pane.offsetWidth - 18) / width, (pane.offsetHeight - 4) / height, 1));
 }
 
 function markBox() {
   const pane = byId("picture");
   for (const box of boxesOf(state.place)) {
-    if (!box.drawn.classList.toggle("selected", box.holds(state.node))) continue;
+    if (!box.drawn.classList.toggle("selected", box.holds(state.node) || box.values.includes(state.values[0]))) continue;
     const inner = box.drawn.getBoundingClientRect(), outer = pane.getBoundingClientRect();
     if (inner.top < outer.top || inner.bottom > outer.bottom || inner.left < outer.left || inner.right > outer.right) {
       pane.scrollBy(inner.x - outer.x + (inner.width - outer.width) / 2, inner.y - outer.y + (inner.height - outer.height) / 2);
@@ -134,8 +157,23 @@ function startPicture() {
   const [smaller, fit, larger] = byId("zoom").children, pane = byId("picture");
   smaller.onclick = () => zoomPicture(Math.max(view.scale / 1.3, 0.02));
   larger.onclick = () => zoomPicture(Math.min(view.scale * 1.3, 3));
-  fit.onclick = () => fitPicture(0);
-  pane.onpointermove = event => {
-    if (event.buttons === 1 && event.pointerType === "mouse") pane.scrollBy(-event.movementX, -event.movementY);
+  fit.onclick = fitPicture;
+  let last = null, dragged = 0;
+  pane.onpointerdown = event => {
+    last = event;
+    dragged = 0;
   };
+  pane.onpointermove = event => {
+    if (!last || event.buttons !== 1 || event.pointerType !== "mouse") return;
+    const across = last.clientX - event.clientX, down = last.clientY - event.clientY;
+    pane.scrollBy(across, down);
+    dragged += Math.hypot(across, down);
+    last = event;
+  };
+  // The box moves with the pointer, so the end of a drag would count as a click on it.
+  const skipDrag = event => {
+    if (dragged > DRAG) event.stopPropagation();
+    [last, dragged] = [null, 0];
+  };
+  pane.addEventListener("click", skipDrag, { capture: true });
 }

@@ -1,71 +1,8 @@
-// The data, and where the reader is. Names come from the model, so they reach the page only as text nodes or titles.
-const data = JSON.parse(document.getElementById("data").textContent);
-const { texts, places } = data;
-const values = data.values.map(([name, type, shape, formula, role]) => (
-  { name, type: texts[type], shape: texts[shape], formula: texts[formula], role: texts[role], readers: [] }
-));
-const nodes = data.nodes.map((row, index) => {
-  const [name, type, module, inputs, outputs, attributes, macs, formula, share, reason, parameters, bytes, live, ms] = row;
-  const node = {
-    index, name, type: texts[type], module: texts[module], attributes, macs, formula: texts[formula], share: texts[share],
-    reason: texts[reason], partial: reason > 0, parameters, bytes, live, ms,
-    inputs: inputs.map(at => values[at]), outputs: outputs.map(at => values[at]),
-  };
-  for (const value of new Set(node.inputs)) value?.readers.push(node);
-  for (const value of node.outputs) if (value) value.producer = node;
-  return node;
-});
-places.forEach((place, index) => {
-  place.index = index;
-  place.parent = places[place.parent];
-  place.children = place.children.map(at => places[at]);
-  place.nodes = place.nodes.map(at => nodes[at]);
-  // A module comes before the runs that share its nodes.
-  for (const node of place.nodes) node.place ??= place;
-});
-const root = places[0];
-const timed = data.latency !== null;
+// Where the reader is: a place, and in it a selected node or some values. The address and the history keep both.
 const METRICS = [["ms", "Time"], ["macs", "MACs"], ["parameters", "Parameters"]].filter(([key]) => root[key] > 0);
 // MACs that are only partly counted would point the wrong way.
 const firstMetric = METRICS.find(([key]) => key !== "macs" || data.coverage === "all") ?? METRICS[0];
-const state = { place: null, node: null, metric: firstMetric?.[0] };
-
-const byId = id => document.getElementById(id);
-
-function element(tag, text, className) {
-  const made = document.createElement(tag);
-  if (text) made.textContent = text;
-  if (className) made.className = className;
-  return made;
-}
-
-function shape(parent, tag, attributes, text) {
-  const made = parent.appendChild(document.createElementNS("http://www.w3.org/2000/svg", tag));
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  if (text) made.textContent = text;
-  return made;
-}
-
-// A long name breaks after a slash or a dot, and a piece that is still long between its words.
-function breakable(tag, name, className) {
-  const made = element(tag, "", className);
-  for (const piece of name.split(/(?<=[\/*])|(?<=\.)(?!\d)/)) {
-    for (const word of piece.length > 24 ? piece.split(/(?<=_)|(?<=[a-z])(?=[A-Z])/) : [piece]) made.append(word, element("wbr"));
-  }
-  return made;
-}
-
-function link(name, action) {
-  const made = breakable("button", name, "link");
-  made.onclick = action;
-  return made;
-}
-
-function nodesOf(place) {
-  return place.all ??= new Set([...place.nodes, ...place.children.flatMap(child => [...nodesOf(child)])]);
-}
-
-const trailOf = place => (place.parent ? [...trailOf(place.parent), place] : [place]);
+const state = { place: null, node: null, values: [], metric: firstMetric?.[0] };
 
 // The place whose picture gives a node a box of its own, or else the innermost one that has the node.
 function homeOf(node) {
@@ -77,37 +14,61 @@ function homeOf(node) {
   return place;
 }
 
-// Each place is a step in the browser's history, so Back returns to the module before.
-function go(place, node = null) {
-  const address = "#" + place.index + (node ? "/" + node.index : "");
+function writeHistory(method, address) {
   try {
-    history[place === state.place ? "replaceState" : "pushState"](null, "", address);
+    history[method](searchState(), "", address);
   } catch {
     // A page in a notebook's frame has no address of its own.
   }
-  show(place, node);
+}
+
+const rememberSearch = () => writeHistory("replaceState", undefined);
+
+// Another place is a step in the history, and so is a link that the reader follows.
+function go(place, { node = null, values = [], isStep = place !== state.place } = {}) {
+  const selected = node ? "/" + node.index : values.length ? "/v" + values.map(value => value.index).join(",") : "";
+  show(place, node, values);
+  writeHistory(isStep ? "pushState" : "replaceState", "#" + place.index + selected);
 }
 
 function followAddress() {
-  const [, place, node] = location.hash.match(/^#(\d+)(?:\/(\d+))?$/) ?? [];
-  show(places[place] ?? root, nodes[node] ?? null);
+  const [, place, node, chosen] = location.hash.match(/^#(\d+)(?:\/(\d+)|\/v([\d,]+))?$/) ?? [];
+  show(places[place] ?? root, nodes[node] ?? null, chosen?.split(",").flatMap(at => values[at] ?? []) ?? []);
+  if (history.state) restoreSearch(history.state);
+}
+
+// The details take the focus, so that the keyboard reaches them at once.
+function showDetails(place, selection) {
+  go(place, selection);
+  byId("details").focus({ preventScroll: true });
+  byId("details").scrollIntoView({ block: "nearest" });
+}
+
+const select = node => showDetails(state.place, { node });
+const follow = node => showDetails(homeOf(node), { node, isStep: true });
+const openValues = values => showDetails(state.place, { values, isStep: true });
+
+// A module or a function call is entered, and any other node is selected.
+function enter(item) {
+  if (item.children || item.body) go(item.body ?? item);
+  else select(item);
 }
 
 // For a node that is chosen far from the picture.
 function reveal(node, place = homeOf(node)) {
-  go(place, node);
   byId("explorer").scrollIntoView({ block: "nearest" });
-  byId("details").focus();
+  showDetails(place, { node });
 }
 
-function select(node) {
-  go(state.place, node);
-  byId("details").scrollIntoView({ block: "nearest" });
+function closeDetails() {
+  const box = byId("picture").querySelector(".selected");
+  go(state.place);
+  box?.focus();
 }
 
-function show(place, node) {
+function show(place, node, values) {
   const moved = place !== state.place, focused = document.activeElement;
-  Object.assign(state, { place, node });
+  Object.assign(state, { place, node, values });
   if (moved) {
     drawTrail();
     drawTreemap();
@@ -125,10 +86,11 @@ function show(place, node) {
 }
 
 function drawTrail() {
-  const place = state.place, count = nodesOf(place).size;
+  const place = state.place, count = nodesOf(place).size, call = place.call;
   byId("trail").replaceChildren(...trailOf(place).map(step => link(step.name, () => go(step))));
   byId("trail").lastChild.setAttribute("aria-current", "location");
   byId("figures").textContent = figuresOf(place).map(figure => figure + " ·").join(" ");
+  if (call) byId("figures").prepend("The function's body, as called by ", link(call.name, () => follow(call)), " · ");
   byId("to-table").textContent = plural(count, "node") + ", listed below ↓";
 }
 
@@ -137,7 +99,7 @@ function chooseMetric(metric) {
   for (const button of byId("metrics").children) button.setAttribute("aria-pressed", button.value === metric);
 }
 
-function start() {
+function startMetrics() {
   for (const [key, title] of METRICS) {
     const button = byId("metrics").appendChild(element("button", title));
     Object.assign(button, { id: "by-" + title.toLowerCase(), value: key });
@@ -150,8 +112,9 @@ function start() {
   }
   chooseMetric(state.metric);
   byId("metrics").hidden = byId("treemap").hidden = !METRICS.length;
-  byId("picture-pane").hidden = !data.graphviz;
-  byId("no-graphviz").hidden = data.graphviz;
+}
+
+function startLinks() {
   byId("to-table").onclick = () => listNodes("");
   for (const button of document.querySelectorAll("[data-node]")) button.onclick = () => reveal(nodes[button.dataset.node]);
   for (const button of document.querySelectorAll("[data-operator], [data-uncounted]")) {
@@ -160,6 +123,21 @@ function start() {
       listNodes("operator" in button.dataset ? OF_OPERATOR + button.dataset.operator : UNCOUNTED);
     };
   }
+  byId("details").onkeydown = event => {
+    if (event.key === "Escape") closeDetails();
+  };
+  // The second click of a double click would land on whatever the first one drew.
+  const skipSecondClick = event => {
+    if (event.detail > 1 && !event.target.closest("#zoom")) event.stopPropagation();
+  };
+  document.querySelector(".panes").addEventListener("click", skipSecondClick, { capture: true });
+}
+
+function start() {
+  byId("picture-pane").hidden = !data.graphviz;
+  byId("no-graphviz").hidden = data.graphviz;
+  startMetrics();
+  startLinks();
   startTable();
   startPicture();
   followAddress();
@@ -170,7 +148,7 @@ function start() {
     if (width === byId("explorer").clientWidth) return;
     width = byId("explorer").clientWidth;
     drawTreemap();
-    fitPicture();
+    showFirstBox();
     drawMemory();
   });
 }

@@ -57,7 +57,7 @@ function tile(part, [x, y, width, height], hue, isGroup) {
     made.tabIndex = -1;
   }
   made.title = [marked(part.name, part), ...figuresOf(part)].join("\n");
-  made.onclick = () => (part.isRest ? listNodes("") : part.children ? go(part) : select(part));
+  made.onclick = () => (part.isRest ? listNodes("") : enter(part));
   return made;
 }
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxtools.analysis.costs.analysis import analyze
+from onnxtools.analysis.analyzer import analyze
 from onnxtools.errors import OnnxToolsError
 
 BRANCHES = """

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from onnxtools.analysis.costs.analysis import analyze
+from onnxtools.analysis.analyzer import analyze
 
 
 def chain(*layers):
@@ -96,3 +96,40 @@ def test_nodes_and_modules_are_made_on_first_use_and_survive_a_copy(save):
     assert outline(copied.modules) == [("a", 1, 16, []), ("b", 1, 16, [])]
     assert [node.macs for node in copied.nodes] == [16, 16]
     assert analysis.nodes is analysis.nodes is replace(analysis, warnings=()).nodes
+
+
+def scoped(*scopes):
+    return {"pkg.torch.onnx.name_scopes": repr(["", *scopes, "node"])}
+
+
+def test_the_exporters_own_scope_is_no_module():
+    model = chain({"metadata": scoped("h.0")}, {"metadata": scoped("_empty_nn_module_stack_from_metadata_hook")})
+    assert [module.name for module in analyze(model).modules if module.name != "(other)"] == ["h.0"]
+
+
+def test_a_quantized_product_keeps_the_module_of_its_bias(save):
+    steps = [
+        f"""q{n}, s{n}, z{n} = DynamicQuantizeLinear (v{n})
+        i{n} = MatMulInteger (q{n}, codes, z{n})
+        f{n} = Cast <to = 1> (i{n})
+        m{n} = Mul (f{n}, s{n})
+        v{n + 1} = Add (m{n}, "{name}.bias")"""
+        for n, name in enumerate(["query", "lin"])
+    ]
+    weights = 'int8[2, 2] codes = {1, 2, 3, 4}, float[2] "query.bias" = {1, 2}, float[2] "lin.bias" = {1, 2}'
+    model = save(f"g (float[3, 2] v0) => (float v2) <{weights}> {{ {' '.join(steps)} }}")
+    assert {module.name: module.macs for module in analyze(model).modules} == {"query": 3 * 2 * 2, "lin": 3 * 2 * 2}
+
+
+def test_a_tied_weight_counts_for_the_node_that_computes_with_it(run, save):
+    model = save("""g (int64[1] ids) => (float y) <float[3, 2] table = {1, 2, 3, 4, 5, 6}, int64[2] shape = {3, 2}> {
+        ["/embed/Reshape"] view = Reshape (table, shape)
+        ["/embed/Gather"] h = Gather (view, ids)
+        ["/lm_head/Gemm"] y = Gemm <transB = 1> (h, table)
+    }""")
+    assert {cost.node.op_type: cost.parameters for cost in analyze(model).nodes} == {
+        "Reshape": 2,
+        "Gather": 0,
+        "Gemm": 6,
+    }
+    assert "embed shares 6 parameters with lm_head" in run("analyze", model, "--modules").out
