@@ -33,6 +33,8 @@ POLYGRAPHY_LAYERS = (
     f"sh -c 'polygraphy run minilm.onnx {ALL_OUTPUTS} --save-inputs in.json --save-outputs out.json && "
     "polygraphy run minilm_int8.onnx --onnxrt --onnx-outputs mark all --load-inputs in.json --load-outputs out.json'"
 )
+SESSIONS = """python -c 'import sys, numpy, onnxruntime
+for path in sys.argv[1:]: onnxruntime.InferenceSession(path).run(None, dict(numpy.load("minilm.npz")))'"""
 MINILM_INPUTS = " ".join(f"{name}:int64:1x128" for name in ("input_ids", "attention_mask", "token_type_ids"))
 
 # Work, our arguments, the peer's name and command, and the targets for time and memory.
@@ -77,9 +79,43 @@ PEERS = [
 # Work, our arguments, the name and command of what it is measured against, and the most that time and memory may be.
 BUDGETS = [
     ("`describe`, 8 nodes", "describe tiny.onnx", "a bare Python start", "python -c pass", 5, 0),
-    ("`describe`, 100,000 nodes", "describe 100k.onnx", "`onnx.load`", f"{LOAD} 100k.onnx", 1.3, 0),
-    ("`analyze`, 100,000 nodes", "analyze 100k.onnx", "`onnx.load` and `infer_shapes`", f"{INFER} 100k.onnx", 2, 0),
-    ("`diff`, 100,000 nodes", "diff 100k.onnx 100k.onnx", "`onnx.load` and `infer_shapes`", f"{INFER} 100k.onnx", 4, 0),
+    ("`describe`, 50,000 products", "describe products.onnx", "`onnx.load`", f"{LOAD} products.onnx", 1.3, 0),
+    (
+        "`diff`, 50,000 products",
+        "diff products.onnx products.onnx",
+        "that and `infer_shapes`",
+        f"{INFER} products.onnx",
+        3,
+        0,
+    ),
+    ("`analyze`, 100,000 nodes", "analyze 100k.onnx", "the same", f"{INFER} 100k.onnx", 2, 0),
+    ("`diff`, 100,000 nodes", "diff 100k.onnx 100k.onnx", "the same", f"{INFER} 100k.onnx", 4, 0),
+    (
+        "`run`, MiniLM",
+        "run minilm.onnx --inputs minilm.npz",
+        "a script with a session",
+        f"{SESSIONS} minilm.onnx",
+        1.5,
+        0,
+    ),
+    ("`check --run`, MiniLM", "check --run minilm.onnx", "the same", f"{SESSIONS} minilm.onnx", 2, 0),
+    (
+        "`convert --opset 13`, MiniLM",
+        "convert minilm.onnx --opset 13 -o out.onnx",
+        "a script with two",
+        f"{SESSIONS} minilm.onnx minilm.onnx",
+        3,
+        0,
+    ),
+    ("`profile`, 1,000 lengths", "profile 1000_lengths.onnx", "100", "onnxtools profile 100_lengths.onnx", 12, 0),
+    (
+        "`convert --float16`, 4,000 constants",
+        "convert --float16 -o out.onnx 4000_constants.onnx",
+        "400",
+        "onnxtools convert --float16 -o out.onnx 400_constants.onnx",
+        12,
+        0,
+    ),
     ("`analyze`, 100 batch names", "analyze batches.onnx", "8 nodes", "onnxtools analyze tiny.onnx", 3, 0),
     ("`analyze`, 4,000 lengths", "analyze 4000_lengths.onnx", "400", "onnxtools analyze 400_lengths.onnx", 12, 0),
     ("`describe`, a tree ensemble", "describe forest.onnx", "`onnx.load`", f"{LOAD} forest.onnx", 0, 1),
@@ -97,13 +133,16 @@ OTHERS = (
     "analyze --html out.html {}.onnx",
     "inspect --graph out.svg {}.onnx",
     "ortdump --stdout {}.ort",
+    "merge --no-verify -o out.onnx {0}.onnx {0}.onnx",
 )
+RUNNERS = ("run {}.onnx", "merge -o out.onnx {0}.onnx {0}.onnx", "quantize -o out.onnx {}.onnx --inputs samples")
 # What changes, the commands, the model before and after, and the most that the time may grow.
 GROWTH = [
     ("10x the weights", READERS, "100mb", "1gb", 1.3),
     ("weights in Constant nodes", READERS, "1gb", "constant", 1.3),
     ("weights in `float_data`", READERS, "1gb", "float_data", 1.3),
     ("10x the nodes", READERS + OTHERS, "10k", "100k", 12),
+    ("10x the blocks", RUNNERS, "200_nodes", "2000_nodes", 12),
 ]
 
 

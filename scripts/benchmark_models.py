@@ -68,6 +68,47 @@ def chain(count: int, path: Path) -> None:
     save(path, nodes, weights, 8)
 
 
+def products(count: int, path: Path) -> None:
+    """One chain of MatMuls, each with a weight of its own and a Relu."""
+    nodes: list[onnx.NodeProto] = []
+    weights, value = [], "x"
+    for index in range(count // 2):
+        weights.append(numpy_helper.from_array(np.eye(8, dtype=np.float32) * (1 + index / count**2), f"w{index}"))
+        nodes.append(helper.make_node("MatMul", [value, f"w{index}"], [f"m{index}"], f"matmul{index}"))
+        nodes.append(helper.make_node("Relu", [f"m{index}"], [value := f"r{index}"], f"relu{index}"))
+    save(path, nodes, weights, 8)
+
+
+def constants(count: int, path: Path) -> None:
+    """A MatMul, a chain of Adds with a small constant each, and another MatMul."""
+    random = np.random.default_rng(0)
+    weights = [numpy_helper.from_array(random.standard_normal((64, 64), np.float32) / 8, "w")]
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["v0"])]
+    for index in range(count):
+        weights.append(numpy_helper.from_array(random.standard_normal(64, np.float32) / 100, f"c{index}"))
+        nodes.append(helper.make_node("Add", [f"v{index}", f"c{index}"], [f"v{index + 1}"]))
+    nodes.append(helper.make_node("MatMul", [f"v{count}", "w"], ["y"]))
+    save(path, nodes, weights, 64)
+
+
+def samples(width: int, path: Path) -> None:
+    path.mkdir(exist_ok=True)
+    for index in range(16):
+        np.save(path / f"{index}.npy", np.random.default_rng(index).standard_normal((1, width), np.float32))
+
+
+def residual(count: int, path: Path) -> None:
+    """Blocks of a MatMul with a weight of its own and an Add around it, whose values stay of one size."""
+    random = np.random.default_rng(0)
+    nodes: list[onnx.NodeProto] = []
+    weights, value = [], "x"
+    for index in range(count // 2):
+        weights.append(numpy_helper.from_array(random.standard_normal((32, 32), np.float32) / count, f"w{index}"))
+        nodes.append(helper.make_node("MatMul", [value, f"w{index}"], [f"m{index}"]))
+        nodes.append(helper.make_node("Add", [value, f"m{index}"], [value := f"a{index}"]))
+    save(path, nodes, weights, 32)
+
+
 def many_inputs(count: int, join: str, path: Path) -> None:
     """Inputs with a dim name each and a MatMul on each, joined by one Concat or by a chain of Adds."""
     inputs = [floats(f"x{index}", f"unk__{index}", 8) for index in range(count)]
@@ -162,6 +203,14 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "float_data.onnx": partial(layers, 1024, "float_data"),
     "10k.onnx": partial(chain, 10_000),
     "100k.onnx": partial(chain, 100_000),
+    "products.onnx": partial(products, 100_000),
+    "400_constants.onnx": partial(constants, 400),
+    "4000_constants.onnx": partial(constants, 4000),
+    "200_nodes.onnx": partial(residual, 200),
+    "2000_nodes.onnx": partial(residual, 2000),
+    "samples": partial(samples, 32),
+    "100_lengths.onnx": partial(many_inputs, 100, "Concat"),
+    "1000_lengths.onnx": partial(many_inputs, 1000, "Concat"),
     "10k.ort": partial(to_ort, "10k.onnx"),
     "100k.ort": partial(to_ort, "100k.onnx"),
     "batches.onnx": partial(many_inputs, 100, "Add"),
