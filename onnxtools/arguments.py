@@ -1,7 +1,6 @@
 """Checking the arguments of the public functions against their own annotations."""
 
 import functools
-import inspect
 import numbers
 import operator
 import reprlib
@@ -58,7 +57,9 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
 
 
 @functools.cache
-def _declaration(function: Callable[..., Any]) -> tuple[inspect.Signature, dict[str, Any]]:
+def _declaration(function: Callable[..., Any]) -> tuple[Any, dict[str, Any]]:
+    import inspect  # It is slow to import, and the quick commands don't come here.
+
     hints = typing.get_type_hints(function)
     for options in typing.get_args(hints.pop(_OPTIONS, None)):
         hints |= typing.get_type_hints(options)

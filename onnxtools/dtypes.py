@@ -1,10 +1,11 @@
 """Element types, numbered as in ONNX's `TensorProto.DataType`. Numbers that are newer than this table are kept."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from onnxtools.records import record
 
-@dataclass(frozen=True, slots=True)
+
+@record()
 class DType:
     """An element type. `name` is the lower-case name that we print ("float32"), `onnx_name` the enum's ("FLOAT")."""
 

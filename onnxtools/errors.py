@@ -2,12 +2,12 @@
 
 import re
 
-_CREDENTIALS = re.compile(r"(?<=://)(?:([^\s:/@]*:)\S*|[^\s:/@]+)@")
+_CREDENTIALS = r"(?<=://)(?:([^\s:/@]*:)\S*|[^\s:/@]+)@"
 
 
 def hide_passwords(text: str) -> str:
     """Blank the password of each URL in a message, or the token that stands in place of a user."""
-    return _CREDENTIALS.sub(r"\1***@", text)
+    return re.sub(_CREDENTIALS, r"\1***@", text)
 
 
 class OnnxToolsError(Exception):

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from onnxtools.dtypes import DType
 from onnxtools.errors import WeightsError
+from onnxtools.records import record
 from onnxtools.reprs import short_repr
 from onnxtools.sources.source import Source
 
@@ -37,7 +37,7 @@ _GRAPH_KINDS = frozenset({"graph", "graphs"})
 _TENSOR_KINDS = frozenset({"tensor", "tensors", "sparse_tensor", "sparse_tensors"})
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ValueType:
     """The type of a value.
 
@@ -50,11 +50,11 @@ class ValueType:
     shape: tuple[Dim, ...] | None = None
     element: ValueType | None = None
     name: str = ""
-    _stored_shape: tuple[Dim, ...] | None = field(default=None, repr=False, compare=False)
+    _stored_shape: tuple[Dim, ...] | None = None
     """The shape before -1, "" and "?" became None."""
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Value:
     name: str
     type: ValueType | None
@@ -71,7 +71,7 @@ class Payload(Protocol):
         """The elements in the layout of `raw_data`, in pieces of bounded size; for strings, one piece for each."""
 
 
-@dataclass(slots=True)
+@record()
 class InMemory:
     """A `Payload` of raw bytes, or of one piece for each string."""
 
@@ -85,14 +85,14 @@ class InMemory:
         return iter(self.pieces)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Tensor:
     """An initializer or a tensor attribute. Methods that read elements raise `WeightsError` if they can't."""
 
     name: str
     dtype: DType
     shape: tuple[int, ...]
-    _payload: Payload | None = field(repr=False)
+    _payload: Payload | None
     location: str | None = None
     """The external file that holds the elements, relative to the model's folder."""
     sparse: tuple[Tensor, Tensor] | None = None
@@ -147,7 +147,7 @@ class Tensor:
         return arrays.join(self.name, self.iter_chunks(), self.dtype, self.shape)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Attribute:
     """A node's attribute.
 
@@ -177,7 +177,7 @@ class Attribute:
         return tuple(self.value) if self.kind.endswith("s") else (self.value,)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class OrtNode:
     """What only an ORT file records about a node."""
 
@@ -186,7 +186,7 @@ class OrtNode:
     execution_provider: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Node:
     """An operator call. The default domain is always "". An empty input or output name is an omitted optional."""
 
@@ -218,7 +218,7 @@ class Node:
                 yield from attribute.graphs
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class RuntimeOptimization:
     """A rewrite that an ORT file saves for the runtime to apply when it loads the model."""
 
@@ -228,7 +228,7 @@ class RuntimeOptimization:
     produces: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Graph:
     """A graph. Nodes are in the file's order, which need not be an execution order."""
 
@@ -242,7 +242,7 @@ class Graph:
     value_info: tuple[Value, ...]
     """Stored types, which may be stale. For an ORT file, its `node_args`."""
     runtime_optimizations: tuple[RuntimeOptimization, ...] = ()
-    _flat: bool = field(default=False, repr=False)
+    _flat: bool = False
     """The reader saw no subgraph in it, which spares every walk a look at each attribute."""
 
     __repr__ = short_repr
@@ -273,7 +273,7 @@ class Graph:
                     yield from subgraph.iter_nodes()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Function:
     """A function that the model defines. A node calls it by domain, name and overload."""
 
@@ -288,7 +288,7 @@ class Function:
     __repr__ = short_repr
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ExternalFile:
     """A file of weights. A "refused" location is absolute or leads out of the model's folder, and is never read."""
 
@@ -299,7 +299,7 @@ class ExternalFile:
     status: Literal["ok", "missing", "short", "refused"]
 
 
-@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
+@record(eq=False, weakref_slot=True)
 class Model:
     path: str
     """As the caller gave it: "-" for standard input, and "<bytes>", "<stream>" or "<ModelProto>" for those."""
@@ -315,12 +315,12 @@ class Model:
     doc_string: str
     metadata: Mapping[str, str]
     graph: Graph
-    _source: Source = field(repr=False)
+    _source: Source
     functions: tuple[Function, ...] = ()
     external_files: tuple[ExternalFile, ...] = ()
     ort_format_version: str | None = None
     warnings: tuple[str, ...] = ()
-    _origin: object = field(default=None, repr=False)
+    _origin: object = None
     """What `formats` needs to give the file's own protobuf back."""
 
     __repr__ = short_repr

@@ -1,6 +1,5 @@
 """A `repr` of a few lines, for records that hold a whole graph."""
 
-import dataclasses
 import reprlib
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +10,8 @@ _MOST_ITEMS = 8
 
 def short_repr(record: Any) -> str:
     """Use it as `__repr__ = short_repr` in a dataclass."""
+    import dataclasses
+
     fields = (field.name for field in dataclasses.fields(record) if field.repr)
     shown = ", ".join(f"{name}={_brief(getattr(record, name))}" for name in fields)
     return f"{type(record).__name__}({shown})"
@@ -25,4 +26,4 @@ def _brief(value: object) -> str:
     text = repr(value)
     if len(text) <= _LONGEST_FIELD:
         return text
-    return f"{type(value).__name__}(...)" if dataclasses.is_dataclass(value) else reprlib.repr(value)
+    return f"{text.partition('(')[0]}(...)" if hasattr(value, "__dataclass_fields__") else reprlib.repr(value)

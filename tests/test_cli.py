@@ -161,6 +161,13 @@ def test_quick_commands_import_nothing_heavy(arguments):
     assert not imported & {"onnxtools.commands.guesses", "onnxtools.shapes"}
 
 
+def test_describe_does_without_dataclasses():
+    done = process("describe", PLAIN, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}
+    assert "onnxtools.model" in imported
+    assert not imported & {"dataclasses", "inspect"}
+
+
 @pytest.mark.parametrize("model", [PLAIN, SAMPLES / "ort" / "conv.ort1.32.0.ort"], ids=["onnx", "ort"])
 @pytest.mark.parametrize("command", ["dump", "inspect"])
 def test_a_model_can_be_piped_in(run, tmp_path, command, model):

@@ -2,17 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from onnxtools.analysis.weights import find_weights
+from onnxtools.analysis.weights import iter_weight_kinds
 from onnxtools.arguments import checked
+from onnxtools.formats.digest import digest_of
 from onnxtools.formats.loader import ModelSource, as_model
 from onnxtools.model import Model
+from onnxtools.records import record
 from onnxtools.reprs import short_repr
 from onnxtools.versions.onnx_releases import release_map
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Summary:
     """A model's counts. Its versions, inputs, outputs, metadata and weight files are on `model`."""
 
@@ -35,12 +36,17 @@ class Summary:
 @checked
 def describe(model: ModelSource) -> Summary:
     """Count a model's nodes, operators, parameters and weight bytes, without reading a weight."""
-    model = as_model(model)
+    return summarize(as_model(model))
+
+
+def summarize(model: Model) -> Summary:
     operators = count_operators(model)
-    weights = find_weights(model).values()
+    parameters = 0
     sizes: defaultdict[str, list[int | None]] = defaultdict(list)
-    for weight in weights:
-        sizes[weight.tensor.dtype.name].append(weight.tensor.nbytes)
+    for weight, copies in iter_weight_kinds(model):
+        nbytes = weight.tensor.nbytes
+        sizes[weight.tensor.dtype.name].append(nbytes and nbytes * copies)
+        parameters += weight.parameters * copies
     by_type = {name: add_sizes(*each) for name, each in sizes.items()}
     releases = release_map()
     release = releases.match(model.ir_version, model.opsets.get("", 1))
@@ -50,7 +56,7 @@ def describe(model: ModelSource) -> Summary:
         onnx_release=release.onnx_version if release else None,
         nodes=operators.total(),
         operators=dict(operators),
-        parameters=sum(weight.parameters for weight in weights),
+        parameters=parameters,
         weight_bytes=add_sizes(*by_type.values()),
         weight_bytes_by_type=dict(sorted(by_type.items(), key=lambda entry: -(entry[1] or 0))),
         warnings=(*model.warnings, *releases.warnings),
@@ -58,7 +64,11 @@ def describe(model: ModelSource) -> Summary:
 
 
 def count_operators(model: Model) -> Counter[str]:
-    return Counter(node.operator for node in model.graph.iter_nodes())
+    brief, digest = digest_of(model)
+    counts: Counter[str] = Counter()
+    for node in brief.graph.iter_nodes():
+        counts[node.operator] += digest.copies.get(node, 1)
+    return counts
 
 
 def named_opsets(model: Model) -> dict[str, int]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from onnxtools.formats.digest import digest_of
 from onnxtools.graph.constants import Holder, constant_tensor, iter_stored_reads
 from onnxtools.model import Graph, Model, Node, Tensor
 
@@ -16,31 +16,48 @@ if TYPE_CHECKING:
 _PACKING_TYPES = frozenset({"uint8", "int8", "uint32", "int32"})
 
 
-@dataclass(slots=True, eq=False, repr=False)
 class Weight:
     """An initializer, or a floating Constant of more than one element."""
 
-    name: str
-    tensor: Tensor
-    parameters: int
+    __slots__ = ("name", "parameters", "tensor")
+
+    def __init__(self, name: str, tensor: Tensor) -> None:
+        self.name, self.tensor, self.parameters = name, tensor, tensor.size
 
 
 def find_weights(model: Model) -> dict[Holder, Weight]:
     """Each weight once. A Constant in a function's body counts once, however often the function is called."""
+    weights = _stored_weights(model)
+    if packable := _packable(weights):
+        _count_packed(model, packable)
+    return weights
+
+
+def iter_weight_kinds(model: Model) -> Iterator[tuple[Weight, int]]:
+    """Weights, each with the number of those that it stands for. Only a packed one needs a look at every node."""
+    brief, digest = digest_of(model)
+    weights = _stored_weights(brief)
+    if _packable(weights):
+        return ((weight, 1) for weight in find_weights(model).values())
+    return ((weight, digest.copies.get(holder, 1)) for holder, weight in weights.items())
+
+
+def _stored_weights(model: Model) -> dict[Holder, Weight]:
     weights: dict[Holder, Weight] = {}
     for graph in model.iter_graphs():
         for initializer in graph.initializers:
-            weights[initializer] = Weight(initializer.name, initializer, initializer.size)
+            weights[initializer] = Weight(initializer.name, initializer)
         for node in graph.nodes:
             if node.op_type != "Constant":
                 continue
             tensor = constant_tensor(node)
             if tensor and tensor.dtype.kind == "float" and tensor.size > 1:
-                weights[node] = Weight("".join(node.outputs[:1]), tensor, tensor.size)
-    packable = {holder: weight for holder, weight in weights.items() if weight.tensor.dtype.name in _PACKING_TYPES}
-    if packable:
-        _count_packed(model, packable)
+                weights[node] = Weight("".join(node.outputs[:1]), tensor)
     return weights
+
+
+def _packable(weights: dict[Holder, Weight]) -> dict[Holder, Weight]:
+    return {holder: weight for holder, weight in weights.items() if weight.tensor.dtype.name in _PACKING_TYPES}
 
 
 def iter_reads(model: Model, weights: dict[Holder, Weight]) -> Iterator[tuple[Node, int, Weight]]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 
 from onnxtools.errors import LoadError, hide_passwords
-from onnxtools.formats.loader import load
+from onnxtools.formats.loader import read
 from onnxtools.model import Model
 from onnxtools.render.text import escape
 
@@ -39,7 +39,7 @@ def report_error(error: object) -> None:
 
 def open_model(path: str) -> Model:
     """Load a model and show the loader's warnings."""
-    model = load(path)
+    model = read(path)
     warn(model.warnings, path)
     return model
 

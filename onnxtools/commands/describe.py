@@ -5,13 +5,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from onnxtools.analysis.summary import Summary, describe
+from onnxtools.analysis.summary import Summary, summarize
 from onnxtools.commands import console
 from onnxtools.errors import OnnxToolsError
+from onnxtools.formats.loader import read
 from onnxtools.render.json_output import document
 from onnxtools.render.summary import summary_json, summary_lines
 
 EXAMPLES = ("onnxtools describe model.onnx", "onnxtools describe .", "onnxtools describe --json model.onnx model.ort")
+USAGE = "onnxtools describe [-j] MODEL [MODEL ...]"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     rows, separator = [], list[str]()
     for path in paths:
         with _going_on(errors, args.debug):
-            summary = describe(path)
+            summary = summarize(read(path))
             console.warn(summary.warnings, path)
             if args.json:
                 print(document(summary_json(summary), summary.warnings))

@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from onnxtools.errors import WeightsError
 from onnxtools.model import ExternalFile, Tensor
+from onnxtools.records import record
 from onnxtools.sources.source import FileSource, Source
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Problem:
     """What is wrong with a weight file. As a string, it is both sentences."""
 
@@ -56,7 +56,7 @@ class WeightFile:
         return ExternalFile(self.location, self.path, self.needed, "short" if self.source.size < self.needed else "ok")
 
 
-@dataclass(slots=True)
+@record()
 class External:
     """A `model.Payload` in a weight file."""
 

@@ -8,6 +8,7 @@ from itertools import chain
 
 from onnxtools import bundled
 from onnxtools.formats import external
+from onnxtools.formats.digest import digest_of
 from onnxtools.graph.names import given_names
 from onnxtools.model import Graph, Model, node_label
 
@@ -23,10 +24,12 @@ def iter_load_warnings(model: Model) -> Iterator[str]:
     yield from map(str, problems[:_MOST_FILES])
     if len(problems) > _MOST_FILES:
         yield f"{len(problems) - _MOST_FILES:,} more weight files are missing, short or refused."
-    unknown = sorted({tensor.dtype.number for tensor in model.iter_tensors() if tensor.dtype.kind == "unknown"})
+    brief, digest = digest_of(model)
+    unknown = sorted({tensor.dtype.number for tensor in brief.iter_tensors() if tensor.dtype.kind == "unknown"})
     if unknown:
         yield f"some tensors have an unknown element type ({', '.join(map(str, unknown[:5]))}) and can't be decoded."
-    faults = chain(_faults(model), () if newer else _undefined_operators(model))
+    wiring = () if digest.is_wired else _wiring_faults(model.graph, ())
+    faults = chain(_faults(brief), wiring, () if newer else _undefined_operators(brief))
     if model.format == "onnx" and (fault := next(faults, None)):
         yield f"onnx's checker would reject this model: {fault}. `onnxtools check` tells more."
 
@@ -77,12 +80,11 @@ def _faults(model: Model) -> Iterator[str]:
     for value in chain(model.graph.declared_inputs, model.graph.outputs):
         if value.type is None or (value.type.kind == "tensor" and value.type.shape is None):
             yield f"{value.name!r} has no {'shape' if value.type else 'type'}"
-    yield from _graph_faults(model.graph, model.opsets, ())
+    for graph in model.graph.iter_graphs():
+        yield from _graph_faults(graph, model.opsets)
 
 
-def _graph_faults(graph: Graph, opsets: Mapping[str, int], outer: tuple[set[str], ...]) -> Iterator[str]:
-    """Every load comes here, so this is one pass with a set of names, where the graph index would make records."""
-    known = given_names(graph)
+def _graph_faults(graph: Graph, opsets: Mapping[str, int]) -> Iterator[str]:
     for tensor in graph.initializers:
         stored = tensor._payload.nbytes if tensor._payload else None
         if stored is not None and stored < (tensor.nbytes or 0):
@@ -90,6 +92,12 @@ def _graph_faults(graph: Graph, opsets: Mapping[str, int], outer: tuple[set[str]
     for node in graph.nodes:
         if node.domain not in opsets:
             yield f"{node_label(node)} is of a domain that the model does not import"
+
+
+def _wiring_faults(graph: Graph, outer: tuple[set[str], ...]) -> Iterator[str]:
+    """One pass with a set of names, where the graph index would make records."""
+    known = given_names(graph)
+    for node in graph.nodes:
         if not known.issuperset(node.inputs):
             for name in node.inputs:
                 if not any(name in scope for scope in (known, *outer)):
@@ -97,7 +105,7 @@ def _graph_faults(graph: Graph, opsets: Mapping[str, int], outer: tuple[set[str]
                     yield f"{node_label(node)} reads {name!r}, which {'a later node' if later else 'nothing'} produces"
         if node.attributes and not graph._flat:
             for subgraph in node.iter_subgraphs():
-                yield from _graph_faults(subgraph, opsets, (known, *outer))
+                yield from _wiring_faults(subgraph, (known, *outer))
         for name in node.outputs:
             if name and name in known:
                 yield f"{name!r} is defined twice"

@@ -3,13 +3,13 @@
 import gc
 import os
 import re
-from dataclasses import replace
 
 from onnxtools.arguments import checked
 from onnxtools.errors import LoadError
 from onnxtools.formats.limits import MAX_TEXT_BYTES, UnreadableError
 from onnxtools.formats.load_warnings import iter_load_warnings
 from onnxtools.model import Model
+from onnxtools.records import replace
 from onnxtools.sources.opening import Openable, open_source
 from onnxtools.sources.source import Source
 
@@ -29,6 +29,11 @@ def load(path: Openable) -> Model:
     A model that is invalid, newer than this release or without its weight files still opens: see `Model.warnings`.
     Anything else raises `LoadError`.
     """
+    return read(path)
+
+
+def read(path: Openable) -> Model:
+    """`load`, for a caller whose argument needs no check."""
     source = open_source(path)
     name = source.label
     collecting = gc.isenabled()
@@ -48,7 +53,7 @@ def load(path: Openable) -> Model:
 
 
 def as_model(source: ModelSource) -> Model:
-    return source if isinstance(source, Model) else load(source)
+    return source if isinstance(source, Model) else read(source)
 
 
 def starts_like_a_model(head: bytes) -> bool:

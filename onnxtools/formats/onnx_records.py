@@ -1,18 +1,29 @@
 """A parsed skeleton to the records of `onnxtools.model`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, make_dataclass
 from functools import partial
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from onnxtools.formats import limits, schema
+from onnxtools.formats.digest import Digest, Kinds, LazyGraph, survey
 from onnxtools.formats.encoding import Names, text
 from onnxtools.formats.lazy_attribute import LazyAttribute
 from onnxtools.formats.onnx_tensors import TensorReader
 from onnxtools.formats.value_types import value_type
-from onnxtools.model import NOTHING, Attribute, Function, Graph, Model, Node, Value, canonical_domain, opset_versions
+from onnxtools.model import (
+    NOTHING,
+    Attribute,
+    Function,
+    Graph,
+    Model,
+    Node,
+    Value,
+    canonical_domain,
+    opset_versions,
+)
+from onnxtools.records import record
 from onnxtools.sources.source import Source
 
 ATTRIBUTE_KINDS = {
@@ -36,11 +47,9 @@ ATTRIBUTE_KINDS = {
 _REPEATING_KINDS = frozenset({"float", "int", "string", "ints"})
 _LIST_KINDS = frozenset({"floats", "ints", "strings"})
 _LONG_LIST_BYTES = 1 << 16
-# Filling in a frozen dataclass is five times slower, so a node starts as this twin, which has the same slots.
-_OpenNode = make_dataclass("_OpenNode", [field.name for field in fields(Node)], slots=True, eq=False, repr=False)
 
 
-@dataclass(frozen=True)
+@record()
 class Origin:
     skeleton: bytes
     tensors: TensorReader
@@ -53,7 +62,7 @@ def read_model(
     _refuse_incomplete(proto)
     tensors = tensors or TensorReader(source)
     builder = _Builder(tensors)
-    graph = builder.graph(proto.graph)
+    graph = builder.lazy_graph(proto.graph)
     functions = tuple(map(builder.function, proto.functions))
     return Model(
         path=source.label,
@@ -111,6 +120,8 @@ def _opset_import(proto: Any) -> tuple[tuple[str | None, int], ...]:
 
 
 class _Builder:
+    """Makes the records of one model, sharing the names and attributes that repeat."""
+
     def __init__(self, tensors: TensorReader) -> None:
         self._tensors = tensors
         self._name = Names().__getitem__
@@ -137,6 +148,23 @@ class _Builder:
             ),
             value_info=tuple(map(self._value, proto.value_info)),
             _flat=self._graphs == number,
+        )
+
+    def lazy_graph(self, proto: Any) -> Graph:
+        """Records are made now only of the first of each kind, which also raises for all that the others would."""
+        number = self._graphs = self._graphs + 1
+        inputs, outputs = tuple(map(self._value, proto.input)), tuple(map(self._value, proto.output))
+        nodes, dense = Kinds(proto.node, self._node), Kinds(proto.initializer, self._tensors.dense)
+        is_wired = survey(proto, nodes, dense)
+        sparse = tuple(map(self._tensors.sparse, proto.sparse_initializer))
+        value_info, flat = tuple(map(self._value, proto.value_info)), self._graphs == number
+        graph = Graph(
+            text(proto.name), nodes.firsts(), inputs, outputs, dense.firsts() + sparse, value_info, _flat=flat
+        )
+        return LazyGraph.of(
+            Digest(graph, nodes.copies | dense.copies, is_wired and flat),
+            nodes=nodes.records,
+            initializers=lambda: dense.records() + sparse,
         )
 
     def _subgraph(self, proto: Any) -> Graph:
@@ -177,7 +205,7 @@ class _Builder:
         except TypeError:
             name, inputs, outputs = text(name), map(text, inputs), map(text, outputs)
         attributes, metadata, domain, overload = proto.attribute, proto.metadata_props, proto.domain, proto.overload
-        node = _OpenNode(
+        return Node(
             self._name(proto.op_type),
             domain and canonical_domain(self._name(domain)),
             name,
@@ -186,10 +214,7 @@ class _Builder:
             self._attributes(attributes) if attributes else NOTHING,
             self.metadata(metadata) if metadata else NOTHING,
             overload and text(overload),
-            None,
         )
-        node.__class__ = Node
-        return node  # type: ignore[no-any-return]
 
     def _attributes(self, stored: Any) -> dict[str, Attribute]:
         found = {}

@@ -1,16 +1,16 @@
 """Where a file can keep a tensor's elements. Each class here is a `model.Payload`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from onnxtools.errors import WeightsError
 from onnxtools.model import Tensor
+from onnxtools.records import record
 from onnxtools.sources.source import Source
 
 _VARINT_BATCH = 1 << 18
 
 
-@dataclass(slots=True)
+@record()
 class InFile:
     """Offsets and lengths in the model's own file. Packed `float_data` and `double_data` read like `raw_data`."""
 
@@ -26,7 +26,7 @@ class InFile:
             yield from self.source.read_at(offset, length)
 
 
-@dataclass(slots=True)
+@record()
 class Integers:
     """The parsed entries of `int32_data`, `int64_data` or `uint64_data`."""
 
@@ -39,7 +39,7 @@ class Integers:
         return arrays.pack_integers([self.entries], tensor.dtype)
 
 
-@dataclass(slots=True)
+@record()
 class Varints:
     """One of the same three fields, still encoded."""
 
@@ -73,7 +73,7 @@ class Varints:
             raise WeightsError(f"the {self.field_name} of tensor {tensor.name!r} is damaged.") from error
 
 
-@dataclass(slots=True)
+@record()
 class Unavailable:
     reason: str
     nbytes: int | None = None

@@ -149,9 +149,13 @@ class _Scanner:
         """Each field whose body has at least `shortest` bytes."""
         groups = 0
         while position < end:
-            self._fields_left -= 1
+            if shortest == CUT_FROM:
+                position = self._skip_short(position, end)
+            self._fields_left -= position < end
             if self._fields_left < 0:
                 raise limits.past_limit("the number of nodes, values and other fields", limits.MAX_FIELDS)
+            if position == end:
+                return
             index = position - self._base
             if not 0 <= index <= self._last_header:
                 self._fill_window(position)
@@ -176,6 +180,21 @@ class _Scanner:
             elif length >= shortest and not groups:
                 yield tag >> 3, wire_type, position, body, stop
             position = stop
+
+    def _skip_short(self, position: int, end: int) -> int:
+        """Pass the short messages that follow in the window, such as nodes. A large graph spends its time here."""
+        window, base, skipped = self._window, self._base, 0
+        index, stop, last = position - base, end - base, min(end - base - 1, self._last_header)
+        while 0 <= index < last and window[index] & 0x87 == LENGTH and window[index] > LENGTH:
+            length, body = window[index + 1], index + 2
+            if length > 0x7F:
+                length, body = length - 0x80 + (window[body] << 7), body + 1
+            if length >= CUT_FROM or body + length > stop:
+                break
+            index = body + length
+            skipped += 1
+        self._fields_left -= skipped
+        return base + index
 
     def _fill_window(self, position: int) -> None:
         self._file.seek(position)

@@ -3,7 +3,6 @@
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from onnxtools.analysis.costs.modules import OTHER
 from onnxtools.analysis.profiling.results import (
@@ -33,7 +32,7 @@ _LISTED_INPUTS = 8
 
 
 def profile_lines(profile: Profile, style: Style, top: int, depth: int) -> list[str]:
-    style = replace(style, width=style.width or _WIDTH)
+    style = Style(style.bars, style.colour, style.width or _WIDTH)
     sections: list[Iterable[str]] = [_overview_lines(profile, style)]
     if profile.comparison:
         sections += _comparison_sections(profile, profile.comparison, style, top)

@@ -8,7 +8,6 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from onnxtools.render.wrapping import HEAD_SHARES, NUMBER, SHORTEST_NAME, middle, screen_width, text_width, words, wrap
@@ -16,6 +15,7 @@ from onnxtools.render.wrapping import HEAD_SHARES, NUMBER, SHORTEST_NAME, middle
 Rows = Sequence[Sequence[str]]
 
 _GAP = "  "
+_SCREEN = -1
 _SHORTEST_BAR, _LONGEST_BAR = 5, 20
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _WIDEST_COLUMN = 100
@@ -30,12 +30,12 @@ class Items(str):
     """A cell that lists items between commas. It loses the last of them, and so takes one line."""
 
 
-@dataclass(frozen=True, slots=True)
 class Style:
-    bars: bool = False
-    colour: bool = False
-    width: int | None = field(default_factory=screen_width)
-    """The columns to fit. None is no limit."""
+    """How text is set: with bars and colour or without, and in how many columns. A `width` of None is no limit."""
+
+    def __init__(self, bars: bool = False, colour: bool = False, width: int | None = _SCREEN) -> None:
+        self.bars, self.colour = bars, colour
+        self.width = screen_width() if width == _SCREEN else width
 
     @staticmethod
     def of_stdout() -> "Style":

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from onnxtools.model import Dim, ValueType
 
 # C0 and C1 controls, the line and paragraph separators, and the marks that reorder text.
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_CONTROL = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
 
 
 def argument_text(argument: str) -> str:
@@ -21,12 +21,12 @@ def escape(text: str) -> str:
     """Make a name from a model safe to print on one line of a terminal."""
     if text.isprintable():
         return text
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), argument_text(text))
+    return re.sub(_CONTROL, lambda match: match[0].encode("unicode_escape").decode(), argument_text(text))
 
 
 def escape_in_json(text: str) -> str:
     """The same for JSON, whose own rules let the controls above ASCII through."""
-    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return re.sub(_CONTROL, lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def shorten(text: str, width: int) -> str:

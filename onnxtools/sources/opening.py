@@ -30,7 +30,7 @@ Openable = str | os.PathLike[str] | bytes | bytearray | memoryview | Stream | Me
 
 # In a child process, these names would mean its own descriptors.
 _DESCRIPTOR = re.compile(r"/dev/stdin|/(dev|proc/self)/fd/\d+")
-_URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_URL = r"[a-zA-Z][a-zA-Z0-9+.-]+://"
 
 
 def open_source(given: Openable) -> Source:
@@ -67,7 +67,7 @@ def _from_path(path: str) -> Source:
         if sys.stdin is None:
             raise LoadError("-: standard input is closed. Pipe a model in, or name its file.")
         return _Spool(sys.stdin.buffer, path)
-    if _URL.match(path) and not os.path.exists(path):
+    if not os.path.exists(path) and re.match(_URL, path):
         remedy = "Give its path" if path.lower().startswith("file:") else "Download it first, and give the file"
         raise LoadError(f"{path}: this is a URL, and only local files are read. {remedy}.")
     if stat.S_ISFIFO(os.stat(path).st_mode) or _DESCRIPTOR.fullmatch(path):

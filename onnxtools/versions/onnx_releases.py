@@ -4,12 +4,12 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from onnxtools import bundled
+from onnxtools.records import record
 
 FILE_NAME = "onnx-versions.json"
 STORED_FORMAT = 1
@@ -25,7 +25,7 @@ _KEYS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Release:
     """An ONNX release and the newest versions that it defines. An opset is None where its domain didn't exist yet."""
 
@@ -36,7 +36,7 @@ class Release:
     training_opset: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ReleaseMap:
     """The known releases of ONNX, with their IR versions and opsets."""
 
