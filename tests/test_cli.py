@@ -18,6 +18,7 @@ import onnxtools
 from onnxtools import cli
 from onnxtools.cli import COMMANDS, main
 from onnxtools.commands import guesses
+from onnxtools.formats import loader
 
 SAMPLES = Path(__file__).parent / "samples"
 PLAIN = SAMPLES / "compat" / "plain.onnx"
@@ -293,3 +294,12 @@ def test_names_cannot_drive_the_terminal(save, command):
     shown = on_a_terminal(*command.split(), save(model))
     assert "\\x1b]0;title" in shown
     assert "\x1b]" not in shown
+
+
+@pytest.mark.parametrize("command", ["analyze", "inspect", "run", "check --run"])
+def test_a_shape_without_a_name_loads_the_model_once(run, save, monkeypatch, command):
+    path, opened = save("g (float[N] x) => (float[N] y) { y = Neg (x) }"), []
+    read = loader._read
+    monkeypatch.setattr(loader, "_read", lambda source: opened.append(source.label) or read(source))
+    assert run(*command.split(), path, "--input-shape", "3").status == 0
+    assert opened.count(str(path)) == 1

@@ -66,7 +66,7 @@ def _positive(text: str) -> int:
 
 def run(args: argparse.Namespace) -> int:
     editing = edit_options.wanted(args)
-    model = open_model(args.model)
+    model = open_model(shape_options.source(args, args.model))
     tables = any((args.all, args.info, args.io, args.op, args.modules, args.depth, args.top, args.context))
     saving = args.node_csv or args.node_json or args.html
     if not tables and (args.formulas or not (saving or editing)):

@@ -79,7 +79,7 @@ def _check_all(args: argparse.Namespace) -> int:
         try:
             with progress() as update:
                 result = check(
-                    path,
+                    shape_options.source(args, path),
                     runtime=args.runtime,
                     weights=args.weights,
                     ignore=ignore,

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 
 from onnxtools.errors import LoadError, hide_passwords
-from onnxtools.formats.loader import read
+from onnxtools.formats.loader import as_model
 from onnxtools.model import Model
 from onnxtools.render.text import escape
 
@@ -37,10 +37,10 @@ def report_error(error: object) -> None:
     note(f"error: {error}")
 
 
-def open_model(path: str) -> Model:
+def open_model(source: Model | str) -> Model:
     """Load a model and show the loader's warnings."""
-    model = read(path)
-    warn(model.warnings, path)
+    model = as_model(source)
+    warn(model.warnings, model.path)
     return model
 
 

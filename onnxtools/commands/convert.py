@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
 
     edit_options.check_conflicts(args)
     options = verification_options.keywords(args)
-    model = console.open_model(args.model)
+    model = console.open_model(shape_options.source(args, args.model))
     with console.progress() as progress:
         edit = convert(
             model,

@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
         raise OnnxToolsError("only one of the models can come from standard input. Give the other as a file.")
     with progress() as update:
         result = diff(
-            args.a,
+            shape_options.source(args, args.a),
             args.b,
             dims=args.dims,
             input_shapes=args.input_shapes,

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     from onnxtools.edit.extracting import extract
 
     verification_options.keywords(args)  # It refuses what --no-verify leaves without effect.
-    model = console.open_model(args.model)
+    model = console.open_model(shape_options.source(args, args.model))
     with console.progress() as progress:
         edit = extract(
             model,

@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check_usage(args)
-    model = open_model(args.model)
+    model = open_model(shape_options.source(args, args.model))
     if args.graph:
         return _draw(model, args)
     return _print(model, args) if args.module is None else _print_module(model, args)

@@ -5,7 +5,7 @@ import argparse
 from onnxtools.commands import input_options, shape_options, target_options
 from onnxtools.commands.console import OutputName, print_lines, progress, warn
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.loader import load
+from onnxtools.formats.loader import as_model
 from onnxtools.formats.outputs import OutputFiles, in_folder
 from onnxtools.model import Model
 from onnxtools.render.json_output import document
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
             raise OnnxToolsError(f"{flag} is {count}. Give a whole number of 1 or more.")
     if [args.model, args.other, *(args.inputs or ())].count("-") > 1:
         raise OnnxToolsError("only one input can come from standard input. Give the others as files.")
-    models = [load(path) for path in (args.model, args.other) if path is not None]
+    models = [as_model(shape_options.source(args, path)) for path in (args.model, args.other) if path is not None]
     with progress() as update:
         settings = read_settings(
             models,

@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     from onnxtools.edit.quantizing import quantize
     from onnxtools.render.quantization import quantization_json, quantization_lines
 
-    model = console.open_model(args.model)
+    model = console.open_model(shape_options.source(args, args.model))
     with console.progress() as progress:
         result = quantize(
             model,

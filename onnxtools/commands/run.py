@@ -59,7 +59,7 @@ def _run_and_print(args: argparse.Namespace) -> int:
 
     with progress() as update:
         result = runner.run(
-            args.model,
+            shape_options.source(args, args.model),
             show=[argument_text(name) for name in args.show],
             labels=args.labels,
             save=args.save,

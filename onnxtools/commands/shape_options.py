@@ -10,6 +10,7 @@ from typing import Any
 
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import load
+from onnxtools.model import Model
 from onnxtools.render.text import argument_text, shorten
 
 _LARGEST = 2**63 - 1
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser, *, frees: bool = False) -> No
     shape = "set an input's shape, as in x=1,3,224,224"
     if frees:
         shape += ", or free axes by naming them: x=1,3,H,W"
-    parser.set_defaults(prepare=_name_the_only_input)
+    parser.set_defaults(prepare=_name_the_only_input, loaded={})
     group = parser.add_argument_group("input sizes")
     group.add_argument(
         "--dim",
@@ -49,6 +50,12 @@ def add_arguments(parser: argparse.ArgumentParser, *, frees: bool = False) -> No
         default={},
         help=f"{shape}; the shape alone will do for an only input; may be repeated",
     )
+
+
+def source(args: argparse.Namespace, path: str) -> Model | str:
+    """The model at `path` if a shape without a name had it loaded, or else the path."""
+    loaded: dict[str, Model] = args.loaded
+    return loaded.get(path, path)
 
 
 class _Collect(argparse.Action):
@@ -75,7 +82,8 @@ def _name_the_only_input(args: argparse.Namespace) -> None:
         raise OnnxToolsError(f"{path}: for a folder, name the input, as in --input-shape NAME={sizes}.")
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)):
         raise OnnxToolsError(f"{path}: for a piped model, name the input, as in --input-shape NAME={sizes}.")
-    names = [value.name for value in load(path).graph.inputs]
+    args.loaded = {path: load(path)}
+    names = [value.name for value in args.loaded[path].graph.inputs]
     if not names:
         raise OnnxToolsError(f"{path}: the model has no inputs. Leave --input-shape out.")
     if len(names) > 1:
