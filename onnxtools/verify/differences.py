@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxtools.runtime.providers import CPU
 from onnxtools.verify.error import least_fill, measure
 from onnxtools.verify.results import OutputDifference
 
@@ -23,6 +24,7 @@ SMALLEST_MAGNITUDE = 1e-3
 # A slice has a scale of its own if it has so many elements, but at least this share of the whole tensor's.
 _SHORTEST_SLICE = 16
 _LEAST_SLICE_SHARE = 0.01
+_LEAST_PROVIDER_SQNR_DB = 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,10 @@ class Tolerance:
     def is_given(self) -> bool:
         """Whether the user set it."""
         return self.atol is not None or self.rtol is not None
+
+    def on(self, provider: str) -> "Tolerance":
+        """For a run on that provider. Many compute in float16."""
+        return Tolerance(least_sqnr_db=_LEAST_PROVIDER_SQNR_DB) if provider != CPU and self == Tolerance() else self
 
     def allowed(self, expected: NDArray[Any], types: Sequence[np.dtype[Any]]) -> NDArray[Any]:
         """The error that each element may have."""

@@ -23,8 +23,6 @@ from onnxtools.verify.rows import RowMatch
 from onnxtools.worker import WorkerError
 
 _NO_KERNEL = re.compile(r"Could not find an implementation for (\w+)\((\d+)\) node")
-# Many providers compute in float16.
-_LEAST_PROVIDER_SQNR_DB = 30.0
 # The optimizer may move the result's output 4 times as far as the original's. Below the least, that is no rounding.
 _DRIFT_MARGIN_DB, _LEAST_DRIFT_SQNR_DB = 12, 15
 
@@ -33,6 +31,8 @@ _Judged = tuple[str | None, Case, dict[str, OutputDifference]]
 
 
 class TargetCheck:
+    """The runs of a result in one runtime, with the optimizer on or off."""
+
     def __init__(self, pair: ModelPair, saved: Model, runtime: Runtime, *, optimized: bool) -> None:
         """`saved` is the result itself, of which the pair may have a copy with fixed draws."""
         self._pair, self._saved = pair, saved
@@ -60,10 +60,7 @@ class TargetCheck:
 
     @property
     def tolerance(self) -> Tolerance:
-        given = self._pair.settings.tolerance
-        if self._provider != CPU and given == Tolerance():
-            return Tolerance(least_sqnr_db=_LEAST_PROVIDER_SQNR_DB)
-        return given
+        return self._pair.settings.tolerance.on(self._provider)
 
     @property
     def status(self) -> Status:

@@ -231,3 +231,12 @@ def test_only_a_kernel_that_a_newer_opset_lacks_excuses_the_result(opset, status
 
     monkeypatch.setattr(Session, "__enter__", without_the_kernel)
     assert verify(first, second).status == status
+
+
+@pytest.mark.parametrize(
+    ("provider", "given", "matches"),
+    [("CPUExecutionProvider", None, False), ("QNNExecutionProvider", None, True), ("QNNExecutionProvider", 0, False)],
+)
+def test_another_provider_may_round_as_float16_does_unless_a_tolerance_is_given(provider, given, matches):
+    expected = np.linspace(1, 2, 50, dtype="f")
+    assert compare("y", expected, expected * 1.005, Tolerance(atol=given).on(provider)).matches is matches

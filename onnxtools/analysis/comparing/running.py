@@ -76,6 +76,7 @@ def _compare_runs(
         reference = target = stack.enter_context(Runtime())
         if settings.target != INSTALLED:
             target = stack.enter_context(Runtime(settings.target))
+            settings = replace(settings, tolerance=settings.tolerance.on(target.provider))
         if any(map(random_nodes, models)):
             models = _with_same_draws(models, folder)
             if layers:
