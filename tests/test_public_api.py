@@ -21,7 +21,13 @@ def records_in(hint):
 
 def parameters(function):
     signature = inspect.signature(function)
-    plain = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    plain = [each.replace(annotation=each.empty) for each in signature.parameters.values() if each.name != "options"]
+    if "options" in signature.parameters:
+        (options,) = typing.get_args(typing.get_type_hints(function)["options"])
+        for name, hint in typing.get_type_hints(options).items():
+            plain.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False if hint is bool else None)
+            )
     return signature.replace(parameters=plain, return_annotation=signature.empty)
 
 
@@ -48,8 +54,15 @@ def surface():
             yield from (f"onnxtools {command} {flag}" for flag in action.option_strings)
 
 
+def in_any_order(line):
+    """The order of keyword-only arguments means nothing to a caller."""
+    start, _, keywords = line.partition("*, ")
+    return start, sorted(keywords.removesuffix(")").split(", "))
+
+
 def test_the_public_surface_is_pinned():
-    assert sorted(surface()) == (TOP / "tests" / "public_api.txt").read_text().splitlines()
+    pinned = (TOP / "tests" / "public_api.txt").read_text().splitlines()
+    assert sorted(map(in_any_order, surface())) == sorted(map(in_any_order, pinned))
 
 
 def test_every_package_ships():

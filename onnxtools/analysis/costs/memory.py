@@ -124,7 +124,9 @@ class Memory:
 
 
 def _is_constant(shapes: NodeShapes, constants: set[str]) -> bool:
-    """Whether a node's outputs are the same in every run."""
+    """Whether a runtime computes a node once, as it loads the model."""
+    if shapes.node.op_type == "DequantizeLinear":  # ONNX Runtime keeps it, so that the weight stays quantized.
+        return False
     if not constants.issuperset(shapes.node.inputs) or shapes.nested or not shapes.known:
         return False
     return not has_trait(shapes.node, Trait.RANDOM)

@@ -52,7 +52,7 @@ class Screen:
         for vertex, node in zip(vertices, iter_node_protos(draft.proto.graph), strict=False):
             if vertex in hidden:
                 self._hide(vertex, node)
-            else:
+            elif node.domain != vertex.node.domain:  # onnxsim doesn't know "ai.onnx" for the default domain.
                 self._editor.node(vertex).domain = vertex.node.domain
         self._hide_sources()
         self._type_outputs(shapes.graph.outputs)

@@ -212,3 +212,10 @@ def test_a_loop_over_a_growing_cache_has_a_closed_sum(save):
     for trips in (1, 2, 7, 3000):
         expected = sum(4 * (2 * trip) ** 2 for trip in range(1, trips + 1))
         assert evaluate(formula, N=trips) == analyze(path, dims={"N": trips}).totals.macs == expected
+
+
+@pytest.mark.parametrize(("decoding", "weight_bytes"), [("Cast <to = 1> (q)", 0), ("DequantizeLinear (q, s)", 24)])
+def test_a_value_made_from_constants_is_an_activation_only_if_each_run_makes_it(save, decoding, weight_bytes):
+    stored = "int8[2, 3] q = {1, 2, 3, 4, 5, 6}, float s = {1}"
+    model = save(f"g (float[1, 2] x) => (float y) <{stored}> {{ w = {decoding} y = MatMul (x, w) }}")
+    assert analyze(model).totals.peak_activation_bytes == (2 + 3) * 4 + weight_bytes
