@@ -22,7 +22,7 @@ from onnxtools.verify.settings import RunOptions, read_settings
 @checked
 def diff(
     a: ModelSource,
-    b: ModelSource | None = None,
+    b: ModelSource | None,
     *,
     dims: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
@@ -41,8 +41,8 @@ def diff(
 ) -> ModelDiff:
     """Compare two models. `run` also compares their outputs in onnxruntime, and `layers` their inner values.
 
-    A runs in the installed onnxruntime on the CPU, and B on the target that `runtime` and `options` name. Without `b`,
-    the model with the optimizer off is compared with itself on that target with the optimizer on.
+    A runs in the installed onnxruntime on the CPU, and B on the target that `runtime` and `options` name. If `b` is
+    None, the model with the optimizer off is compared with itself on that target with the optimizer on.
 
     `fail_on`, `max_growth`, `max_error` and `min_top1` set the result's `gates`. 5% is 0.05. `max_growth` may map any
     of "size", "parameters" and "macs" to a limit. The null device stands for a model that has nothing.

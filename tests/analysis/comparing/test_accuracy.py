@@ -98,7 +98,7 @@ def test_a_sample_that_only_b_refuses_fails_the_gate(save, pair, samples):
 def test_random_models_get_the_same_draws(save):
     path = save("g (float[4] x) => (float[4] y) { n = RandomNormalLike(x) y = Add(x, n) }")
     assert onnxtools.diff(path, path, max_error=0).passed
-    assert onnxtools.diff(path, layers=True).passed
+    assert onnxtools.diff(path, None, layers=True).passed
 
 
 def test_one_model_needs_something_to_compare(run, pair):
