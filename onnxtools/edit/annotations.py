@@ -20,6 +20,8 @@ from onnxtools.rewrite.pruning import remove
 
 @dataclass(frozen=True, slots=True)
 class Annotations:
+    """How many of each such part a model has."""
+
     training: int
     configurations: int
     configured_nodes: int

@@ -22,6 +22,8 @@ _READING = threading.Lock()
 
 @record(eq=False)
 class Digest:
+    """A graph in brief."""
+
     graph: Graph
     """It has the first node and the first initializer of each kind."""
     copies: Mapping[Node | Tensor, int]

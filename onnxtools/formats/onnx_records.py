@@ -51,6 +51,8 @@ _LONG_LIST_BYTES = 1 << 16
 
 @record()
 class Origin:
+    """What a model was read from, for edits that need its own protobuf."""
+
     skeleton: bytes
     tensors: TensorReader
 

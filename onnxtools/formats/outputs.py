@@ -58,6 +58,8 @@ def data_path(model: Name) -> Path:
 
 @dataclass(frozen=True, slots=True)
 class _Staged:
+    """A file that is written out of sight, and the place that it will take."""
+
     name: Name
     kind: Kind
     path: Path

@@ -75,6 +75,8 @@ class Varints:
 
 @record()
 class Unavailable:
+    """Elements that can't be read, with the reason."""
+
     reason: str
     nbytes: int | None = None
 

@@ -83,6 +83,8 @@ def _size(tensor: Tensor) -> int:
 
 
 class _Copier:
+    """Streams tensor bytes into a file, and reports the progress."""
+
     def __init__(self, total: int, on_bytes: Callable[[int, int], None]) -> None:
         self._done, self._total, self._on_bytes = 0, total, on_bytes
 

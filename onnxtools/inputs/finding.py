@@ -46,6 +46,8 @@ class _File:
 
 
 class PartFinder:
+    """Reads each argument of `--inputs` as a part of the samples."""
+
     def __init__(self, inputs: ModelInputs, options: InputOptions) -> None:
         self._inputs, self._options = inputs, options
         self.files: list[Source] = []

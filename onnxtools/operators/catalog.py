@@ -8,6 +8,8 @@ from onnxtools.model import Node
 from onnxtools.operators import families
 from onnxtools.operators.registry import OPERATORS, Operator, Trait
 
+QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+
 USUAL_OPERATORS = {
     "convolution": "AveragePool Conv ConvTranspose GlobalAveragePool MaxPool",
     "elementwise": (

@@ -48,6 +48,8 @@ class After:
 
 
 class Editor:
+    """One edit of a draft, which `commit` ends."""
+
     def __init__(self, draft: Draft, model: Model | None = None) -> None:
         """`model` saves reading the draft again. It must describe the draft, or the one that it is a copy of."""
         self.draft = draft

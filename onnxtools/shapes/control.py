@@ -40,6 +40,8 @@ class Subgraphs(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Flow:
+    """What the pass derives for a control-flow node."""
+
     outputs: Sequence[Fact]
     nested: Nested
     conflicts: tuple[Conflict, ...] = ()

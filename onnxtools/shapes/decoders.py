@@ -26,6 +26,8 @@ _OTHER_SEQUENCE = re.compile("encoder|cross|image|pixel|audio", re.IGNORECASE)
 
 @dataclass(frozen=True, slots=True)
 class Cache:
+    """An input that comes back as an output, grown along an axis."""
+
     input: str
     output: int
     """The position of the output that holds it after a run."""
@@ -35,6 +37,8 @@ class Cache:
 
 @dataclass(frozen=True, slots=True)
 class Decoder:
+    """The roles of a language model's inputs: tokens, mask, positions and caches."""
+
     tokens: str
     token_axis: int
     caches: tuple[Cache, ...]

@@ -11,6 +11,8 @@ from onnxtools.operators.facts import Fact
 
 @dataclass(slots=True)
 class Frame:
+    """The facts, opsets and call arguments of the graph that is being walked."""
+
     graph: Graph
     opsets: Mapping[str, int]
     outer: Frame | None = None

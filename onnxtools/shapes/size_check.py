@@ -20,6 +20,8 @@ from onnxtools.shapes.walker import MALFORMED
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """The first node that can't take some sizes."""
+
     conflict: Conflict
     shapes: NodeShapes | None
     """The failing node with its formulas, unless it is in a function."""

@@ -44,6 +44,8 @@ class FreeAxis:
 
 @dataclass(frozen=True, slots=True)
 class Sizes:
+    """The chosen size of each free dim, and the input shapes that follow."""
+
     dims: Mapping[str, int]
     """A size for each dim that was free."""
     shapes: Mapping[str, tuple[int, ...]]
@@ -111,6 +113,8 @@ def _free_axes(shapes: ModelShapes, decoder: Decoder | None) -> list[FreeAxis]:
 
 
 class _Search:
+    """Moves the dims that reach a failing node to the nearest sizes that it takes."""
+
     def __init__(self, shapes: ModelShapes, decoder: Decoder | None, batches: set[str]) -> None:
         self._shapes, self._batches = shapes, batches
         self._past: Extent = None

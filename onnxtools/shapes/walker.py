@@ -39,6 +39,8 @@ MALFORMED = (ArithmeticError, IndexError, ValueError)
 
 
 class Walker:
+    """One run of the shape pass over a model."""
+
     def __init__(
         self, model: Model, inputs: Inputs, rewrite: Rewrite | None, lengths: ValueDims | None, *, evaluating: bool
     ) -> None:

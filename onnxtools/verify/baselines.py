@@ -51,6 +51,8 @@ class Baseline:
 
 @dataclass(frozen=True, slots=True)
 class _Request:
+    """One sample or size at which the original is to be run."""
+
     settings: Settings
     source: str | None = None
     is_extra: bool = False

@@ -36,6 +36,8 @@ MANY_SAMPLES = 24
 
 @dataclass(frozen=True, slots=True)
 class Found(Generic[T]):
+    """The outcome of the most telling inputs, and the recipe that made them."""
+
     outcome: T
     evidence: Evidence
     recipe: Recipe

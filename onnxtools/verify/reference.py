@@ -54,6 +54,8 @@ class Reference:
 
 @dataclass(frozen=True, slots=True)
 class _Chain:
+    """The sessions of several models, run as one."""
+
     model: Model
     stages: Sequence[Stage]
     sessions: Sequence[Session]

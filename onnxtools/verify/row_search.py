@@ -21,6 +21,8 @@ _FEWEST_PARTS = 3
 
 @dataclass(frozen=True, slots=True)
 class RowRuns:
+    """The original's runs on single rows, and the batches that are made of them."""
+
     cases: list[RowCase]
     runs: list[Run]
     """Of the original."""

@@ -39,6 +39,8 @@ class Layout:
 
 @dataclass(frozen=True, slots=True)
 class RowMatch:
+    """How an output compares row by row, and the layout in which its rows were found."""
+
     difference: OutputDifference
     layout: Layout | None = None
     """Of a tensor that matches, and in which every row has the same size."""

@@ -15,6 +15,8 @@ Setting = str | int | Attribute | Tensor | None
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """A property that has another value in each model."""
+
     what: str
     a: Setting
     b: Setting

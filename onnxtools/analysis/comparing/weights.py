@@ -31,6 +31,8 @@ _LARGEST_SPARSE = 1 << 26
 
 @dataclass(slots=True, eq=False)
 class _Stored:
+    """A weight of one model, with how it is quantized."""
+
     wire: Wire
     tensor: Tensor
     quantization: Quantization | None

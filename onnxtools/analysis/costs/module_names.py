@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from onnxtools.model import Node
-from onnxtools.operators.catalog import find_operator, has_trait
+from onnxtools.operators.catalog import QUANTIZERS, find_operator, has_trait
 from onnxtools.operators.registry import Trait
 from onnxtools.shapes.results import GraphShapes
 
@@ -23,7 +23,6 @@ _PREPENDED = re.compile(r"^[\w ]* (?=/)")
 _APPENDED = re.compile(r"|\w*Fusion\w*|_token_\d+|output_\d+")
 # The scope that PyTorch's dynamo exporter gives the nodes that its own passes add.
 _NO_SCOPE = "_empty_nn_module_stack_from_metadata_hook"
-_QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
 
 
 def module_paths(graph: GraphShapes, outer: ModulePath = ()) -> dict[Node, ModulePath]:
@@ -115,7 +114,7 @@ def _product_before(
             if at in members or not readers[at] <= members:
                 continue
             is_product = not is_before_product and _plain_form(node) == "MatMul"
-            if is_product or node.op_type in _QUANTIZERS or (not is_before_product and _rescales(node)):
+            if is_product or node.op_type in QUANTIZERS or (not is_before_product and _rescales(node)):
                 members.add(at)
                 pending.append((at, is_before_product or is_product))
                 has_product |= is_product

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from onnxtools.analysis.profiling.breakdown import Breakdown, OwnedKernel, total_share
+from onnxtools.operators.catalog import QUANTIZERS
 from onnxtools.wording import counted
 
 _WORTH_A_NOTE = 0.05
-_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _REORDERS = ("ReorderInput", "ReorderOutput")
 
 
@@ -14,7 +14,7 @@ def iter_notes(entries: Sequence[OwnedKernel], breakdown: Breakdown, total_macs:
     def running(*op_types: str) -> list[OwnedKernel]:
         return [entry for entry in entries if entry.kernel.node.op_type in op_types]
 
-    quantizers = running(*_QUANTIZERS)
+    quantizers = running(*QUANTIZERS)
     if total_share(quantizers) >= _WORTH_A_NOTE:
         yield f"Quantizing and dequantizing take {_amount(quantizers)} that the runtime fused with nothing."
 

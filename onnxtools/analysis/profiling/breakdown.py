@@ -74,6 +74,8 @@ def _kernel_counts(entries: Iterable[OwnedKernel]) -> dict[str, int]:
 
 
 class Breakdown:
+    """Makes the tables of one model's profile."""
+
     def __init__(self, entries: Sequence[OwnedKernel], analysis: Analysis, latency_ms: float) -> None:
         self._entries, self._analysis, self._latency_ms = entries, analysis, latency_ms
         self._costs = {cost.node: cost for cost in analysis.nodes}

@@ -53,6 +53,8 @@ S = TypeVar("S", bound=_Span)
 
 @dataclass(slots=True, eq=False)
 class Kernel:
+    """A node of the optimized graph, with its time and shapes in each run."""
+
     node: Node
     """In the saved graph. If it is not found there, a node with only a name and an operator."""
     provider: str
@@ -169,6 +171,8 @@ def _signature(graph: Graph) -> tuple[tuple[str, ...], ...]:
 
 
 class _Joiner:
+    """Joins the profiler's events with the nodes of the optimized graph."""
+
     def __init__(self, saved: Graph | None, model: Model | None) -> None:
         written = set(map(_signature, model.iter_graphs())) if model else set()
         self._as_written = {graph for graph in saved.iter_graphs() if _signature(graph) in written} if saved else set()

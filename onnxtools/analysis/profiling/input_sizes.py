@@ -59,6 +59,8 @@ def _given_shapes(model: Model, settings: Settings) -> dict[str, tuple[int, ...]
 
 @dataclass(frozen=True, slots=True)
 class Choice:
+    """The inputs that were chosen for timing."""
+
     feeds: Feeds
     warning: str | None
     """Says which sizes were made up."""

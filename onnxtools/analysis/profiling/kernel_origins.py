@@ -41,6 +41,8 @@ _LONGEST_NAME = 1000
 
 @dataclass(slots=True, eq=False)
 class Owner:
+    """The model's nodes that a kernel stands for."""
+
     kind: Kind = "unattributed"
     core: NodeUse | None = None
     sites: list[NodeUse] = field(default_factory=list)
@@ -78,6 +80,8 @@ def _own_graph(kernels: Sequence[Kernel], graph: GraphShapes, call: Node | None,
 
 
 class _Alignment:
+    """Pairs the kernels of one graph with the model's nodes."""
+
     def __init__(self, kernels: Sequence[Kernel], graph: GraphShapes, call: Node | None) -> None:
         self._kernels = kernels
         branching = [kernel.node for kernel in kernels if kernel.node.op_type == "If"]

@@ -27,6 +27,8 @@ _IDLE_NODES = 20
 
 @dataclass(frozen=True, slots=True)
 class Tracer:
+    """A session with the profiler on, and the optimized graph that it saved."""
+
     session: Session
     saved: Model | None
     """The graph that the runtime runs, without its weights."""

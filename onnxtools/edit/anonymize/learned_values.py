@@ -68,6 +68,8 @@ _Use = tuple[Vertex, str]
 
 @dataclass(frozen=True, slots=True)
 class TreatedTensor:
+    """A tensor, and whether its values were replaced or kept."""
+
     name: str
     """That of the initializer, of the node's first output, or of the function."""
     outcome: Treatment

@@ -19,6 +19,8 @@ _ARITHMETIC = re.compile(r"[\w +\-*/%(),]+")
 
 
 class Namer:
+    """Hands out a neutral name for each original one."""
+
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self.values: dict[str, str] = {"": ""}

@@ -34,6 +34,8 @@ def apply_fixes(editor: Editor, plan: BatchPlan, batch: int | str) -> tuple[Repa
 
 
 class _Rewriter:
+    """Applies a plan's fixes with the editor."""
+
     def __init__(self, editor: Editor, plan: BatchPlan, batch: int | str) -> None:
         self._editor, self._plan, self._batch, self._old = editor, plan, batch, plan.baked
         self._ahead = Arithmetic(editor, editor.index.main, "batch")

@@ -17,6 +17,8 @@ _PICKING = frozenset({"Gather", "GatherND", "GatherElements", "Slice", "Split", 
 
 @dataclass(frozen=True, slots=True)
 class Obstacle:
+    """A node that can't take another batch, or that mixes the rows."""
+
     position: int
     """How many nodes the batch got through."""
     node: Node
@@ -29,6 +31,8 @@ class Obstacle:
 
 @dataclass(frozen=True, slots=True)
 class Survey:
+    """The first node that fails at the probe batch, and those that mix the rows."""
+
     failure: Obstacle | None
     """The first thing that is sure to fail, or to give another result than at the old batch."""
     mixing: tuple[Obstacle, ...]

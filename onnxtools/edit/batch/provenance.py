@@ -23,6 +23,8 @@ class Numbering(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Mark:
+    """How one value depends on the batch."""
+
     reached: bool = False
     """Whether it is computed from the rows' elements."""
     varies: bool = False
@@ -64,6 +66,8 @@ def _in_turns(first: tuple[Hashable, ...], second: tuple[Hashable, ...]) -> tupl
 
 
 class Provenance:
+    """The mark of each value so far."""
+
     def __init__(self, batched: Collection[str]) -> None:
         """`batched` names the model's inputs that have the batch."""
         self._batched = batched

@@ -28,6 +28,8 @@ _TORN = "it deals the elements of each row out over several rows"
 
 @dataclass(frozen=True, slots=True)
 class _Landing:
+    """Where the batch is in a Reshape's output."""
+
     axis: int
     blocks: Size
     move: Move | None = None

@@ -55,6 +55,8 @@ def enclosing(scope: Scope) -> list[Scope]:
 
 
 class _Finder:
+    """Turns a request for a cut into the piece's nodes and ends."""
+
     def __init__(self, cutter: Cutter, shapes: ModelShapes) -> None:
         self._cutter, self._shapes, self._index = cutter, shapes, shapes.index
         self._constant = constant_wires(self._index)

@@ -22,6 +22,8 @@ _LEAST_MASK = 1e4
 
 @dataclass(slots=True)
 class Constants:
+    """A graph's float constants, sorted by how they fit float16."""
+
     too_large: dict[Wire, str] = field(default_factory=dict)
     """Each with a reason for the report."""
     too_small: dict[Wire, str] = field(default_factory=dict)

@@ -35,6 +35,8 @@ _LONGEST_SUM = 4096
 
 
 class Level(IntEnum):
+    """How far a value may exceed ordinary numbers. A higher level is less safe in float16."""
+
     ORDINARY = 0
     UNKNOWN = 1
     UNBOUNDED = 2
@@ -42,6 +44,8 @@ class Level(IntEnum):
 
 @dataclass(frozen=True, slots=True, order=True)
 class Magnitude:
+    """A value's level, and what causes it."""
+
     level: Level = Level.ORDINARY
     cause: str = field(default="", compare=False)
     """Why it is not ordinary, as a reason for the report."""
@@ -51,6 +55,8 @@ ORDINARY = Magnitude()
 
 
 class Magnitudes:
+    """The magnitude of every value, and the nodes that it makes unsafe."""
+
     def __init__(self, graph: FloatGraph, constants: Constants, layers: Layers, masks: Masks) -> None:
         self._graph, self._constants, self._layers, self._masks = graph, constants, layers, masks
         self._order = Order()

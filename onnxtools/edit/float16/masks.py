@@ -17,6 +17,8 @@ _COMBINING = ("Add", "Clip", "Max", "Min", "Sub", "Sum")
 
 
 class Masks:
+    """The values of a graph that are attention masks."""
+
     def __init__(self, graph: FloatGraph, constants: Constants, layers: Layers) -> None:
         def carries(vertex: Vertex) -> bool:
             return _combines(vertex) or (vertex.operator == "Mul" and not layers.follows_layer(vertex))

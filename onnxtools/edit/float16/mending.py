@@ -12,6 +12,8 @@ _Pattern = tuple[str, ...]
 
 
 class FaultyPatterns:
+    """The nodes that failed on a target, and the others of the same pattern."""
+
     def __init__(self) -> None:
         self._reasons: dict[_Pattern, str] = {}
 

@@ -25,6 +25,8 @@ _ISLAND = "its neighbours stay in float32"
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """The nodes to convert, and the reason for each that stays in float32."""
+
     graph: FloatGraph
     layers: Layers
     masks: Masks

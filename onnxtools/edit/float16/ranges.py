@@ -58,6 +58,8 @@ class TrialInputs:
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
+    """The ranges that runs showed, and the subgraphs that no run entered."""
+
     ranges: Ranges
     unreached: set[Scope]
     inputs: TrialInputs

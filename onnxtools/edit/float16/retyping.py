@@ -22,6 +22,8 @@ _FIRST_OPSET_WITH_CLIP_INPUTS = 11
 
 
 class Retyper:
+    """Changes the types of the planned nodes and constants, and inserts the Casts."""
+
     def __init__(self, draft: Draft, plan: Plan) -> None:
         graph = plan.graph
         self._draft, self._graph, self._plan = draft, graph, plan

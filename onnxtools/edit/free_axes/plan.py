@@ -26,6 +26,8 @@ _MOST_GUESSES = 100
 
 @dataclass(frozen=True, slots=True)
 class FreedModel:
+    """A draft with its axes freed, and the other sizes at which it must run."""
+
     draft: Draft
     repairs: tuple[Repair, ...]
     trials: Sequence[Sizes]

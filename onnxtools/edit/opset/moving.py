@@ -19,6 +19,8 @@ _MOST_OPERATORS = 6
 
 @dataclass(frozen=True, slots=True)
 class Moved:
+    """A draft in its new opset, with what was rewritten on the way."""
+
     draft: Draft
     outcome: SteppingReport
 

@@ -17,6 +17,8 @@ _Option = defs.OpSchema.FormalParameterOption
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
+    """A formal input or output of an operator's schema."""
+
     name: str
     variable: str
     """Its type variable. Empty for a variadic parameter whose arguments may differ in type."""

@@ -10,6 +10,8 @@ from onnxtools.verify.results import Verification
 
 
 class _Restamp(Step):
+    """A step that changes a model's opset or IR version."""
+
     def verify(self, job: Job, saved: Model) -> Verification | None:
         """A result that is too new for the installed runtime is no mismatch."""
         release, opset = installed_release(), saved.opsets.get("", 0)

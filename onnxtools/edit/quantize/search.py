@@ -33,6 +33,8 @@ class Attempt(Generic[Candidate]):
 
 
 class Search(Generic[Candidate]):
+    """Chooses what stays precise on the fitting samples, and has each choice judged on the held-out ones."""
+
     def __init__(
         self, method: Method[Candidate], budget: Budget, judge: Callable[[Draft], Judgement], progress: Progress
     ) -> None:

@@ -31,6 +31,8 @@ def costly_folds(shapes: ModelShapes, hidden: Collection[Vertex], spare_bytes: i
 
 
 class _Folds:
+    """Groups of constant nodes that fold together, with the bytes that folding would add."""
+
     def __init__(self, shapes: ModelShapes, hidden: Collection[Vertex]) -> None:
         index = shapes.index
         graphs = {found.graph: found.facts for found in shapes.graph.iter_graphs()}

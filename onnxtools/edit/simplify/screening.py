@@ -30,6 +30,8 @@ _DOMAIN = "onnxtools.placeholder"
 
 
 class Screen:
+    """Makes the draft for onnxsim, with placeholders for what it must not touch, and puts those back."""
+
     def __init__(self, draft: Draft, spare_bytes: int) -> None:
         """`spare_bytes` is how much folding may add to the file."""
         draft = _without_redefined_constants(draft)

@@ -13,6 +13,8 @@ _SAMPLE = 1 << 14
 
 @dataclass(frozen=True, slots=True)
 class Rounding:
+    """The noise that rounding adds to a value, and the range that explains it."""
+
     sqnr_db: float
     grid: QuantParams | None
     """None for float16."""
