@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnx import helper
@@ -128,6 +129,12 @@ class _Pieces:
         self._model, self._main = model, index.main
         self._order = [index.vertex(node) for node in index.order(model.graph)]
 
+    def _cut(self, vertices: Sequence[Vertex], outputs: Sequence[Wire], **ends: Any) -> Draft:
+        try:
+            return self._cutter.cut(vertices, outputs, **ends)
+        except OnnxToolsError as error:
+            raise _UncuttableError from error
+
     def first_bad(self, is_bad: Callable[[Model], bool]) -> Vertex | None:
         def is_bad_prefix(length: int) -> bool:
             with self._saved(self._prefix(length)) as prefix:
@@ -150,7 +157,7 @@ class _Pieces:
             made = list(filter(None, vertex.outputs))
             # A node that nothing reads must still be an output, or the optimizer would drop it.
             outputs += [wire for wire in made if wire in live] or ([] if read.intersection(made) else made[:1])
-        draft = self._cutter.cut(vertices, outputs, inputs=self._main.inputs)
+        draft = self._cut(vertices, outputs, inputs=self._main.inputs)
         if not outputs:
             graph = draft.proto.graph
             graph.node.append(helper.make_node("Constant", [], ["\0"], value=helper.make_tensor("", 1, [], [0])))
@@ -171,7 +178,7 @@ class _Pieces:
             tried.append(nodes)
             with (
                 suppress(WorkerError),
-                self._saved(self._cutter.cut(nodes, outputs, inputs=starts, types=types)) as piece,
+                self._saved(self._cut(nodes, outputs, inputs=starts, types=types)) as piece,
             ):
                 values = None if feeds is None else feeds | self._values(starts, runtime, feeds)
                 if failure(runtime, piece, options, values):
@@ -196,7 +203,7 @@ class _Pieces:
     def _values(self, wires: Sequence[Wire], runtime: Runtime, feeds: Feeds) -> Feeds:
         if not wires:
             return {}
-        ahead = self._cutter.cut(self._cutter.needed(wires), wires)
+        ahead = self._cut(self._cutter.needed(wires), wires)
         with self._saved(ahead) as model, Session(runtime, model, Options(on_cpu=True)) as session:
             return session.run(feeds)
 

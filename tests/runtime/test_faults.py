@@ -72,3 +72,10 @@ def test_no_node_is_blamed_for_the_header_or_the_feeds(runtime, save, ir, feeds)
     model = load(save(f'<ir_version: {ir}, opset_import: ["" : 21]> g (float[3] x) => (float[3] y) {{ y = Neg(x) }}'))
     assert faults.failure(runtime, model, Options(), feeds)
     assert faults.locate(runtime, model, Options(), feeds) is None
+
+
+def test_a_model_that_defines_a_name_twice_gets_no_node_and_no_error(runtime, save):
+    text = """g (float[3] x) => (float[3] y) {
+        k = Constant <value_ints = [7, 8, 9]> ()  a = Gather(x, k)  k = Constant <value_ints = [0]> ()  y = Gather(a, k)
+    }"""
+    assert faults.first_node(load(save(text)), lambda prefix: len(prefix.graph.nodes) > 1) is None

@@ -68,9 +68,14 @@ def _rename_values(
             raise OnnxToolsError(f"{label}: {holders[new]!r} and {old!r} would both be named {new!r}.")
 
     editor.names.reserve(names.values())
-    in_the_way = [new for new in names.values() if new in values and new not in names]
-    moved = {name: editor.names.fresh(name) for name in in_the_way}
-    editor.rename({wire: new for old, new in {**names, **moved}.items() for wire in values[old]})
+    renamed = {}
+    for old, new in names.items():
+        # A subgraph's own value that hides one of the main graph is another value.
+        in_main = [wire for wire in values[old] if wire.scope is editor.index.main]
+        renamed.update(dict.fromkeys(in_main or values[old], new))
+    in_the_way = [wire for new in names.values() for wire in values.get(new, ()) if wire not in renamed]
+    moved = {name: editor.names.fresh(name) for name in dict.fromkeys(wire.name for wire in in_the_way)}
+    editor.rename(renamed | {wire: moved[wire.name] for wire in in_the_way})
     editor.commit()
     return moved
 

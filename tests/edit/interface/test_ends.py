@@ -117,3 +117,11 @@ def test_pairs_are_read_as_people_type_them(run, save, tmp_path, pairs):
     assert run("convert", save(POOL), "--rename", pairs, "--no-verify", "-o", tmp_path / "out.onnx").status == 0
     graph = onnxtools.load(tmp_path / "out.onnx").graph
     assert [value.name for value in (*graph.inputs, *graph.outputs)] == ["image", "scores"]
+
+
+@pytest.mark.parametrize(("names", "body_input"), [({"x": "image"}, "x"), ({"x": "step", "step": "x"}, "x_1")])
+def test_a_loops_own_input_of_the_same_name_is_another_value(convert, names, body_input):
+    text = """g (float[1] x, float[1] step) => (float[1] y) <int64 trips = {2}> { y = Loop(trips, , x) <
+        body = b (int64 i, bool on, float[1] x) => (bool go, float[1] z) { go = Identity(on) z = Add(x, step) }> }"""
+    proto = convert(text, rename=names)
+    assert proto.graph.node[0].attribute[0].g.input[2].name == body_input
