@@ -89,6 +89,9 @@ class StaticMethod(Method[Vertex]):
         editor = Editor(self.editor.draft.copy(), self.editor.model)
         # Sizes that are computed in floats must stay exact, whether they come from shapes or from elements.
         reached = reach(editor.index.main.inputs, _iter_results) - length_sources(editor.index)
+        # A tied weight reaches its product through a Transpose, which would otherwise keep it in float.
+        transposes = (each for each in editor.index.main.vertices if each.operator == "Transpose")
+        reached.update(filter(None, (each.output() for each in transposes if each.input(0) in self._replaceable)))
         chosen = {}
         for vertex in editor.index.main.vertices:
             editor.node(vertex).name = f"node{vertex.position}"

@@ -50,3 +50,11 @@ def test_a_model_that_computes_only_in_subgraphs_is_refused(quantized):
         else_branch = no () => (float[N,128] e) { e = Neg(x) }> }"""
     with pytest.raises(OnnxToolsError, match="--method weights"):
         quantized(build(text, w=matrix(128, 128)), [rows(128)[0] | {"flag": np.array(True)}], method="static")
+
+
+def test_a_weight_that_is_tied_through_a_transpose_is_stored_once(quantized):
+    text = "(int64[N] x) => (float[N,512] y) { h = Gather(table, x) t = Transpose(table) y = MatMul(h, t) }"
+    samples = [{"x": np.random.default_rng(seed).integers(0, 512, 6)} for seed in range(24)]
+    source, result = quantized(build(text, table=matrix(512, 128)), samples, method="static", max_error=0.1)
+    assert result.path.stat().st_size < 0.3 * source.stat().st_size
+    assert error(source, result.path, samples) < 0.1
