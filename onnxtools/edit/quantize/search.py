@@ -42,7 +42,7 @@ class Search(Generic[Candidate]):
         self._samples = list(method.references.fitting)
         """The worst come first, so that a trial that fails ends early."""
         self._errors: dict[frozenset[Candidate], float] = {}
-        self._attempts: dict[frozenset[Candidate], Attempt[Candidate]] = {}
+        self.attempts: dict[frozenset[Candidate], Attempt[Candidate]] = {}
         self._limit = math.inf
 
     def run(self) -> Attempt[Candidate] | None:
@@ -79,12 +79,12 @@ class Search(Generic[Candidate]):
         return None
 
     def attempt(self, precise: frozenset[Candidate]) -> Attempt[Candidate]:
-        if precise not in self._attempts:
+        if precise not in self.attempts:
             # The weights would otherwise be in memory twice.
             self._method.simulation.close()
             draft = self._method.build(precise)
-            self._attempts[precise] = Attempt(precise, draft, self._judge(draft))
-        return self._attempts[precise]
+            self.attempts[precise] = Attempt(precise, draft, self._judge(draft))
+        return self.attempts[precise]
 
     def _tightening(self, held_out_error: float) -> float:
         """Within the error budget, it was the top-1 agreement that failed, which doesn't tell by how much."""

@@ -10,14 +10,14 @@ from onnxtools.edit.opset.steps import ChangeOpset
 from onnxtools.edit.quantize import preparation
 from onnxtools.edit.quantize.judging import Budget, Judgement, judge
 from onnxtools.edit.quantize.measuring import measure_costs
-from onnxtools.edit.quantize.method import Method
+from onnxtools.edit.quantize.method import Method, percent
 from onnxtools.edit.quantize.references import References
 from onnxtools.edit.quantize.results import Alternative, Quantization
 from onnxtools.edit.quantize.rounding import possible_forms
 from onnxtools.edit.quantize.search import Attempt, Search
 from onnxtools.edit.quantize.static_method import StaticMethod
 from onnxtools.edit.quantize.weight_method import WeightMethod
-from onnxtools.edit.quantize.weights import FEWEST_ELEMENTS, find_weights, holds_int8_weight, overridable
+from onnxtools.edit.quantize.weights import FEWEST_ELEMENTS, find_weights, overridable
 from onnxtools.edit.results import EditResult
 from onnxtools.edit.step import Job, Step
 from onnxtools.errors import OnnxToolsError
@@ -112,7 +112,20 @@ class Quantize(Step):
         for description, precise in self._method.alternatives().items():
             judged = search.attempt(precise).judgement
             self._alternatives.append(Alternative(description, judged.error, judged.tally.top1, judged.file_bytes[1]))
+        if self._target != INSTALLED:
+            self._warn_if_target_differs(job, max(search.attempts.values(), key=lambda each: each.judgement.error))
         return search.attempt(frozenset())
+
+    def _warn_if_target_differs(self, job: Job, worst: Attempt[Any]) -> None:
+        """The search goes by the CPU's arithmetic, so it can't mend what only the target computes wrongly."""
+        model = self._references.write(worst.draft, "attempt")
+        error = judge(job.original, model, self._references, INSTALLED, self._budget).error
+        if worst.judgement.error > error + self._budget.max_error:
+            job.warnings.append(
+                f"one attempt has an error of {percent(worst.judgement.error)} on the target, and of {percent(error)} "
+                "on the installed CPU provider. Quantize without the target, and `onnxtools diff RESULT --layers` "
+                "with it names the first node that differs there"
+            )
 
     def _judge(self, job: Job, result: Draft | Model) -> Judgement:
         model = self._references.write(result, "attempt") if isinstance(result, Draft) else result
@@ -207,7 +220,7 @@ def _require_float_weights(job: Job) -> None:
     label, editor = job.original.path, Editor(job.draft, job.model())
     index = editor.index
     has_quantizer = any(vertex.node.op_type.endswith("QuantizeLinear") for vertex in index.vertices)
-    if has_quantizer or find_quantizations(index) or any(map(holds_int8_weight, index.wires)):
+    if has_quantizer or find_quantizations(index):
         raise OnnxToolsError(
             f"{label}: it is quantized already, and rounding again would add to its error. Use the float model."
         )

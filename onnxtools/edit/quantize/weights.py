@@ -110,13 +110,6 @@ def length_sources(index: GraphIndex) -> set[Wire]:
     return reach(filter(None, lengths), iter_sources)
 
 
-def holds_int8_weight(wire: Wire) -> bool:
-    """Whether it is a large int8 constant that is cast and scaled, as `storage` writes them."""
-    if not wire.constant or wire.constant.dtype.name != "int8" or wire.constant.size < FEWEST_ELEMENTS:
-        return False
-    return any(reader.operator == "Mul" for copy in reach([wire], _iter_copies) for reader in copy.readers)
-
-
 def _iter_copies(wire: Wire) -> Iterator[Wire]:
     for vertex, slot in wire.uses:
         if moves_data(vertex.node, slot):

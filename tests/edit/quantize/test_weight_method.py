@@ -1,7 +1,10 @@
+import sys
+
 import numpy as np
 import onnx
 import pytest
 
+from onnxtools.edit.quantize.judging import judge as real_judge
 from onnxtools.edit.quantizing import quantize
 from onnxtools.errors import OnnxToolsError
 from tests.edit.quantize.models import build, error, matrix, normal, operators, rows, with_outliers
@@ -217,3 +220,17 @@ def test_a_weight_that_decides_a_length_stays_exact(quantized):
     _, result = quantized(model, rows(128))
     assert formats(result) == {"durations": "float32", "w": "int8"}
     assert "length" in result.quantization.precise[0].reason
+
+
+def test_a_target_that_computes_otherwise_is_named_as_the_cause(quantized, monkeypatch):
+    def judge(original, result, references, target, budget):
+        judged = real_judge(original, result, references, target, budget)
+        if target.python:
+            judged.tally.add({"y": np.ones(2, "f")}, {"y": np.zeros(2, "f")}, "sample")
+        return judged
+
+    monkeypatch.setattr("onnxtools.edit.quantize.step.judge", judge)
+    model = build(TWO_BRANCHES, a=matrix(128, 128), b=matrix(128, 128, seed=1))
+    _, result = quantized(model, rows(128), python=sys.executable)
+    assert result.path is None
+    assert any("an error of 100% on the target" in warning for warning in result.warnings)
