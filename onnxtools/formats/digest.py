@@ -77,7 +77,9 @@ def survey(graph: Any, nodes: Kinds[Node], initializers: Kinds[Tensor]) -> bool:
         initializers.add(position, tensor, (tensor.data_type, size, *tensor.dims[:]) if is_plain else None)
     is_wired, names = True, len(known)
     for position, node in enumerate(nodes.messages):
-        nodes.add(position, node, (node.domain, node.op_type, *node.attribute[:]))
+        domain = node.domain
+        # A fitted model's attributes hold all that it learned, and a key would be a second copy of them.
+        nodes.add(position, node, None if domain == "ai.onnx.ml" else (domain, node.op_type, *node.attribute[:]))
         outputs = node.output[:]
         is_wired &= known.issuperset(node.input[:])
         known.update(outputs)
