@@ -32,6 +32,7 @@ PAGE_OF = {
 SHARED_PAGES = ("inputs.md", "targets.md", "verification.md", "sizes.md", "interface.md", "convert.md")
 """A command's page may leave flags to one of these that it links to."""
 COMMON_FLAGS = {"-h", "--help", "--debug", "--version"}
+NOT_ALWAYS_INSTALLED = ("Graphviz", "pip install onnxruntime-qnn")
 
 
 def blocks(page, language):
@@ -81,7 +82,7 @@ def test_documented_commands_run(run, examples, name):
         arguments = shlex.split(line, comments=True)[1:]
         assert "--update" not in arguments or "--source" in arguments, "tests don't use the network"
         outcome = run(*arguments)
-        if "Graphviz" in outcome.err and outcome.status == 2:
+        if outcome.status == 2 and any(missing in outcome.err for missing in NOT_ALWAYS_INSTALLED):
             continue
         assert outcome.status in (0, 1), f"{line}: {outcome.err}"
 
