@@ -61,7 +61,8 @@ def test_a_budget_that_nothing_meets_says_what_could_be_had(run):
 
 
 def test_one_sample_proves_nothing(run):
-    outcome = run("quantize", "model.onnx", "--inputs", "samples/00.npz")
+    np.save("row.npy", rows(128)[0]["x"][:1])
+    outcome = run("quantize", "model.onnx", "--inputs", "row.npy")
     assert "too few samples" in outcome.err
     assert "not verified" in outcome.out
     assert Path("model.quantized.onnx").exists()

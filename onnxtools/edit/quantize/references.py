@@ -13,6 +13,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from onnxtools.edit.quantize.batch_split import split_batch
 from onnxtools.edit.step import Job
 from onnxtools.errors import OnnxToolsError
 from onnxtools.formats.loader import load
@@ -73,8 +74,7 @@ class References:
         """A sample that comes twice is kept once: its copy would pass for an unseen one."""
         job, files, has_signal = self._job, {}, False
         with Runtime() as runtime, self._session(runtime, self.runnable(job.original)) as session:
-            for sample in job.settings.samples.tracked("running the original", job.settings.progress):
-                self._require_all_inputs(sample)
+            for sample in self._iter_samples(session):
                 digest = hashlib.sha256(pickle.dumps(sorted(sample.feeds.items()))).hexdigest()
                 if digest not in files:
                     files[digest] = job.scratch / f"{digest}.sample"
@@ -87,6 +87,12 @@ class References:
                 "Give samples in which it finds something."
             )
         return list(files.values())
+
+    def _iter_samples(self, session: Session) -> Iterator[Sample]:
+        samples, progress = self._job.settings.samples, self._job.settings.progress
+        for sample in samples.tracked("running the original", progress):
+            self._require_all_inputs(sample)
+            yield from split_batch(sample, self._job.original, session) if len(samples) == 1 else [sample]
 
     def _require_all_inputs(self, sample: Sample) -> None:
         missing = [value.name for value in self._job.original.graph.inputs if value.name not in sample.feeds]

@@ -48,6 +48,28 @@ def test_the_reported_error_is_that_of_the_held_out_samples(quantized):
     assert found.file_bytes == (source.stat().st_size, result.path.stat().st_size)
 
 
+def test_a_table_in_one_array_is_cut_into_samples(quantized):
+    table = normal(96, 128)
+    source, result = quantized(build(ENDS + "{ y = MatMul(x, w) }", w=matrix(128, 128)), {"x": table})
+    found = result.quantization
+    held_out = [{"x": pair} for pair in np.split(table, 48)[2::3]]
+    assert (found.samples, found.held_out, result.verification.status) == (48, 16, "passed")
+    assert found.error == pytest.approx(error(source, result.path, held_out), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ENDS + "{ s = Softmax <axis = 0> (x) y = MatMul(s, w) }",
+        ENDS.replace("N", "96") + "{ y = MatMul(x, w) }",
+        ENDS + "<int64[2] to = {96, 128}> { r = Reshape(x, to) y = MatMul(r, w) }",
+    ],
+)
+def test_rows_that_do_not_run_apart_stay_one_sample(quantized, text):
+    _, result = quantized(build(text, w=matrix(128, 128)), {"x": normal(96, 128)})
+    assert (result.quantization.samples, result.verification.status) == (1, "not_verified")
+
+
 def test_a_held_out_sample_that_fails_makes_the_result_finer(quantized):
     """Only the third sample meets the rows whose small values int8 loses."""
     weight = matrix(128, 128)
