@@ -70,7 +70,7 @@ def convert(
     steps: list[Step] = []
     if batch is not None:
         steps.append(ChangeBatch(batch, batch_axes))
-    freeing, fixed_shapes = sizing_steps(original, input_shapes or {}, changes_batch=batch is not None)
+    freeing, fixed_shapes = sizing_steps(original, input_shapes or {}, batch)
     steps += freeing
     # Sizes come ahead of simplifying, which would otherwise fold the old ones in, and could not fold the new ones.
     if dims or fixed_shapes:

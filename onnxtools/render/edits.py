@@ -25,11 +25,13 @@ def edit_lines(edit: EditResult) -> Iterator[str]:
         yield from _first(_columns(rows))
     # The table compares the original with the saved file, so it waits for the last step that may change nodes.
     last_change = next((step for step in reversed(edit.steps) if step.step != "shape"), None)
-    last_repair = next((step for step in reversed(edit.steps) if step.step in ("batch", "free")), None)
+    repairing = [step for step in edit.steps if step.step in ("batch", "free")]
     for step in edit.steps:
         yield escape(step.summary)
         yield from (f"  {escape(detail)}" for detail in step.details)
-        if step is last_repair:
+        if repairing and step is repairing[-1]:
+            if edit.repairs and len(repairing) > 1:
+                yield "Repairs of both steps"
             repairs = [(each.operator, escape(each.node), escape(each.change)) for each in edit.repairs]
             yield from _first(_columns(repairs))
         elif step is last_change and edit.simplification:

@@ -99,6 +99,19 @@ def test_it_goes_with_a_batch_and_other_steps(save):
     assert (graph.inputs[0].type.shape, graph.outputs[0].type.shape) == (("N", "H", "W", 2), ("N", 2, "H", "W"))
 
 
+@pytest.mark.parametrize("first", [1, "M"])
+def test_a_shape_that_undoes_the_new_batch_is_refused(save, first):
+    with pytest.raises(OnnxToolsError, match=f"is N by --batch, but {first} by --input-shape"):
+        free(save("g (float[1,2,8,6] x) => (float[1,2,8,6] y) { y = Neg(x) }"), (first, 2, "H", "W"), batch="N")
+
+
+def test_the_repairs_of_a_batch_are_not_listed_as_those_of_an_axis(run, save):
+    parts = "int64[2] to = {1, 2}", "p = GlobalMaxPool(x)  y = Reshape(p, to)"
+    path = save(model_text(parts, 8, 6))
+    outcome = run("convert", path, "--batch", "N", "--input-shape", "N,2,H,W", "-o", path.with_name("out.onnx"))
+    assert "Freed H, W: no node needed repair\nRepairs of both steps\n  Reshape" in outcome.out
+
+
 @pytest.mark.parametrize(
     ("shape", "message"),
     [

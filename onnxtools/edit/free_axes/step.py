@@ -32,7 +32,9 @@ InputShapes = Mapping[str, Sequence[int | str]]
 _BATCH_NAME = re.compile(r"[NB]|.*batch.*", re.IGNORECASE)
 
 
-def sizing_steps(model: Model, shapes: InputShapes, *, changes_batch: bool) -> tuple[list[Step], dict[str, list[int]]]:
+def sizing_steps(
+    model: Model, shapes: InputShapes, new_batch: int | str | None
+) -> tuple[list[Step], dict[str, list[int]]]:
     """The steps for the shapes that have names, and the other shapes. A name for a fixed batch is `--batch NAME`."""
     numeric = {name: [size for size in shape if not isinstance(size, str)] for name, shape in shapes.items()}
     named = {name: shape for name, shape in shapes.items() if len(numeric[name]) < len(shape)}
@@ -41,30 +43,30 @@ def sizing_steps(model: Model, shapes: InputShapes, *, changes_batch: bool) -> t
         return [], others
     Inputs(model, {}, named)
     steps: list[Step] = []
-    batch = None if changes_batch else find_batch(model)
+    batch = find_batch(model) if new_batch is None else None
     if batch and isinstance(batch.dim, int):
         axes = {name: axis for name, axis in batch.likeliest.items() if name in named}
         dim = next((dim for name, axis in axes.items() if isinstance(dim := named[name][axis], str)), None)
         if dim and (not batch.guessed or batch.dim == 1 or _BATCH_NAME.fullmatch(dim)):
             steps.append(ChangeBatch(dim, axes))
-    return [*steps, FreeAxes(named)], others
+    return [*steps, FreeAxes(named, new_batch)], others
 
 
 class FreeAxes(Step):
     name = "free"
 
-    def __init__(self, shapes: InputShapes) -> None:
+    def __init__(self, shapes: InputShapes, new_batch: int | str | None) -> None:
         for dim in (dim for shape in shapes.values() for dim in shape if isinstance(dim, str)):
             if not dim.isidentifier():
                 raise OnnxToolsError(f"an axis can't be named {dim!r}. Give a size, or a name such as H to free it.")
-        self._shapes = shapes
+        self._shapes, self._new_batch = shapes, new_batch
         self._old: dict[str, int] = {}
         self._freed: FreedModel | None = None
 
     def apply(self, job: Job) -> str:
         job.settings.progress("freeing axes", 0, None)
         model = job.model()
-        self._old = _old_sizes(model, self._shapes)
+        self._old = _old_sizes(model, self._shapes, self._new_batch)
         self.changes_nodes = self.needs_proof = bool(self._old)
         if self._old and model.functions:
             job.draft.inline_functions(model.path)
@@ -127,13 +129,15 @@ class FreeAxes(Step):
         return replace(result, repairs=(*result.repairs, *(self._freed.repairs if self._freed else ())))
 
 
-def _old_sizes(model: Model, shapes: InputShapes) -> dict[str, int]:
+def _old_sizes(model: Model, shapes: InputShapes, new_batch: int | str | None) -> dict[str, int]:
     """For each name that frees an axis, the size that the model fixes there."""
     old: dict[str, int] = {}
     for value in model.graph.inputs:
         declared = value.type.shape if value.type else None
         for axis, (dim, new) in enumerate(zip(declared or (), shapes.get(value.name, ()), strict=False)):
             where = f"{model.path}: axis {axis} of {value.name!r}"
+            if isinstance(dim, str) and dim == new_batch and dim != new:
+                raise OnnxToolsError(f"{where} is {dim} by --batch, but {new} by --input-shape. Write {dim} in both.")
             if not isinstance(dim, int) or dim == new:
                 continue
             if not isinstance(new, str):
