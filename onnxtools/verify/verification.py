@@ -117,10 +117,14 @@ def verify_result(
         return Verification("not_verified", str(error).rstrip("."))
     try:
         with ExitStack() as stack:
-            pair = ModelPair(reference, result, interface, rows, settings, stack.enter_context(Runtime()))
-            pair = stack.enter_context(pair.with_same_draws())
+            as_given = ModelPair(reference, result, interface, rows, settings, stack.enter_context(Runtime()))
+            pair = stack.enter_context(as_given.with_same_draws())
             checks = _checks(pair, result, stack)
             verdict = _run_checks(pair, checks)
+            if pair is not as_given and checks[-1].error:
+                # So far only a copy without its random nodes has run, and onnxruntime may refuse just those.
+                with as_given.open_original():
+                    pass
             if verdict.status == "mismatch" and (failing := find_failing_node(pair, checks[-1])):
                 originals = [stage.model for stage in reference.stages] or [reference.model]
                 return replace(verdict, culprit=find_culprit(failing, originals), _failing_node=failing.node)

@@ -24,6 +24,13 @@ def test_random_models_are_compared_on_the_same_draws(save, draw, tmp_path):
     assert verify(original, save(text.format(draw, "Sub"), "other.onnx")).status == "mismatch"
 
 
+def test_a_random_node_without_a_kernel_is_no_fault_of_the_edit(save, tmp_path):
+    path = save("g (double[1,4] x) => (int32[1,1] y) { y = Multinomial(x) }")
+    result = onnxtools.convert(path, tmp_path / "out.onnx", rename={"x": "logits"})
+    assert (result.verification.status, result.path) == ("not_verified", tmp_path / "out.onnx")
+    assert "the original can't run" in result.verification.reason
+
+
 def test_two_draws_that_became_one_are_a_mismatch(save):
     text = "g (float[1,6] x) => (float[1,6] y) {{ a = RandomNormalLike(x)  b = {}  d = Sub(a, b)  y = Add(x, d) }}"
     apart, merged = save(text.format("RandomNormalLike(x)")), save(text.format("Identity(a)"), "merged.onnx")

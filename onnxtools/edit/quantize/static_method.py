@@ -205,7 +205,7 @@ class StaticMethod(Method[Vertex]):
         quantized = len(self._nodes) - len(self._kept(precise))
         others = len(self.editor.index.vertices) - len(self._nodes)
         summary = f"{quantized:,} of {counted(len(self._nodes), 'node')} in QDQ form"
-        return f"{summary}; {others:,} more have no such form or are in subgraphs" if others else summary
+        return f"{summary}; {others:,} more without such a form, or in subgraphs" if others else summary
 
     def iter_formats(self, precise: frozenset[Vertex]) -> Iterator[WeightFormat]:
         for weight in find_weights(self.editor):
