@@ -8,7 +8,7 @@ wire without a scope.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from onnxtools.graph.constants import constant_tensor
@@ -125,11 +125,15 @@ class Scope:
         return self.owner.scope.find(name)
 
     def iter_vertices(self) -> Iterator[Vertex]:
-        """Every node, each followed by the nodes of its subgraphs."""
-        for vertex in self.vertices:
-            yield vertex
-            for subgraph in vertex.subgraphs:
-                yield from subgraph.iter_vertices()
+        return iter_nested(self.vertices)
+
+
+def iter_nested(vertices: Iterable[Vertex]) -> Iterator[Vertex]:
+    """Every node, each followed by the nodes of its subgraphs."""
+    for vertex in vertices:
+        yield vertex
+        for subgraph in vertex.subgraphs:
+            yield from iter_nested(subgraph.vertices)
 
 
 def link(scope: Scope, scopes: dict[Graph, Scope]) -> Scope:

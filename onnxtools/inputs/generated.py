@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxtools.inputs.model_inputs import inputs_by_name
 from onnxtools.inputs.roles import Role, find_role
 from onnxtools.inputs.sizing import PreferredSizes, Shapes, Sizer, size_at
 from onnxtools.inputs.values import ArrayRequest, ValueStyle, make_values
@@ -41,7 +42,7 @@ class FeedMaker:
         input_shapes: Mapping[str, Sequence[int]],
     ) -> None:
         self._model, self._axes, self._given = models[0], axes, given
-        self._values = _inputs(models)
+        self._values = inputs_by_name(models)
         stated = {**input_shapes, **feed_shapes(given)}
         self._sizer = Sizer(models, axes, dims, stated)
         self._solved: dict[PreferredSizes, tuple[Shapes, Mapping[str, int]]] = {}
@@ -109,11 +110,3 @@ def _span(role: Role, dims: Mapping[str, int]) -> tuple[int, int] | None:
         return None
     low = max(0, *(-offset for offset, _ in ranges))
     return low, max(low, min(size - 1 - offset for offset, size in ranges))
-
-
-def _inputs(models: Sequence[Model]) -> dict[str, list[Value]]:
-    values: dict[str, list[Value]] = {}
-    for model in models:
-        for value in model.graph.inputs:
-            values.setdefault(value.name, []).append(value)
-    return values

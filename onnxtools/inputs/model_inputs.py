@@ -17,6 +17,14 @@ from onnxtools.wording import listing
 _LISTED = 8
 
 
+def inputs_by_name(models: Sequence[Model]) -> dict[str, list[Value]]:
+    values: dict[str, list[Value]] = {}
+    for model in models:
+        for value in model.graph.inputs:
+            values.setdefault(value.name, []).append(value)
+    return values
+
+
 class ModelInputs:
     """The inputs of one model, or of several that run on the same samples. The first that has an input decides."""
 
@@ -24,10 +32,7 @@ class ModelInputs:
         self, models: Sequence[Model], dims: Mapping[str, int], input_shapes: Mapping[str, Sequence[int]]
     ) -> None:
         self.models, self.dims, self.input_shapes = models, dims, input_shapes
-        self.values: dict[str, list[Value]] = {}
-        for model in models:
-            for value in model.graph.inputs:
-                self.values.setdefault(value.name, []).append(value)
+        self.values = inputs_by_name(models)
 
     def dtype(self, name: str) -> DType | None:
         """None unless the input is a tensor."""

@@ -6,7 +6,7 @@ from onnxtools.analysis.comparing.layers.pairing import Layer
 from onnxtools.analysis.comparing.layers.value_forms import Values
 from onnxtools.analysis.comparing.matching import QUANTIZED_NODE_SUFFIX
 from onnxtools.analysis.comparing.operator_forms import is_adapter
-from onnxtools.graph.links import Vertex
+from onnxtools.graph.links import Vertex, iter_nested
 
 
 def find_nodes(kept: Collection[Layer], values: Values) -> list[Vertex]:
@@ -44,7 +44,7 @@ def find_other_names(kept: Collection[Layer], values: Values) -> list[str]:
 
 
 def _iter_quantized_names(layer: Layer) -> Iterator[str]:
-    for vertex in layer.b.iter_vertices():
+    for vertex in iter_nested(layer.b.vertices):
         name = vertex.node.name
         if QUANTIZED_NODE_SUFFIX.search(name):
             yield QUANTIZED_NODE_SUFFIX.sub("", name)

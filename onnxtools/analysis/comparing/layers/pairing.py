@@ -16,7 +16,7 @@ from onnxtools.analysis.comparing.joining import side_by_side
 from onnxtools.analysis.comparing.layers.value_forms import Form, Tap, Values
 from onnxtools.analysis.comparing.matching import Matching
 from onnxtools.analysis.comparing.operator_forms import holds_sums, same_form
-from onnxtools.graph.links import Vertex, Wire
+from onnxtools.graph.links import Vertex, Wire, iter_nested
 
 # What ONNX Runtime's quantizers add to the name of a value.
 _QUANTIZED = re.compile(r"_quantized$")
@@ -36,15 +36,8 @@ class Region:
     sources: dict[Tap, "Layer"] = field(default_factory=dict)
     """What it reads of earlier layers."""
 
-    def iter_vertices(self) -> Iterator[Vertex]:
-        """With the nodes in subgraphs."""
-        for vertex in self.vertices:
-            yield vertex
-            for subgraph in vertex.subgraphs:
-                yield from subgraph.iter_vertices()
-
     def iter_constants(self) -> Iterator[Wire]:
-        return (wire for vertex in self.iter_vertices() for wire in vertex.needs if wire.constant)
+        return (wire for vertex in iter_nested(self.vertices) for wire in vertex.needs if wire.constant)
 
 
 @dataclass(eq=False)
