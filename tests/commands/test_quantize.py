@@ -68,6 +68,11 @@ def test_one_sample_proves_nothing(run):
     assert Path("model.quantized.onnx").exists()
 
 
+def test_ort_format_is_said_to_decode_on_every_run(run):
+    assert "every run" in run(*LINE[:-1], "small.ort").err
+    assert "every run" not in run(*LINE).err
+
+
 def test_a_release_that_is_not_at_hand_is_not_verified(run):
     verification = json.loads(run(*LINE, "--runtime", "1.17", "--json").out)["edit"]["verification"]
     assert verification["status"] == verification["targets"][-1]["status"] == "not_verified"

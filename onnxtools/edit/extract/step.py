@@ -150,7 +150,7 @@ class Extract(Step):
     def _save(self, data_sets: DataSets, runs: EndValues, job: Job) -> None:
         whole = self._whole
         if others := [value.name for value in whole.outputs if not value.type.HasField("tensor_type")]:
-            raise OnnxToolsError(f"{job.original.path}: test data holds only tensors, and {others[0]!r} is none.")
+            raise OnnxToolsError(f"{job.original.path}: test data holds only tensors, and {others[0]!r} is not one.")
         for number, run in zip(runs.files, runs, strict=True):
             data_sets.stage(job.outputs, number, run.feeds, run.expected)
         data_sets.remove_earlier(job.outputs)

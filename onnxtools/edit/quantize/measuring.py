@@ -16,19 +16,19 @@ _MOST_BYTES_TOGETHER = 200 << 20
 
 
 def measure_costs(
-    job: Job, saved: Model, references: References, target: Target
+    job: Job, original: Model, saved: Model, references: References, target: Target
 ) -> tuple[tuple[float, float] | None, tuple[int, int] | None]:
     """The median milliseconds and the peak bytes, each before and after, on the sample of the median size."""
     by_size = sorted(references.fitting, key=lambda file: file.stat().st_size)
     feeds = read_reference(by_size[len(by_size) // 2]).feeds
-    models = [job.original, saved]
-    groups = [models] if total_file_bytes(job.original) <= _MOST_BYTES_TOGETHER else [[model] for model in models]
+    models = [original, saved]
+    groups = [models] if total_file_bytes(original) <= _MOST_BYTES_TOGETHER else [[model] for model in models]
     timings: list[Timing] = []
     try:
         for group in groups:
             timings += time_models(group, [feeds] * len(group), target, _OPTIONS, _BUDGET, job.settings.progress)
     except OnnxToolsError as error:
-        # The result has run on the target, which may be too old for the original.
+        # The result has run on the target, which may lack a kernel for the float model.
         job.warnings.append(f"latency and memory were not measured: {error}")
         return None, None
     if any(any(iter_disturbances(timing)) for timing in timings):

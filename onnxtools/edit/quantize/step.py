@@ -56,6 +56,7 @@ class Quantize(Step):
         self._find_target(job)
         self._references = References(job)
         self._require_rows(job)
+        self._float_draft = job.draft.copy()
         self._prepare(job)
         try:
             self._method = self._open_method(job)
@@ -196,6 +197,8 @@ class Quantize(Step):
         )
         if result.verification.status != "mismatch":
             self._measure(job, saved)
+            if saved.format == "ort" and self._method_name == "weights":
+                job.warnings.append("in ORT format the weights are decoded on every run. In .onnx that is done once")
         details = tuple(self._details)
         steps = [replace(step, details=details) if step.step == self.name else step for step in result.steps]
         return replace(result, steps=tuple(steps))
@@ -204,7 +207,9 @@ class Quantize(Step):
         if self._judgement.emulated:
             job.warnings.append(f"{self._judgement.provider} is emulated here, so latency and memory were not measured")
             return
-        latency, memory = measure_costs(job, saved, self._references, self._target)
+        # An old release may load the original only as it was converted for that release.
+        original = self._references.write(self._float_draft, "float") if self._target.release else job.original
+        latency, memory = measure_costs(job, original, saved, self._references, self._target)
         self.quantization = replace(self.quantization, latency_ms=latency, peak_memory_bytes=memory)
 
 
