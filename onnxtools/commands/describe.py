@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from onnxtools.analysis.summary import Summary, summarize
 from onnxtools.commands import console
 from onnxtools.errors import OnnxToolsError
-from onnxtools.formats.loader import read
+from onnxtools.formats.loader import as_model
 from onnxtools.render.json_output import document
 from onnxtools.render.summary import summary_json, summary_lines
 
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     rows, separator = [], list[str]()
     for path in paths:
         with _going_on(errors, args.debug):
-            summary = summarize(read(path))
+            summary = summarize(as_model(path))
             console.warn(summary.warnings, path)
             if args.json:
                 print(document(summary_json(summary), summary.warnings))

@@ -29,12 +29,14 @@ def load(path: Openable) -> Model:
     A model that is invalid, newer than this release or without its weight files still opens: see `Model.warnings`.
     Anything else raises `LoadError`.
     """
-    return read(path)
+    return as_model(path)
 
 
-def read(path: Openable) -> Model:
-    """`load`, for a caller whose argument needs no check."""
-    source = open_source(path)
+def as_model(given: ModelSource) -> Model:
+    """A model as it is, or else `load` without the check of its argument."""
+    if isinstance(given, Model):
+        return given
+    source = open_source(given)
     name = source.label
     collecting = gc.isenabled()
     gc.disable()  # Records hold no cycles, and collecting while they are built doubles the time.
@@ -50,10 +52,6 @@ def read(path: Openable) -> Model:
     finally:
         if collecting:
             gc.enable()
-
-
-def as_model(source: ModelSource) -> Model:
-    return source if isinstance(source, Model) else read(source)
 
 
 def starts_like_a_model(head: bytes) -> bool:

@@ -42,6 +42,12 @@ def find_operator(node: Node) -> Operator | None:
     return all_operators().get(key)
 
 
+def plain_op_type(node: Node) -> str:
+    """That of the operator of which it is a quantized or fused form, or else its own."""
+    operator = find_operator(node)
+    return operator.plain if operator and operator.plain else node.op_type
+
+
 def has_trait(node: Node, trait: Trait) -> bool:
     """With `Trait.A | Trait.B`, whether it has either. An unknown operator has none."""
     operator = find_operator(node)

@@ -12,8 +12,9 @@ from onnxtools.graph.names import node_name
 from onnxtools.model import Value
 from onnxtools.render.costs import module_name, repeated
 from onnxtools.render.graph_pictures_text import Labels
+from onnxtools.render.records_json import value_json
 from onnxtools.render.tables import Style
-from onnxtools.render.text import escape, type_name, type_text
+from onnxtools.render.text import escape, type_text
 from onnxtools.wording import counted
 
 _ENDS = {"input": "(input)", "output": "(output)", "stub": "(outside)"}
@@ -43,13 +44,7 @@ def outline_json(picture: Picture) -> list[dict[str, Any]]:
     names = _names(picture)
 
     def link(key: str, box: Box, value: Value) -> dict[str, Any]:
-        shape = value.type.shape if value.type else None
-        return {
-            key: None if box.value else names[box],
-            "name": value.name,
-            "type": type_name(value.type),
-            "shape": shape,
-        }
+        return {key: None if box.value else names[box], **value_json(value)}
 
     return [
         {

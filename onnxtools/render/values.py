@@ -1,5 +1,6 @@
 """Tensors and attributes as short text and as JSON."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -43,27 +44,24 @@ def array_text(array: Any) -> str:
 
 def attribute_text(attribute: Attribute) -> str:
     """The value on one line: strings as Python bytes, and a tensor as its type and elements."""
-    if attribute.reference:
-        return f"@{escape(attribute.reference)}"
-    kind, value = attribute.kind.removesuffix("s"), attribute.value
-    if not attribute.kind.endswith("s"):
-        return _item_text(kind, value)
-    if len(value) > SHOWN_ELEMENTS:
-        first = ", ".join(_item_text(kind, item) for item in value[:_FIRST_ELEMENTS])
-        return f"[{first}, ...] ({len(value):,} elements)"
-    return f"[{', '.join(_item_text(kind, item) for item in value)}]"
+    return _one_line(attribute, _item_text)
 
 
 def attribute_prose(attribute: Attribute) -> str:
     """`attribute_text` with strings in quotes, and not as Python bytes."""
-    if attribute.reference or attribute.kind not in ("string", "strings"):
-        return attribute_text(attribute)
-    items = attribute.value if attribute.kind == "strings" else [attribute.value]
-    shown = items if len(items) <= SHOWN_ELEMENTS else items[:_FIRST_ELEMENTS]
-    text = ", ".join(f'"{escape(shorten(_item_json("string", item), _LONGEST_STRING))}"' for item in shown)
-    if len(shown) < len(items):
-        return f"[{text}, ...] ({len(items):,} elements)"
-    return f"[{text}]" if attribute.kind == "strings" else text
+    return _one_line(attribute, _item_prose)
+
+
+def _one_line(attribute: Attribute, item_text: Callable[[str, Any], str]) -> str:
+    if attribute.reference:
+        return f"@{escape(attribute.reference)}"
+    kind, value = attribute.kind.removesuffix("s"), attribute.value
+    if not attribute.kind.endswith("s"):
+        return item_text(kind, value)
+    if len(value) > SHOWN_ELEMENTS:
+        first = ", ".join(item_text(kind, item) for item in value[:_FIRST_ELEMENTS])
+        return f"[{first}, ...] ({len(value):,} elements)"
+    return f"[{', '.join(item_text(kind, item) for item in value)}]"
 
 
 def attribute_block(attribute: Attribute) -> str:
@@ -92,6 +90,12 @@ def _item_text(kind: str, item: Any) -> str:
         case "type_proto":
             return type_text(item)
     return "<undefined>"
+
+
+def _item_prose(kind: str, item: Any) -> str:
+    if kind != "string":
+        return _item_text(kind, item)
+    return f'"{escape(shorten(_item_json(kind, item), _LONGEST_STRING))}"'
 
 
 def attribute_json(attribute: Attribute) -> Any:

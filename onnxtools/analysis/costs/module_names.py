@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from onnxtools.model import Node
-from onnxtools.operators.catalog import QUANTIZERS, find_operator, has_trait
+from onnxtools.operators.catalog import QUANTIZERS, has_trait, plain_op_type
 from onnxtools.operators.registry import Trait
 from onnxtools.shapes.results import GraphShapes
 
@@ -95,7 +95,7 @@ def _with_their_biases(nodes: Sequence[Node], paths: list[ModulePath | None]) ->
         for source in _sources(node, producers):
             readers.setdefault(source, set()).add(at)
     for at, (node, path) in enumerate(zip(nodes, list(paths), strict=True)):
-        if path and _plain_form(node) == "Add" and path == _weight_path(node.inputs):
+        if path and plain_op_type(node) == "Add" and path == _weight_path(node.inputs):
             for member in _product_before(at, nodes, producers, readers):
                 paths[member] = path
     return paths
@@ -113,7 +113,7 @@ def _product_before(
             node = nodes[at]
             if at in members or not readers[at] <= members:
                 continue
-            is_product = not is_before_product and _plain_form(node) == "MatMul"
+            is_product = not is_before_product and plain_op_type(node) == "MatMul"
             if is_product or node.op_type in QUANTIZERS or (not is_before_product and _rescales(node)):
                 members.add(at)
                 pending.append((at, is_before_product or is_product))
@@ -123,11 +123,6 @@ def _product_before(
 
 def _sources(node: Node, producers: dict[str, int]) -> list[int]:
     return [producers[name] for name in node.inputs if name in producers]
-
-
-def _plain_form(node: Node) -> str:
-    operator = find_operator(node)
-    return (operator.plain if operator else "") or node.op_type
 
 
 def _rescales(node: Node) -> bool:

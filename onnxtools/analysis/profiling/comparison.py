@@ -11,7 +11,7 @@ from onnxtools.analysis.costs.modules import OTHER
 from onnxtools.analysis.profiling.breakdown import OUTSIDE_MODULES
 from onnxtools.analysis.profiling.latency import Timing, spread
 from onnxtools.analysis.profiling.results import ModelProfile, OperatorTime, SpeedComparison, Spread, TimeChange
-from onnxtools.operators.catalog import find_operator
+from onnxtools.operators.catalog import plain_op_type
 
 _SMALLEST_DIFFERENCE = 0.03
 """Two processes differ by about this much on the same model, however long they are timed."""
@@ -68,8 +68,7 @@ def _by_plain_form(profile: ModelProfile) -> dict[str, list[OperatorTime]]:
     for row in profile.operators:
         name = row.name if row.kind in ("node", "fused") else f"{row.name} ({row.kind})"
         if node := examples.get(name):
-            operator = find_operator(node)
-            name = operator.plain if operator and operator.plain else node.op_type
+            name = plain_op_type(node)
         groups[name].append(row)
     return groups
 
