@@ -28,7 +28,7 @@ class Digest:
     """It has the first node and the first initializer of each kind."""
     copies: Mapping[Node | Tensor, int]
     """How many each of those stands for, if more than itself."""
-    is_wired: bool
+    is_sorted_ssa: bool
     """Whether it is known that the whole graph defines each name once, and before it is read."""
 
 
@@ -65,8 +65,8 @@ class Kinds(Generic[R]):
         return tuple([made(position) or make(message) for position, message in enumerate(self.messages)])
 
 
-def survey(graph: Any, nodes: Kinds[Node], initializers: Kinds[Tensor]) -> bool:
-    """Sort a graph's message into kinds. Returns whether its own nodes are wired as ONNX requires."""
+def group_by_kind(graph: Any, nodes: Kinds[Node], initializers: Kinds[Tensor]) -> bool:
+    """Also returns whether the nodes are topologically sorted and in SSA form, which saves a second pass."""
     inputs = {value.name for value in graph.input}
     known = {"", *inputs, *(tensor.values.name for tensor in graph.sparse_initializer)}
     # Slicing a repeated field is about twice as fast as iterating over it.
@@ -75,16 +75,16 @@ def survey(graph: Any, nodes: Kinds[Node], initializers: Kinds[Tensor]) -> bool:
         known.add(name)
         is_plain = size and not tensor.data_location and name not in inputs
         initializers.add(position, tensor, (tensor.data_type, size, *tensor.dims[:]) if is_plain else None)
-    is_wired, names = True, len(known)
+    is_sorted_ssa, names = True, len(known)
     for position, node in enumerate(nodes.messages):
         domain = node.domain
         # A fitted model's attributes hold all that it learned, and a key would be a second copy of them.
         nodes.add(position, node, None if domain == "ai.onnx.ml" else (domain, node.op_type, *node.attribute[:]))
         outputs = node.output[:]
-        is_wired &= known.issuperset(node.input[:])
+        is_sorted_ssa &= known.issuperset(node.input[:])
         known.update(outputs)
         names += len(outputs) - outputs.count("")
-    return is_wired and names == len(known) and known.issuperset(value.name for value in graph.output)
+    return is_sorted_ssa and names == len(known) and known.issuperset(value.name for value in graph.output)
 
 
 class LazyGraph(Graph):

@@ -28,7 +28,7 @@ def iter_load_warnings(model: Model) -> Iterator[str]:
     unknown = sorted({tensor.dtype.number for tensor in brief.iter_tensors() if tensor.dtype.kind == "unknown"})
     if unknown:
         yield f"some tensors have an unknown element type ({', '.join(map(str, unknown[:5]))}) and can't be decoded."
-    wiring = () if digest.is_wired else _wiring_faults(model.graph, ())
+    wiring = () if digest.is_sorted_ssa else _wiring_faults(model.graph, ())
     faults = chain(_faults(brief), wiring, () if newer else _undefined_operators(brief))
     if model.format == "onnx" and (fault := next(faults, None)):
         yield f"onnx's checker would reject this model: {fault}. `onnxtools check` tells more."

@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from onnxtools.formats import limits, schema
-from onnxtools.formats.digest import Digest, Kinds, LazyGraph, survey
+from onnxtools.formats.digest import Digest, Kinds, LazyGraph, group_by_kind
 from onnxtools.formats.encoding import Names, text
 from onnxtools.formats.lazy_attribute import LazyAttribute
 from onnxtools.formats.onnx_tensors import TensorReader
@@ -157,14 +157,14 @@ class _Builder:
         number = self._graphs = self._graphs + 1
         inputs, outputs = tuple(map(self._value, proto.input)), tuple(map(self._value, proto.output))
         nodes, dense = Kinds(proto.node, self._node), Kinds(proto.initializer, self._tensors.dense)
-        is_wired = survey(proto, nodes, dense)
+        is_sorted_ssa = group_by_kind(proto, nodes, dense)
         sparse = tuple(map(self._tensors.sparse, proto.sparse_initializer))
         value_info, flat = tuple(map(self._value, proto.value_info)), self._graphs == number
         graph = Graph(
             text(proto.name), nodes.firsts(), inputs, outputs, dense.firsts() + sparse, value_info, _flat=flat
         )
         return LazyGraph.of(
-            Digest(graph, nodes.copies | dense.copies, is_wired and flat),
+            Digest(graph, nodes.copies | dense.copies, is_sorted_ssa and flat),
             nodes=nodes.records,
             initializers=lambda: dense.records() + sparse,
         )

@@ -151,7 +151,8 @@ class _Scanner:
         while position < end:
             if shortest == CUT_FROM:
                 position = self._skip_short(position, end)
-            self._fields_left -= position < end
+            if position < end:
+                self._fields_left -= 1
             if self._fields_left < 0:
                 raise limits.past_limit("the number of nodes, values and other fields", limits.MAX_FIELDS)
             if position == end:

@@ -132,7 +132,7 @@ class ReportData:
     def _add_group(self, box: Box, name: str, parent: int) -> int:
         rows, lineage = self._subjects[parent].rows, self._subjects[parent].lineage
         positions = sorted(rows.nodes[cost.node] for cost in box.costs)
-        is_cut = any(map(is_partial, box.costs))
+        has_uncounted = any(map(is_partial, box.costs))
         share = covered_share(sum(cost.share or 0 for cost in box.costs), self._scene.coverage)
         times = self._profile.node_ms if self._profile and rows.call is None else None
         self._place_of[id(box)] = self._add_place(
@@ -141,8 +141,8 @@ class ReportData:
             _Subject(rows, lineage, box),
             nodes=positions,
             macs=add_sizes(*(self._numbers.macs(cost) for cost in box.costs)),
-            share="?" if is_cut else share,
-            partial=is_cut,
+            share="?" if has_uncounted else share,
+            partial=has_uncounted,
             parameters=sum(cost.parameters for cost in box.costs),
             ms=sum(times[position] for position in positions) if times else 0,
         )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxtools.analysis.costs.results import NodeCost
 from onnxtools.analysis.inspecting.pictures import Scene
-from onnxtools.graph.links import Wire
+from onnxtools.graph.links import Scope, Wire
 from onnxtools.graph.names import node_name
 from onnxtools.model import Node, ValueType
 from onnxtools.render.graph_pictures_text import SHOWN_ELEMENTS
@@ -140,9 +140,14 @@ def _role(wire: Wire) -> str:
 
 def _holders(rows: SceneRows, wire: Wire) -> tuple[Any, ...]:
     """The If, Loop or call that hands a value to its graph, and those that it is returned to. Empty for most."""
-    scope = wire.scope
-    is_given = scope is not None and wire.producer is None and wire.constant is None
-    graphs = [scope if is_given else None, *wire.returned_by]
-    giver, *takers = (graph and (rows.nodes.get(graph.owner.node) if graph.owner else rows.call) for graph in graphs)
-    takers = [taker for taker in takers if taker is not None]
+    giver = None
+    if wire.scope is not None and wire.producer is None and wire.constant is None:
+        giver = _owner_row(rows, wire.scope)
+    owners = (_owner_row(rows, scope) for scope in wire.returned_by)
+    takers = [row for row in owners if row is not None]
     return (giver, takers) if giver is not None or takers else ()
+
+
+def _owner_row(rows: SceneRows, scope: Scope) -> int | None:
+    """The row of the node that holds or calls a graph. None for the main graph."""
+    return rows.nodes.get(scope.owner.node) if scope.owner else rows.call

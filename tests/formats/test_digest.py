@@ -82,7 +82,7 @@ NAMES = st.sampled_from("xabcy")
 def test_the_wiring_is_judged_as_onnx_does(links):
     model = model_of([helper.make_node("Neg", [source], [target]) for source, target in links])
     loaded = onnxtools.load(model)
-    if digest_of(loaded)[1].is_wired:
+    if digest_of(loaded)[1].is_sorted_ssa:
         onnx.checker.check_model(model)
         assert not loaded.warnings
     else:

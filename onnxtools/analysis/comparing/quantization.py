@@ -108,26 +108,36 @@ def _cast_and_scaled(codes: Wire) -> Quantization | None:
     product = _next_node(cast.output() if cast else None, "Mul")
     if not stored or not product or is_setting(stored) or (stored.dtype.bits or 64) > _WIDEST_CODES:
         return None
-    factor = product.input(1)
-    if lookup:
-        other = factor and factor.producer
-        if not other or other.operator != "Gather" or other.input(1) is not lookup.input(1):
-            return None
-        if lookup.node.get("axis", 0) or other.node.get("axis", 0):
-            return None
-        factor = other.input(0)
-    scale = _tensor(factor)
-    if not scale or (lookup and len(scale.shape) != len(stored.shape)):
+    scale = _gathered_scale(stored, lookup, product.input(1)) if lookup else _tensor(product.input(1))
+    if not scale:
         return None
     reshape = None if lookup else _next_node(product.output(), "Reshape")
-    target = reshape and _tensor(reshape.input(1))
-    if reshape and target and is_setting(target) and scale.size:
-        with suppress(WeightsError):
-            shape = tuple(target.numpy().ravel().tolist())
-            if math.prod(shape) == stored.size and min(shape) > 0:
-                layout = Codes(0, None, block_size=stored.size // scale.size, shape=shape)
-                return Quantization(layout, scale, decoded=reshape.output())
+    if reshape and (blocks := _block_layout(stored, scale, reshape)):
+        return Quantization(blocks, scale, decoded=reshape.output())
     return Quantization(Codes(0, None), scale, decoded=product.output())
+
+
+def _gathered_scale(table: Tensor, lookup: Vertex, factor: Wire | None) -> Tensor | None:
+    """The scales of a table, if `factor` takes the same rows of them as `lookup` does of the table."""
+    gather = factor.producer if factor else None
+    if not gather or gather.operator != "Gather" or gather.input(1) is not lookup.input(1):
+        return None
+    if lookup.node.get("axis", 0) or gather.node.get("axis", 0):
+        return None
+    scale = _tensor(gather.input(0))
+    return scale if scale and len(scale.shape) == len(table.shape) else None
+
+
+def _block_layout(stored: Tensor, scale: Tensor, reshape: Vertex) -> Codes | None:
+    """That of codes in blocks, if `reshape` states the weight's whole shape."""
+    target = _tensor(reshape.input(1))
+    if not target or not is_setting(target) or not scale.size:
+        return None
+    with suppress(WeightsError):
+        shape = tuple(target.numpy().ravel().tolist())
+        if math.prod(shape) == stored.size and min(shape) > 0:
+            return Codes(0, None, block_size=stored.size // scale.size, shape=shape)
+    return None
 
 
 def _next_node(wire: Wire | None, operator: str) -> Vertex | None:

@@ -70,10 +70,13 @@ def _users(model: Model, weights: dict[Holder, Weight]) -> tuple[dict[Weight, li
             indirect.add(node)
         if slot == 0 and has_trait(node, Trait.VIEW):
             views.setdefault(weight, node)
-        elif node not in users.setdefault(weight, [])[-1:]:
-            users[weight].append(node)
-    for nodes in users.values() if indirect else ():
-        nodes.sort(key=indirect.__contains__)
+            continue
+        readers = users.setdefault(weight, [])
+        if not readers or readers[-1] is not node:
+            readers.append(node)
+    if indirect:
+        for readers in users.values():
+            readers.sort(key=indirect.__contains__)
     return {weight: [view] for weight, view in views.items()} | users, direct_reads
 
 

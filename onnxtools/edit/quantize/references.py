@@ -92,7 +92,10 @@ class References:
         samples, progress = self._job.settings.samples, self._job.settings.progress
         for sample in samples.tracked("running the original", progress):
             self._require_all_inputs(sample)
-            yield from split_batch(sample, self._job.original, session) if len(samples) == 1 else [sample]
+            if len(samples) == 1:
+                yield from split_batch(sample, self._job.original, session)
+            else:
+                yield sample
 
     def _require_all_inputs(self, sample: Sample) -> None:
         missing = [value.name for value in self._job.original.graph.inputs if value.name not in sample.feeds]

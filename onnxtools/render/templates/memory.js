@@ -8,8 +8,8 @@ function drawMemory() {
   const add = (tag, attributes, text) => shape(chart, tag, attributes, text);
   const highest = some => some.reduce((a, b) => (b.live > a.live ? b : a));
   const peak = highest(steps), frame = chart.getBoundingClientRect();
-  const isCut = steps.some(node => node.unsized);
-  const left = isCut ? 84 : 72, right = frame.width - 6, top = 8, bottom = frame.height - 20;
+  const hasUnsized = steps.some(node => node.unsized);
+  const left = hasUnsized ? 84 : 72, right = frame.width - 6, top = 8, bottom = frame.height - 20;
 
   // With more nodes than pixels, each column shows its highest node, so that no peak is lost.
   const count = Math.max(Math.min(steps.length, Math.floor(right - left)), 1);
@@ -20,7 +20,7 @@ function drawMemory() {
 
   for (const bytes of new Set([0, Math.round(peak.live / 2), peak.live])) {
     add("line", { class: "grid", x1: left, x2: right, y1: y(bytes), y2: y(bytes) });
-    add("text", { x: left - 8, y: y(bytes) + 4, "text-anchor": "end" }, (bytes && isCut ? "≥ " : "") + byteSize(bytes));
+    add("text", { x: left - 8, y: y(bytes) + 4, "text-anchor": "end" }, (bytes && hasUnsized ? "≥ " : "") + byteSize(bytes));
   }
   add("text", { x: left, y: bottom + 16 }, "first node");
   add("text", { x: right, y: bottom + 16, "text-anchor": "end" }, "node " + grouped(steps.length));
@@ -35,8 +35,8 @@ function drawMemory() {
   let current = peakStep;
   const point = step => {
     current = Math.min(Math.max(step, 0), steps.length - 1);
-    const node = steps[current], isBound = node === peak ? isCut : node.unsized;
-    const size = (isBound ? "at least " : "") + byteSize(node.live);
+    const node = steps[current], isLowerBound = node === peak ? hasUnsized : node.unsized;
+    const size = (isLowerBound ? "at least " : "") + byteSize(node.live);
     const reading = (node === peak ? "Peak of " : "") + size + " at " + node.name;
     marker.setAttribute("cx", x(columnOf(current) + 0.5));
     marker.setAttribute("cy", y(node.live));
